@@ -1,0 +1,69 @@
+"""The functions that users call."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from vipcop_remote.context import Task
+from vipcop_remote.job import Job, Options, Progress
+from vipcop_remote.metrics import MetricLike
+from vipcop_remote.report.quote import Quote
+from vipcop_remote.result import Result
+from vipcop_remote.runs.folder import read
+from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.search.base import Strategy
+from vipcop_remote.threads import blocking, off_loop
+
+
+async def aoptimize(
+    X: Any,
+    y: Any,
+    *,
+    backend: Any = Options.backend,
+    max_rows: int = Options.max_rows,
+    max_columns: int = Options.max_columns,
+    strategy: str | Strategy = Options.strategy,
+    metric: MetricLike = None,
+    task: Task | None = None,
+    budget: Budget | None = None,
+    validation: tuple[Any, Any] | None = None,
+    run_dir: str | Path | None = None,
+    seed: int = Options.seed,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Find the rows and columns of `X` that make the best context for a model.
+
+    Args:
+        X, y: A DataFrame as it is (text, gaps, dates) or an array, and its labels.
+        backend: Anything that `connect` takes, or its result.
+        max_rows, max_columns: The size of the context.
+        strategy: A name, or a strategy object such as `Vipcop(rounds=16)`.
+        metric: A name or a function `(y_true, prediction)`. By default roc_auc, or rmse for regression.
+        task: "classification" or "regression". By default it follows from the metric, else from the labels.
+        budget: Hard caps, retries and the final check included. By default `Budget(calls=32)`.
+        validation: `(X_val, y_val)`. By default a fifth of `X` is set aside.
+        run_dir: Where to save the run. The same call again resumes it.
+        seed: One seed gives one result, at any concurrency.
+        on_progress: Called with a `Progress` after every answer.
+    """
+    options = Options(
+        backend, max_rows, max_columns, strategy, metric, task, budget, validation, run_dir, seed, on_progress
+    )
+    return await (await off_loop(Job, X, y, options)).run()
+
+
+async def adry_run(X: Any, y: Any, **options: Any) -> Quote:
+    """What `optimize` would cost and send with these arguments. It makes no billable call and uploads nothing."""
+    return await (await off_loop(Job, X, y, Options(**options))).quote()
+
+
+optimize = blocking(aoptimize)
+dry_run = blocking(adry_run)
+
+
+def load(run_dir: str | Path, *, backend: Any = None) -> Result:
+    """A saved run. Pass `backend` where the run's was an object, to use another, or to trust a run from elsewhere."""
+    folder = Path(run_dir).expanduser()
+    saved = read(folder)
+    connection = None if backend is None else saved.summary.model.reconnect(saved.summary.run_id, backend)
+    return Result(saved, folder, connection)

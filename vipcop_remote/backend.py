@@ -1,0 +1,154 @@
+"""What a model must offer to be searched, and what the runtime offers it in return."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from numpy.typing import ArrayLike, NDArray
+
+from vipcop_remote.context import Floats, Task
+from vipcop_remote.errors import InputError
+
+T = TypeVar("T")
+
+
+class Shape(NamedTuple):
+    """The size of a call."""
+
+    rows: int
+    queries: int
+    columns: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Request:
+    """One model call. Gaps are NaN, and the columns at the positions in `categorical` hold category codes.
+
+    Classes in `y` are 0 to k - 1, each present, with k at least 2. The answer has a row of k probabilities for
+    each query, or one number for each query in regression.
+    """
+
+    task: Task
+    x: Floats
+    y: NDArray[Any]
+    queries: Floats
+    categorical: tuple[int, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.x), len(self.queries), self.x.shape[1])
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that a model takes in one call. None is no known limit."""
+
+    rows: int | None = None
+    columns: int | None = None
+    classes: int | None = None
+    cells: int | None = None
+    queries: int | None = None
+    query_cells: int | None = None
+
+    def check(self, model: str, rows: int, columns: int, classes: int) -> None:
+        """Refuse a context that the model would refuse."""
+        for name, asked in (("rows", rows), ("columns", columns), ("classes", classes), ("cells", rows * columns)):
+            if (most := getattr(self, name)) is not None and asked > most:
+                raise InputError(f"{model} takes at most {most:,} {name}, and this context has {asked:,}.")
+
+    def most_queries(self, wanted: int, columns: int) -> int:
+        """As many of the `wanted` query rows as fit in one call."""
+        return max(1, min(wanted, self.queries or wanted, (self.query_cells or wanted * columns) // columns))
+
+
+class Call(Protocol):
+    """The runtime's handle for a backend that needs several requests for one answer.
+
+    The backend says what the steps are. The runtime alone waits, reserves, times out and retries.
+    """
+
+    async def step(self, kind: str, send: Callable[[], Awaitable[T]]) -> T:
+        """Send a free request, within the rate limit for its `kind`."""
+
+    async def paid(
+        self,
+        kind: str,
+        send: Callable[[], Awaitable[Any]],
+        collect: Callable[[Any], Awaitable[ArrayLike]] | None = None,
+    ) -> Floats:
+        """Send the request that is billed, and return its checked answer.
+
+        `collect` turns the reply into the answer, where that takes further free steps such as polling.
+        """
+
+    def remember(self, upload: str) -> None:
+        """Record something left on the server. It is passed to `Backend.delete`, even after a crash."""
+
+    def forget(self, upload: str) -> None:
+        """Take back a `remember`."""
+
+    def saw_model(self, version: str) -> None:
+        """Report which model answered. A run stops if this ever changes."""
+
+
+class Backend:
+    """A model that can only be called. A subclass needs `predict` and nothing else."""
+
+    concurrency: int = 1
+    """Calls in flight at once, unless `connect` is told otherwise."""
+    limits: Limits = Limits()
+    query_rows: int = 4500
+    """The most query rows that a search should ask about in one call. A tariff can lower it."""
+    host: str | None = None
+    """Where the data goes, if it leaves this process."""
+    rates: Mapping[str, str] = MappingProxyType({})
+    """Known rate limits by request kind, such as `{"predict": "60/min, 1500/hour"}`."""
+    requests_per_call: Mapping[str, int] = MappingProxyType({"predict": 1})
+    """How many requests of each rate-limited kind make up one call."""
+
+    @property
+    def name(self) -> str:
+        """The model, as reports name it."""
+        return type(self).__name__
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the answers would. Recorded answers are reused only for the same identity."""
+        return self.name
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """Arguments for `connect` that give this model again, as JSON without secrets. None if there are none."""
+        return None
+
+    def open(self, task: Task, call: Call) -> AbstractAsyncContextManager["Backend"]:
+        """Get ready on the running event loop, at no cost, and give the backend to call until the block ends.
+
+        Weights are loaded and connections opened here. Several blocks may be open at once, on different loops.
+        """
+        return nullcontext(self)
+
+    async def predict(self, request: Request) -> ArrayLike:
+        """Answer one request, or raise a `BackendError`. Any other exception counts as `ModelFailed`."""
+        raise NotImplementedError(f"{type(self).__name__} must define predict")
+
+    async def run(self, request: Request, call: Call) -> Floats:
+        """The requests that make up one call."""
+        return await call.paid("predict", lambda: self.predict(request))
+
+    async def price(self, shape: Shape, call: Call) -> int:
+        """The vendor tokens that a call costs, or 0 where there is no tariff."""
+        return 0
+
+    async def usage(self, call: Call) -> str | None:
+        """What is left of the account's allowance, in words."""
+        return None
+
+    async def delete(self, uploads: Sequence[str], call: Call) -> Sequence[str]:
+        """Delete remembered uploads, and return those that are certainly gone."""
+        return uploads
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}>"

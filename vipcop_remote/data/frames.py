@@ -1,0 +1,72 @@
+"""Whatever a user passes as X and y, as checked frames and series."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vipcop_remote.errors import InputError
+
+
+def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
+    """A frame with distinct text names. An array's columns are named by position: "0", "1" and so on."""
+    if not isinstance(table, pd.DataFrame):
+        if hasattr(table, "toarray"):
+            raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray().")
+        try:
+            table = table.to_pandas() if hasattr(table, "to_pandas") else pd.DataFrame(_two_dimensional(table))
+        except ValueError as error:
+            raise InputError(f"{role} must be a DataFrame or a two-dimensional array: {error}") from error
+    names = [str(name) for name in table.columns]
+    if not names:
+        raise InputError(f"{role} has no columns.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{role} has more than one column named {repeated[0]!r}.")
+    frame = table.copy(deep=False)
+    frame.columns = names
+    return frame
+
+
+def _two_dimensional(table: Any) -> Any:
+    if np.ndim(table) != 2:
+        raise ValueError(f"it has {np.ndim(table)} dimensions")
+    return table
+
+
+def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
+    """The labels of `table`, aligned by position."""
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    if not isinstance(y, pd.Series):
+        array = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+        if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+            raise InputError(f"{role} must hold one label for each row, and its shape is {array.shape}.")
+        y = pd.Series(array.ravel())
+    elif isinstance(table, pd.DataFrame) and len(y) == len(table) and not y.index.equals(table.index):
+        raise InputError(
+            f"The index of {role} differs from its table's, so their rows may not match. "
+            f"Reindex it, or pass {role}.to_numpy() to match by position."
+        )
+    if len(y) != len(table):
+        raise InputError(f"{role} has {len(y):,} labels for a table of {len(table):,} rows.")
+    return y.reset_index(drop=True)
+
+
+def matching(table: Any, names: Sequence[str], wanted: Sequence[str], role: str) -> pd.DataFrame:
+    """The `wanted` columns of new rows: by name where both tables have names, else by position in `names`."""
+    frame, numbered = as_frame(table, role), [str(position) for position in range(len(names))]
+    unnamed = not isinstance(table, pd.DataFrame) and not hasattr(table, "to_pandas")
+    if unnamed or (list(names) == numbered and not set(wanted) <= set(frame.columns)):
+        if frame.shape[1] != len(names):
+            raise InputError(f"{role} has {frame.shape[1]:,} columns, and the training table had {len(names):,}.")
+        frame.columns = list(names)
+    if missing := [name for name in wanted if name not in frame.columns]:
+        raise InputError(f"{role} lacks these columns: {some(missing)}.")
+    return frame[list(wanted)]
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few of these names, for a message."""
+    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

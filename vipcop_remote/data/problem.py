@@ -1,0 +1,139 @@
+"""One typed table, and which of its rows serve which purpose."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vipcop_remote.context import Floats, Ints, Task, digest
+from vipcop_remote.data.frames import as_frame, as_labels, matching, some
+from vipcop_remote.data.screen import screen
+from vipcop_remote.data.target import read_target
+from vipcop_remote.errors import InputError
+from vipcop_remote.metrics import Labels, Metric, MetricLike, choose_metric
+from vipcop_remote.schema import Column, encode, infer_columns
+
+VALIDATION_SHARE = 0.2
+MOST_VALIDATION_ROWS = 9000
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """`x` and `y` hold the user's `own_rows` rows, then any validation rows given apart. All positions index them."""
+
+    x: Floats
+    y: Labels
+    """Codes into `classes`, or numbers. Meaningless for a row without a label, which is in no part below."""
+    classes: Labels | None
+    columns: list[Column]
+    target: str
+    metric: Metric
+    own_rows: int
+    usable: Ints
+    """The columns that a search may choose."""
+    train: Ints
+    """The rows that a search may choose."""
+    validation: Ints
+    holdout: Ints
+    notes: tuple[str, ...]
+
+    @property
+    def task(self) -> Task:
+        return self.metric.task
+
+    @cached_property
+    def fingerprint(self) -> str:
+        names = repr((self.columns, None if self.classes is None else self.classes.tolist()))
+        return digest(names, self.x.T, self.y, self.train, self.validation, self.holdout)
+
+    @cached_property
+    def strata(self) -> Ints:
+        """Groups that every context should cover: the classes, or ten equal stretches of the target's range."""
+        if self.classes is not None:
+            return self.y
+        known = self.y[self.train]
+        return np.digitize(self.y, np.linspace(known.min(), known.max(), 11)[1:-1])
+
+    def class_shares(self, rows: Ints) -> Floats:
+        """Each class's share of these rows. An absent class counts as half a row, so shares can be divided by."""
+        assert self.classes is not None
+        counts = np.maximum(np.bincount(self.y[rows], minlength=len(self.classes)), 0.5)
+        return counts / counts.sum()
+
+    def can_measure(self, rows: Ints) -> bool:
+        return len(np.unique(self.y[rows])) > (0 if self.classes is None else 1)
+
+
+def build_problem(
+    table: Any,
+    labels: Any,
+    validation: tuple[Any, Any] | None = None,
+    metric: MetricLike = None,
+    task: Task | None = None,
+    *,
+    from_text: bool = False,
+) -> Problem:
+    """Type and check the user's data. Every labelled row of `table` is a training row until `split`."""
+    frame = as_frame(table)
+    series, own_rows = as_labels(labels, table), len(frame)
+    if not own_rows:
+        raise InputError("The table has no rows.")
+    columns = infer_columns(frame)
+    x, huge = encode(columns, frame)
+    if validation is not None:
+        if not isinstance(validation, tuple | list) or len(validation) != 2:
+            raise InputError("validation must be a pair: (X_val, y_val).")
+        names = list(frame.columns)
+        x_validation, also_huge = encode(columns, matching(validation[0], names, names, "X_val"))
+        x, huge = np.concatenate([x, x_validation]), list(dict.fromkeys(huge + also_huge))
+        series = pd.concat([series, as_labels(validation[1], validation[0], "y_val")]).rename(series.name)
+    target = read_target(series, metric, task, from_text=from_text)
+    classify = target.classes is not None
+    usable, notes = screen(frame, columns, x[:own_rows], target.values[:own_rows], classify)
+    labelled = np.flatnonzero(~np.isnan(target.values))
+    if huge:
+        notes.append(f"Infinite values and those beyond 3.4e38 are treated as missing, in {some(huge)}.")
+    if len(labelled) < len(x):
+        notes.append(f"Rows left out for a missing label: {len(x) - len(labelled):,}.")
+    y = np.nan_to_num(target.values).astype(np.int64 if classify else float)
+    train, given = labelled[labelled < own_rows], labelled[labelled >= own_rows]
+    if len(np.unique(y[train])) < 2:
+        raise InputError(f"The target {target.name!r} has only one class or value in the training rows.")
+    chosen = choose_metric(metric, y[labelled], target.classes)
+    problem = Problem(
+        x, y, target.classes, columns, target.name, chosen, own_rows, usable, train, given, _NONE, (*notes,)
+    )
+    if validation is not None and not problem.can_measure(given):
+        found = "only one class" if len(given) else "no labels"
+        raise InputError(f"The validation rows have {found}, so they cannot tell contexts apart.")
+    return problem
+
+
+def split(problem: Problem, rng: np.random.Generator) -> Problem:
+    """Set validation rows aside unless the user gave some, and keep half of them out of the search as a holdout."""
+    train, aside = problem.train, problem.validation
+    if not len(aside):
+        share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(train))
+        aside, train = _cut(problem, train, share, rng)
+    if not problem.can_measure(aside):
+        raise InputError(
+            "Too few rows to validate on: at least two classes need two rows or more. "
+            "Add rows, or pass validation rows of your own."
+        )
+    holdout, validation = _cut(problem, aside, 0.5, rng)
+    if not problem.can_measure(holdout):
+        holdout, validation = _NONE, aside
+    return replace(problem, train=train, validation=validation, holdout=holdout)
+
+
+def _cut(problem: Problem, rows: Ints, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """A stratified `share` of the rows, and the rest. A class with two rows or more is in both."""
+    rows = rng.permutation(rows)
+    strata = problem.strata[rows]
+    taken = np.zeros(len(rows), bool)
+    for stratum, count in enumerate(np.bincount(strata)):
+        taken[np.flatnonzero(strata == stratum)[: min(max(round(count * share), 1), count // 2)]] = True
+    return np.sort(rows[taken]), np.sort(rows[~taken])

@@ -1,0 +1,104 @@
+"""Every error raised on purpose.
+
+VipcopError
+    InputError           the table, an option or a name is wrong; nothing was paid
+    RunFolderError       a run folder cannot be opened or continued
+    BackendError         one request failed; a backend raises these and the runtime acts on the kind
+        Throttled        wait, then send it again
+        Transient        send it again
+        ModelFailed      leave this context out
+            TooLarge
+        QuotaSpent       stop; resume later
+        Fatal            stop; no request can succeed
+    Stopped              no further call will be made
+        BudgetSpent
+"""
+
+from typing import Literal
+
+StopReason = Literal["finished", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed"]
+
+
+class VipcopError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class InputError(VipcopError, ValueError):
+    """The table, an option or a name is wrong."""
+
+
+class RunFolderError(VipcopError):
+    """A run folder cannot be opened or continued."""
+
+
+class BackendError(VipcopError):
+    """One request failed. `billed` is False only where it certainly cost nothing."""
+
+    def __init__(self, message: str, *, billed: bool = True) -> None:
+        super().__init__(message)
+        self.billed = billed
+
+
+class Throttled(BackendError):
+    """The service asked for a slower pace, perhaps saying how many seconds to wait."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message, billed=False)
+        self.retry_after = retry_after
+
+
+class Transient(BackendError):
+    """A fault that another attempt may not meet."""
+
+
+class ModelFailed(BackendError):
+    """The model cannot answer for this context, though it may for others."""
+
+
+class TooLarge(ModelFailed):
+    """The context or the queries exceed what the model takes."""
+
+
+class QuotaSpent(BackendError):
+    """The account's allowance is used up. The message says when it resets, where the service does."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, billed=False)
+
+
+class Fatal(BackendError):
+    """No request can succeed: a refused token, a wrong address, missing weights."""
+
+
+class Stopped(VipcopError):
+    """No further call will be made, for `reason`."""
+
+    def __init__(self, message: str, reason: StopReason = "backend_failed") -> None:
+        super().__init__(message)
+        self.reason: StopReason = reason
+
+
+class BudgetSpent(Stopped):
+    """What is left of the budget does not cover the calls asked for."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "budget")
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    """The error for an optional dependency that is not installed."""
+    return InputError(
+        f"{purpose} needs the '{extra}' extra. In a clone of vipcop-remote, run: pip install \".[{extra}]\""
+    )
+
+
+def whole_number(name: str, value: object, least: int = 1) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def positive_number(name: str, value: float) -> None:
+    """Refuse an option that is not a finite number above zero."""
+    if not hasattr(value, "__float__") or not 0 < value < float("inf"):
+        raise InputError(f"{name} must be a number above 0, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Runs on disk: the folder's files, the user's cache, and which stored backends may be called."""

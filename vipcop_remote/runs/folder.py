@@ -1,0 +1,94 @@
+"""A result's files: the summary, the context as a table, and the row and column values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vipcop_remote.context import Floats, digest
+from vipcop_remote.data.files import read_table, replacing, write_table
+from vipcop_remote.errors import InputError, RunFolderError
+from vipcop_remote.metrics import Labels
+from vipcop_remote.runs.records import read_record, write_record
+from vipcop_remote.runs.setup import SETUP
+from vipcop_remote.runs.summary import Summary
+from vipcop_remote.schema import encode
+
+SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Saved:
+    """All that a result needs, without the training table."""
+
+    summary: Summary
+    x: Floats
+    y: Labels
+    row_values: Floats
+    row_searched: np.ndarray
+    column_values: Floats
+
+    @property
+    def classes(self) -> Labels | None:
+        classes = self.summary.classes
+        return None if classes is None else np.array(classes, object if isinstance(classes[0], str) else None)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.x, self.y)
+
+    def context_table(self) -> pd.DataFrame:
+        """The chosen rows and columns in readable form, with the label last."""
+        table = {column.name: column.decode(self.x[:, at]) for at, column in enumerate(self.summary.columns)}
+        name = self.summary.target
+        while name in table:
+            name += "_"
+        return pd.DataFrame({**table, name: self.y if self.classes is None else self.classes[self.y]})
+
+
+def save(folder: Path, saved: Saved) -> None:
+    """The summary goes first and comes back last, so that a crash never leaves a mix of two results."""
+    summary = saved.summary
+    rows, names = np.arange(summary.table_rows), summary.table_columns
+    tables = {
+        "context": saved.context_table(),
+        "row_values": pd.DataFrame(
+            {
+                "row": rows,
+                "value": saved.row_values,
+                "searched": saved.row_searched,
+                "chosen": np.isin(rows, summary.rows),
+            }
+        ),
+        "column_values": pd.DataFrame(
+            {
+                "column": names,
+                "value": saved.column_values,
+                "chosen": pd.Index(names).isin([column.name for column in summary.columns]),
+            }
+        ),
+    }
+    (folder / SUMMARY).unlink(missing_ok=True)
+    for name, table in tables.items():
+        with replacing(folder / f"{name}.parquet") as scratch:
+            write_table(table, scratch)
+    write_record(folder / SUMMARY, summary)
+
+
+def read(folder: Path) -> Saved:
+    if (folder / SETUP).exists() and not (folder / SUMMARY).exists():
+        raise RunFolderError(f"The run in {folder} has no result yet. Resume it first.")
+    summary = read_record(folder / SUMMARY, Summary)
+    try:
+        context, rows, columns = (
+            read_table(folder / f"{name}.parquet") for name in ("context", "row_values", "column_values")
+        )
+        x = encode(summary.columns, context[[column.name for column in summary.columns]])[0]
+        labels = context.iloc[:, -1]
+        y = labels.to_numpy(float) if summary.classes is None else pd.Index(summary.classes).get_indexer(labels)
+        if len(y) != len(summary.rows) or (summary.classes and y.min() < 0):
+            raise InputError("context.parquet does not match summary.json.")
+        return Saved(summary, x, y, rows["value"].to_numpy(), rows["searched"].to_numpy(), columns["value"].to_numpy())
+    except (InputError, KeyError) as error:
+        raise RunFolderError(f"The run in {folder} is damaged: {error}") from error

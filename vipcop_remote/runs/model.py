@@ -1,0 +1,42 @@
+"""The model that a run used, and getting it back without sending data anywhere that the user has not named."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vipcop_remote.backend import Backend
+from vipcop_remote.errors import InputError
+from vipcop_remote.runs.cache import was_named
+from vipcop_remote.runtime.connection import Connection, connect
+
+_LOCAL = ("builtin", "tabpfn", "tabicl")
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    name: str
+    identity: str
+    host: str | None
+    recipe: dict[str, Any] | None
+    """Arguments for `connect`, or None if the backend was an object."""
+
+    @classmethod
+    def of(cls, backend: Backend, connection: Connection) -> "ModelRecord":
+        recipe = backend.recipe and {**backend.recipe, **connection.options}
+        return cls(backend.name, backend.identity, backend.host, recipe)
+
+    def reconnect(self, run_id: str, backend: Any = None, **options: Any) -> Connection:
+        """The recorded backend, or `backend`. Naming the recorded one again keeps its options, such as the version."""
+        recipe = self.recipe
+        if backend is not None and not (recipe and isinstance(backend, str | list) and backend == recipe["backend"]):
+            return connect(backend, **options)
+        if recipe is None:
+            raise InputError(f"This run used {self.name}, which is not stored. Pass it again as backend=.")
+        if not was_named(run_id, recipe):
+            if backend is None and recipe["backend"] not in _LOCAL:
+                raise InputError(
+                    f"This run folder comes from elsewhere and would send your data to {recipe['backend']!r}. "
+                    "If you trust that, name it yourself, with --backend or backend=."
+                )
+            # Its options were not typed by this user either, so none may redirect data or weaken a guard.
+            recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure")}
+        return connect(**{**recipe, **options})

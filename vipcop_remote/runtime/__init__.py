@@ -1,0 +1,1 @@
+"""The `Scorer` and what it stands on. Every model call passes through here."""

@@ -1,0 +1,121 @@
+"""`connect`: a backend, with the limits that all its users share."""
+
+import time
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from inspect import signature
+from typing import Any
+
+from vipcop_remote.backend import Backend
+from vipcop_remote.errors import InputError, positive_number, whole_number
+from vipcop_remote.runtime.budget import Budget, Ledger
+from vipcop_remote.runtime.slots import Slots
+from vipcop_remote.runtime.throttle import Throttle, Window, parse_rate
+
+REMOTE_TIMEOUT = 300.0
+Rate = str | Mapping[str, str]
+_ADAPTERS = ("endpoint", "estimator", "function", "pool")  # chosen by what is passed, not by name
+
+
+class Connection:
+    """What `connect` returns. Every search and prediction that uses it shares its concurrency, rate and budget."""
+
+    def __init__(
+        self, backend: Backend, concurrency: int | None, rate: Rate | None, timeout: float | None, budget: Budget | None
+    ) -> None:
+        if concurrency is not None:
+            whole_number("concurrency", concurrency)
+        if timeout is not None:
+            positive_number("timeout", timeout)
+        self.backend = backend
+        self.concurrency = concurrency or backend.concurrency
+        self.timeout = timeout or (REMOTE_TIMEOUT if backend.host else None)
+        self.slots = Slots(self.concurrency)
+        self.throttle = Throttle(_windows(backend, rate))
+        self.ledger = Ledger(as_budget(budget), "The backend's")
+        seconds = self.ledger.budget.seconds
+        self.deadline = None if seconds is None else time.monotonic() + seconds
+        given = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
+        self.options = {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def calls(self) -> int:
+        """Attempts so far that may have been billed."""
+        return self.ledger.calls
+
+    def __deepcopy__(self, memo: object) -> "Connection":
+        return self  # a cloned estimator must not get a budget and a rate limit of its own
+
+    def __repr__(self) -> str:
+        return f"<connection to {self.backend.name}>"
+
+
+def connect(
+    backend: Any = "builtin",
+    *,
+    concurrency: int | None = None,
+    rate: Rate | None = None,
+    timeout: float | None = None,
+    budget: Budget | None = None,
+    **options: Any,
+) -> Connection:
+    """Prepare a model for calling. Nothing is loaded or sent yet.
+
+    Args:
+        backend: A name, a URL, a scikit-learn estimator, a function, a `Backend`, or a list of replicas.
+        concurrency: Calls in flight at once.
+        rate: Calls allowed, such as "60/min, 1000/hour", or a mapping from request kinds to such limits.
+        timeout: Seconds that one request may take: 300 for a remote model, and unlimited for a local one.
+        budget: A cap on everything that uses this connection. Its seconds count from now.
+        options: Passed to the backend, such as `token=` or `model_path=`.
+    """
+    if isinstance(backend, Connection):
+        if options or any(value is not None for value in (concurrency, rate, timeout, budget)):
+            raise InputError("This backend is already connected. Give its options to the first connect().")
+        return backend
+    return Connection(_build(backend, options), concurrency, rate, timeout, budget)
+
+
+def as_budget(budget: Budget | None) -> Budget:
+    if budget is not None and not isinstance(budget, Budget):
+        raise InputError(f"budget must be a Budget, such as Budget(calls=32), not {budget!r}.")
+    return budget or Budget()
+
+
+def _build(model: Any, options: dict[str, Any]) -> Backend:
+    if isinstance(model, Backend):
+        if options:
+            raise InputError(f"A Backend object takes no options here, and got {', '.join(options)}.")
+        return model
+    factories = entry_points(group="vipcop_remote.backends")
+    names = sorted(factories.names - set(_ADAPTERS))
+    if isinstance(model, str) and model in names:
+        name, arguments = model, []
+    elif isinstance(model, str) and "://" in model:
+        name, arguments = "endpoint", [model]
+    elif isinstance(model, list | tuple):
+        name, arguments, options = "pool", [[_build(replica, options) for replica in model]], {}  # type: ignore[list-item]
+    elif isinstance(model, type):
+        raise InputError(f"Pass an instance as the backend, {model.__name__}(), and not the class.")
+    elif hasattr(model, "fit") or callable(model):
+        name, arguments = "estimator" if hasattr(model, "fit") else "function", [model]
+    else:
+        raise InputError(f"Unknown backend {model!r}. Choose from {', '.join(names)}, or give an http(s):// URL.")
+    factory = factories[name].load()
+    try:
+        signature(factory).bind(*arguments, **options)
+    except TypeError as error:
+        raise InputError(f"The {name} backend {error}.") from error
+    return factory(*arguments, **options)
+
+
+def _windows(backend: Backend, rate: Rate | None) -> dict[str, list[Window]]:
+    kinds = backend.requests_per_call
+    if rate is not None and not isinstance(rate, Mapping):
+        windows = parse_rate(rate)
+        return {
+            kind: [Window(each.requests * count, each.seconds) for each in windows] for kind, count in kinds.items()
+        }
+    if unknown := set(rate or ()) - set(kinds):
+        raise InputError(f"{backend.name} has no requests of kind {unknown.pop()!r}, only {', '.join(kinds)}.")
+    return {kind: parse_rate(text) for kind, text in (backend.rates if rate is None else rate).items()}

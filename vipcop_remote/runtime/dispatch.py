@@ -1,0 +1,180 @@
+"""Sending requests: the one layer that waits, reserves, times out and retries."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from numpy.typing import ArrayLike
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
+
+from vipcop_remote.backend import Request
+from vipcop_remote.context import Floats
+from vipcop_remote.errors import (
+    BackendError,
+    Fatal,
+    ModelFailed,
+    QuotaSpent,
+    Stopped,
+    Throttled,
+    Transient,
+    VipcopError,
+)
+from vipcop_remote.runtime.account import Account
+from vipcop_remote.runtime.breaker import Breaker
+from vipcop_remote.runtime.connection import Connection
+from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.replies import checked
+
+T = TypeVar("T")
+
+BILLED_ATTEMPTS = 7  # where one request in five fails, one context in 78,000 is lost
+FREE_ATTEMPTS = 9
+PAUSES_IN_A_ROW = 9
+BACKOFF = wait_random_exponential(multiplier=0.25, max=5)
+
+
+@dataclass
+class Line:
+    """What all the calls of one run share."""
+
+    connection: Connection
+    journal: Journal
+    account: Account
+    breaker: Breaker = field(default_factory=Breaker)
+    stopped: VipcopError | None = None
+    """Once set, nothing new is sent but the deletion of uploads."""
+
+
+class Dispatch:
+    """The `Call` that a backend is handed, for one answer or for free requests alone."""
+
+    def __init__(
+        self,
+        line: Line,
+        request: Request | None = None,
+        tokens: int = 0,
+        key: str = "",
+        round_: int | None = None,
+        *,
+        tidying: bool = False,
+    ) -> None:
+        self._line, self._request, self._tokens, self._key, self._round = line, request, tokens, key, round_
+        self._tidying = tidying
+        self._throttle = line.connection.throttle
+        self.paying = False
+        """Whether an answer that may be billed is on its way."""
+        self.uploads: list[str] = []
+
+    async def step(self, kind: str, send: Callable[[], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            ticket = await self._throttle.admit(kind, 2 if self._tidying else math.inf)
+            self._check_running()
+            return await self._send(kind, ticket, send)
+
+        return await self._retry(attempt, billable=False)
+
+    async def paid(
+        self,
+        kind: str,
+        send: Callable[[], Awaitable[Any]],
+        collect: Callable[[Any], Awaitable[ArrayLike]] | None = None,
+    ) -> Floats:
+        line = self._line
+
+        async def attempt() -> Floats:
+            await line.breaker.clear()
+            ticket = await self._throttle.admit(kind)
+            self._check_running()
+            number, accepted = line.account.reserve(self._tokens), False
+            self.paying = True
+            try:
+                async with line.breaker.watch():
+                    reply, accepted = await self._send(kind, ticket, send), True
+                    answer = self._checked(await collect(reply) if collect else reply)
+            except BackendError as error:
+                if error.billed or accepted:
+                    line.journal.failed(number)
+                else:
+                    line.account.refund(number, self._tokens)
+                raise
+            finally:
+                self.paying = False
+            line.journal.answered(number, self._key, self._round, answer)
+            return answer
+
+        return await self._retry(attempt, billable=True)
+
+    def remember(self, upload: str) -> None:
+        self._line.journal.remember(upload)
+        self.uploads.append(upload)
+
+    def forget(self, upload: str) -> None:
+        self._line.journal.forget(upload)
+        self.uploads.remove(upload)
+
+    def saw_model(self, version: str) -> None:
+        if (first := self._line.journal.freeze("model_version", version)) != version:
+            raise Fatal(f"The model changed from {first} to {version}. Their answers cannot be mixed in one run.")
+
+    def _check_running(self) -> None:
+        if self._line.stopped and not self._tidying and not self.paying:
+            raise self._line.stopped
+
+    def _checked(self, reply: ArrayLike) -> Floats:
+        assert self._request is not None
+        backend = self._line.connection.backend
+        try:
+            return checked(reply, self._request)
+        except ValueError as error:
+            kind = Transient if backend.host else ModelFailed  # a local model would only say the same again
+            raise kind(f"The answer of {backend.name} is unusable: {error}.") from None
+
+    async def _send(self, kind: str, ticket: float, send: Callable[[], Awaitable[T]]) -> T:
+        connection = self._line.connection
+        try:
+            async with asyncio.timeout(connection.timeout):
+                reply = await send()
+        except Throttled as refusal:
+            self._throttle.refused(kind, ticket, refusal.retry_after)
+            raise
+        except QuotaSpent as error:
+            self._line.stopped = self._line.stopped or Stopped(str(error), "quota")
+            raise
+        except VipcopError:
+            raise
+        except TimeoutError as error:
+            waited = f" within {connection.timeout:g} s" if connection.timeout else " in time"
+            raise Transient(f"{connection.backend.name} did not answer{waited}.") from error
+        except Exception as error:
+            failure = Transient if isinstance(error, ConnectionError) else ModelFailed
+            raise failure(f"{connection.backend.name} raised {type(error).__name__}: {str(error)[:300]}") from error
+        if kind in connection.backend.requests_per_call:
+            self._throttle.accepted()
+        return reply
+
+    async def _retry(self, attempt: Callable[[], Awaitable[T]], billable: bool) -> T:
+        billed = free = 0
+
+        def wait(state: RetryCallState) -> float:
+            nonlocal billed, free
+            error = state.outcome.exception()  # type: ignore[union-attr]
+            if not isinstance(error, Transient):
+                return 0  # the throttle holds the shared pause
+            billed, free = (billed + 1, free) if billable and error.billed else (billed, free + 1)
+            return BACKOFF(state)
+
+        def stop(state: RetryCallState) -> bool:
+            paused_out = self._throttle.pauses_in_a_row >= PAUSES_IN_A_ROW
+            return billed >= BILLED_ATTEMPTS or free >= FREE_ATTEMPTS or paused_out
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type((Throttled, Transient)), wait=wait, stop=stop, reraise=True
+        )
+        try:
+            return await retrying(attempt)
+        except (Throttled, Transient) as error:
+            if billed >= BILLED_ATTEMPTS:
+                raise ModelFailed(f"{error} Gave up after {billed} attempts.") from error
+            raise Stopped(f"{error} Gave up after repeated attempts.") from error

@@ -1,0 +1,53 @@
+"""From a context and queries to a backend's request, and from its answer back to the full list of classes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vipcop_remote.backend import Request, Shape
+from vipcop_remote.context import Floats
+from vipcop_remote.errors import VipcopError
+from vipcop_remote.metrics import Labels
+from vipcop_remote.runtime.session import Outcome, Question, Session
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One context and its queries. `tables` gives the context's features and the queries', when they are needed."""
+
+    key: str
+    shape: Shape
+    y: Labels
+    categorical: tuple[int, ...]
+    tables: Callable[[], tuple[Floats, Floats]]
+
+
+async def ask_all(
+    session: Session, asks: Sequence[Ask], classes: int | None, round_: int | None = None
+) -> list[Outcome]:
+    """Answers with a column for each of `classes`, or numbers. A context with one label costs no call."""
+    varied = [bool(np.ptp(ask.y)) for ask in asks]
+    questions = [_question(ask, classes) for ask, needed in zip(asks, varied, strict=True) if needed]
+    paid = iter(await session.ask(questions, round_))
+    return [_widen(ask, next(paid) if needed else None, classes) for ask, needed in zip(asks, varied, strict=True)]
+
+
+def _question(ask: Ask, classes: int | None) -> Question:
+    def build() -> Request:
+        x, queries = ask.tables()
+        if classes is None:
+            return Request("regression", x, ask.y.copy(), queries, ask.categorical)
+        return Request("classification", x, np.unique(ask.y, return_inverse=True)[1], queries, ask.categorical)
+
+    return Question(ask.key, ask.shape, build)
+
+
+def _widen(ask: Ask, outcome: Outcome | None, classes: int | None) -> Outcome:
+    if isinstance(outcome, VipcopError):
+        return outcome
+    if classes is None:
+        return np.full(ask.shape.queries, ask.y[0]) if outcome is None else outcome
+    answer = np.zeros((ask.shape.queries, classes))
+    answer[:, np.unique(ask.y)] = 1 if outcome is None else outcome
+    return answer

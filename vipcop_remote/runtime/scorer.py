@@ -1,0 +1,159 @@
+"""The async scoring interface: contexts in, scores out."""
+
+import math
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from vipcop_remote.backend import Shape
+from vipcop_remote.context import Context, Floats, Ints, Task, digest
+from vipcop_remote.data.problem import Problem, build_problem
+from vipcop_remote.errors import InputError, ModelFailed, RunFolderError, VipcopError
+from vipcop_remote.metrics import Labels, MetricLike
+from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.connection import as_budget, connect
+from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.questions import Ask, ask_all
+from vipcop_remote.runtime.session import Outcome, Session, open_backend, open_session
+from vipcop_remote.schema import categorical_positions
+from vipcop_remote.threads import off_loop
+
+JOURNAL = "journal.sqlite"
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """A context's metric on the validation rows. If the model failed on it, `value` is None and `error` says why."""
+
+    context: Context
+    value: float | None
+    answer: Floats | None = field(default=None, repr=False)
+    """The model's own answer: a probability for each validation row and class, or a number for each row."""
+    error: VipcopError | None = None
+
+
+class Scorer:
+    """Scores contexts of `X` on validation rows, concurrently. Use it in `async with`.
+
+    Args:
+        X, y: The table that contexts index, and its labels.
+        validation: `(X_val, y_val)`, the rows that every context is asked about.
+        backend: Anything that `connect` takes, or its result.
+        metric: A name or a function `(y_true, prediction)`. By default roc_auc, or rmse for regression.
+        task: "classification" or "regression", where the metric and labels leave it open.
+        budget: Hard caps. Without one, the scorer pays for just the contexts that it is handed.
+        run_dir: A folder for the journal, so that a later scorer gets the same answers for nothing.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        validation: tuple[Any, Any] | None = None,
+        backend: Any = "builtin",
+        metric: MetricLike = None,
+        task: Task | None = None,
+        budget: Budget | None = None,
+        run_dir: str | Path | None = None,
+    ) -> None:
+        if validation is None:
+            raise InputError("A Scorer needs validation=(X_val, y_val), since any row of X may be in a context.")
+        self._connection, self._budget = connect(backend), as_budget(budget)
+        self._journal_path = None if run_dir is None else Path(run_dir) / JOURNAL
+        self._problem = build_problem(X, y, validation, metric, task)
+        self._stack: AsyncExitStack | None = None
+        self._session: Session | None = None
+
+    @property
+    def classes(self) -> Labels | None:
+        """The order of an answer's columns."""
+        return self._problem.classes
+
+    @property
+    def calls(self) -> int:
+        """Attempts that may have been billed, with those that the run folder records from before."""
+        return self._session.account.own.calls if self._session else 0
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            backend = await stack.enter_async_context(open_backend(self._connection, self._problem.task))
+            journal = stack.enter_context(closing(Journal(self._journal_path)))
+            fingerprint = await off_loop(lambda: self._problem.fingerprint)
+            for name, value in (("data", fingerprint), ("model", backend.identity)):
+                if journal.attempts() and journal.fact(name) != value:
+                    raise RunFolderError(f"{self._journal_path} was recorded with different {name}. Use a new folder.")
+                journal.set_fact(name, value)
+            self._session = await stack.enter_async_context(
+                open_session(self._connection, backend, journal, self._budget)
+            )
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        stack, self._stack = self._stack, None
+        if stack:
+            await stack.aclose()
+
+    async def score(self, contexts: Iterable[Context]) -> list[Score]:
+        """Score these contexts, in the order given. Each distinct context is paid for once.
+
+        Raises `BudgetSpent`, before any call, unless the budget covers them all.
+        """
+        if not self._stack or not self._session:
+            raise InputError("Open the scorer first: `async with Scorer(...) as scorer`.")
+        contexts = list(contexts)
+        problem, labelled = self._problem, np.zeros(self._problem.own_rows, bool)
+        labelled[problem.train] = True
+        for context in contexts:
+            if not isinstance(context, Context):
+                raise InputError(f"Scorer.score takes Context(rows, columns) objects, not {type(context).__name__}.")
+            for name, positions, count in (
+                ("row", context.rows, problem.own_rows),
+                ("column", context.columns, len(problem.columns)),
+            ):
+                if positions.max() >= count:
+                    raise InputError(f"A context names {name} {positions.max():,}, and X has {count:,} {name}s.")
+            if not (known := labelled[context.rows]).all():
+                raise InputError(f"A context names row {context.rows[~known][0]:,}, which has no label.")
+            classes = 0 if problem.classes is None else len(np.unique(problem.y[context.rows]))
+            backend = self._session.backend
+            backend.limits.check(backend.name, len(context.rows), len(context.columns), classes)
+        outcomes = await answers(self._session, problem, contexts, problem.validation)
+        return [measure(problem, *pair, problem.validation) for pair in zip(contexts, outcomes, strict=True)]
+
+
+async def answers(
+    session: Session, problem: Problem, contexts: list[Context], queries: Ints, round_: int | None = None
+) -> list[Outcome]:
+    """What the model says about these rows of the problem, given each context."""
+
+    def tables(context: Context) -> tuple[Floats, Floats]:
+        return problem.x[np.ix_(context.rows, context.columns)], problem.x[np.ix_(queries, context.columns)]
+
+    shared = digest(problem.fingerprint, session.backend.identity, queries)
+    asks = [
+        Ask(
+            digest(shared, context.rows, context.columns),
+            Shape(len(context.rows), len(queries), len(context.columns)),
+            problem.y[context.rows],
+            categorical_positions([problem.columns[position] for position in context.columns]),
+            partial(tables, context),
+        )
+        for context in contexts
+    ]
+    return await ask_all(session, asks, None if problem.classes is None else len(problem.classes), round_)
+
+
+def measure(problem: Problem, context: Context, outcome: Outcome, queries: Ints) -> Score:
+    if isinstance(outcome, VipcopError):
+        return Score(context, None, error=outcome)
+    value = problem.metric(problem.y[queries], outcome)
+    if not math.isfinite(value):
+        return Score(context, None, outcome, ModelFailed(f"The metric {problem.metric.name} came out as {value}."))
+    return Score(context, value, outcome)

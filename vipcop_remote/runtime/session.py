@@ -1,0 +1,199 @@
+"""An open backend with a journal and a budget: questions in, checked answers out, in the order asked."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from vipcop_remote.backend import Backend, Request, Shape
+from vipcop_remote.context import Floats, Task
+from vipcop_remote.errors import (
+    BudgetSpent,
+    InputError,
+    ModelFailed,
+    QuotaSpent,
+    RunFolderError,
+    Stopped,
+    VipcopError,
+)
+from vipcop_remote.runtime.account import Account, out_of_time
+from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.connection import Connection
+from vipcop_remote.runtime.dispatch import Dispatch, Line
+from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.uploads import Janitor
+from vipcop_remote.threads import interrupted
+
+GRACE = 3.0  # how long Ctrl-C waits for answers that are already paid for
+
+Outcome = Floats | VipcopError
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request that is built only when its turn comes. Equal keys mean equal requests."""
+
+    key: str
+    shape: Shape
+    build: Callable[[], Request]
+
+
+class Session:
+    """Searching, scoring, predicting and serving all ask through one of these. See `open_session`."""
+
+    def __init__(self, backend: Backend, line: Line) -> None:
+        self.backend, self.line = backend, line
+        self.journal, self.account = line.journal, line.account
+        self.on_answer: Callable[[], None] = lambda: None
+        self._janitor = Janitor(backend, line)
+        self._prices: dict[Shape, int] = {}
+        self._running: dict[str, asyncio.Task[Outcome]] = {}
+        self._calls: dict[str, Dispatch] = {}
+
+    async def price(self, shape: Shape) -> int:
+        if shape not in self._prices:
+            self._prices[shape] = await self.backend.price(shape, Dispatch(self.line))
+            if not self._prices[shape] and self.account.caps_tokens:
+                raise InputError(f"{self.backend.name} states no price in tokens. Give the budget in calls or seconds.")
+        return self._prices[shape]
+
+    async def usage(self) -> str | None:
+        return await self.backend.usage(Dispatch(self.line))
+
+    async def ask(self, questions: Sequence[Question], round_: int | None = None) -> list[Outcome]:
+        """The answer to each question, or the failure that left it without one.
+
+        Nothing is sent unless the budget covers every question that the journal cannot answer. `round_` numbers
+        the rounds of a search, which must come out the same when replayed.
+        """
+        outcomes: dict[str, Outcome] = {}
+        for key in dict.fromkeys(question.key for question in questions):
+            if (known := self.journal.outcome(key)) is not None:
+                outcomes[key] = ModelFailed(known) if isinstance(known, str) else known
+        new = {question.key: question for question in questions if question.key not in outcomes}
+        if new:
+            if round_ is not None and not self.journal.keys_from(round_) <= outcomes.keys():
+                raise RunFolderError(
+                    "This search no longer asks what its journal recorded, so nothing more was paid for. "
+                    "The version of vipcop-remote, NumPy or scikit-learn may have changed. Use a new run folder."
+                )
+            outcomes |= await self._pay_for(new, round_)
+        return [outcomes[question.key] for question in questions]
+
+    async def _pay_for(self, new: dict[str, Question], round_: int | None) -> dict[str, Outcome]:
+        if self.line.stopped:
+            raise self.line.stopped
+        prices = {key: await self.price(question.shape) for key, question in new.items()}
+        mine = [key for key in new if key not in self._running]  # a concurrent `ask` may be paying for some already
+        # A round starts only if there is time for it and for the final check.
+        needed = 0 if round_ is None else 2.5 * (self.journal.fact("round_seconds") or 0)
+        self.account.require(len(mine), sum(prices[key] for key in mine), needed)
+        began = time.monotonic()
+        for key in mine:
+            self._running[key] = asyncio.create_task(self._answer(new[key], prices[key], round_))
+        tasks = {key: self._running[key] for key in new}
+        try:
+            await self._wait(set(tasks.values()))
+        except asyncio.CancelledError:
+            if interrupted():
+                self._stop(Stopped("Interrupted.", "interrupted"))
+                await asyncio.wait(tasks.values(), timeout=GRACE)
+            raise
+        finally:
+            await _cancel([self._running.pop(key) for key in mine])
+        if self.line.stopped and any(task.cancelled() or task.result() is self.line.stopped for task in tasks.values()):
+            raise self.line.stopped
+        outcomes = {key: task.result() for key, task in tasks.items() if not task.cancelled()}
+        if dropped := {key: new[key] for key in new if key not in outcomes}:  # their payer was cancelled
+            outcomes |= zip(dropped, await self.ask(list(dropped.values())), strict=True)
+        failures = {key: each for key, each in outcomes.items() if isinstance(each, VipcopError)}
+        if failures and not self.journal.attempts("answered"):
+            raise next((each for each in failures.values() if isinstance(each, ModelFailed)), [*failures.values()][0])
+        if round_ is not None:
+            self.journal.set_fact("round_seconds", time.monotonic() - began)
+            for key, failure in failures.items():
+                self.journal.gave_up(key, round_, str(failure))
+        return outcomes
+
+    async def _wait(self, tasks: set[asyncio.Task[Outcome]]) -> None:
+        _, late = await asyncio.wait(tasks, timeout=self.account.seconds_left())
+        if late:
+            self._stop(out_of_time())
+            await _cancel(list(late))
+
+    async def _answer(self, question: Question, tokens: int, round_: int | None) -> Outcome:
+        call = None
+        try:
+            async with self.line.connection.slots.hold():
+                await self.line.breaker.clear()
+                if (known := self.journal.outcome(question.key)) is not None and not isinstance(known, str):
+                    return known
+                self.account.require(1, tokens)  # before anything is uploaded
+                request = question.build()
+                call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)
+                answer = await self.backend.run(request, call)
+            self.on_answer()
+            return answer
+        except (ModelFailed, BudgetSpent) as failure:
+            return failure
+        except VipcopError as error:
+            return self._stop(Stopped(str(error), "quota") if isinstance(error, QuotaSpent) else error)
+        finally:
+            if call:
+                del self._calls[question.key]
+                self._janitor.delete_soon(call.uploads)
+
+    def _stop(self, error: VipcopError) -> VipcopError:
+        """Send nothing new, and let the answers that are already paid for arrive."""
+        self.line.stopped = self.line.stopped or error
+        for key, task in self._running.items():
+            if task is not asyncio.current_task() and not (key in self._calls and self._calls[key].paying):
+                task.cancel()
+        return self.line.stopped
+
+    def delete_leftovers(self) -> None:
+        """Delete what a crashed run uploaded. Only for a journal that is known to belong to this backend."""
+        self._janitor.delete_soon(self.journal.uploads())
+
+    async def close(self) -> None:
+        await _cancel(list(self._running.values()))
+        self.account.save_clock()
+        await self._janitor.finish()
+
+
+async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@asynccontextmanager
+async def open_backend(connection: Connection, task: Task) -> AsyncIterator[Backend]:
+    """The backend, ready on this event loop. Its identity and limits are known from here on."""
+    scratch = Journal()
+    try:
+        line = Line(connection, scratch, Account(Budget(), connection, scratch))
+        async with connection.backend.open(task, Dispatch(line)) as backend:
+            yield backend
+    finally:
+        scratch.close()
+
+
+@asynccontextmanager
+async def open_session(
+    connection: Connection, backend: Backend, journal: Journal, budget: Budget, *, dry: bool = False
+) -> AsyncIterator[Session]:
+    """A session on an open backend. By the end of the block, no task is left and the uploads are deleted.
+
+    A `dry` session is only for prices, and leaves the journal as it is.
+    """
+    session = Session(backend, Line(connection, journal, Account(budget, connection, journal)))
+    if dry:
+        yield session
+        return
+    session.delete_leftovers()
+    try:
+        yield session
+    finally:
+        await session.close()

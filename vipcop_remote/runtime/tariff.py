@@ -1,0 +1,41 @@
+"""How many query rows to put in a call. It follows from the backend's prices and limits, never from timings."""
+
+import math
+
+from vipcop_remote.backend import Shape
+from vipcop_remote.runtime.session import Session
+
+FEWEST_QUERIES = 250
+SURCHARGE = 1.25
+BATCH_ROWS = 10_000
+BATCH_CELLS = 1_000_000
+MOST_BATCH_CELLS = 20_000_000
+
+
+async def search_queries(session: Session, rows: int, columns: int) -> int:
+    """The most queries that make a call at most a quarter dearer than asking very few."""
+    queries = session.backend.limits.most_queries(session.backend.query_rows, columns)
+    floor = await session.price(Shape(rows, min(queries, FEWEST_QUERIES), columns))
+    while queries > FEWEST_QUERIES and await session.price(Shape(rows, queries, columns)) > SURCHARGE * floor:
+        queries = max(FEWEST_QUERIES, queries * 2 // 3)
+    return queries
+
+
+async def batch_size(session: Session, rows: int, queries: int, columns: int) -> int:
+    """The batch size that predicts `queries` rows for the fewest tokens, then in the fewest calls."""
+    limits = session.backend.limits
+
+    def even(size: int) -> int:
+        return math.ceil(queries / math.ceil(queries / size))
+
+    if not await session.price(Shape(rows, limits.most_queries(min(queries, FEWEST_QUERIES), columns), columns)):
+        return even(limits.most_queries(max(1, min(BATCH_ROWS, BATCH_CELLS // columns)), columns))
+    size = even(limits.most_queries(max(1, MOST_BATCH_CELLS // columns), columns))
+    best, lowest = size, math.inf
+    while True:  # the total falls and then rises as batches shrink
+        total = math.ceil(queries / size) * await session.price(Shape(rows, size, columns))
+        if total < lowest:
+            best, lowest = size, total
+        if total > 1.2 * lowest or size <= FEWEST_QUERIES:
+            return best
+        size = even(size * 4 // 5)

@@ -1,0 +1,24 @@
+"""Strategies by name."""
+
+from collections.abc import Callable
+
+from vipcop_remote.errors import InputError
+from vipcop_remote.search.base import Strategy
+from vipcop_remote.search.guided import Guided
+from vipcop_remote.search.simple import Balanced, Random
+from vipcop_remote.search.vipcop import Vipcop
+
+STRATEGIES: dict[str, Callable[..., Strategy]] = {
+    "guided": Guided,
+    "vipcop": Vipcop,
+    "random": Random,
+    "balanced": Balanced,
+}
+
+
+def choose_strategy(strategy: str | Strategy) -> Strategy:
+    if isinstance(strategy, str) and strategy in STRATEGIES:
+        return STRATEGIES[strategy]()
+    if isinstance(strategy, Strategy) and not isinstance(strategy, type):
+        return strategy
+    raise InputError(f"Unknown strategy {strategy!r}. Choose from {', '.join(STRATEGIES)}, or pass a strategy object.")
