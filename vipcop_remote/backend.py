@@ -4,14 +4,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import InputError
 
-T = TypeVar("T")
+Send = Callable[[], Awaitable[Any]]
+Collect = Callable[[Any], Awaitable[Any]]
 
 
 class Shape(NamedTuple):
@@ -51,6 +52,8 @@ class Limits:
     cells: int | None = None
     queries: int | None = None
     query_cells: int | None = None
+    row_pairs: int | None = None
+    """Context rows times query rows."""
 
     def check(self, model: str, rows: int, columns: int, classes: int) -> None:
         """Refuse a context that the model would refuse."""
@@ -58,9 +61,17 @@ class Limits:
             if (most := getattr(self, name)) is not None and asked > most:
                 raise InputError(f"{model} takes at most {most:,} {name}, and this context has {asked:,}.")
 
-    def most_queries(self, wanted: int, columns: int) -> int:
+    def most_queries(self, wanted: int, rows: int, columns: int) -> int:
         """As many of the `wanted` query rows as fit in one call."""
-        return max(1, min(wanted, self.queries or wanted, (self.query_cells or wanted * columns) // columns))
+        caps = ((self.queries, 1), (self.query_cells, columns), (self.row_pairs, rows))
+        return max(1, min([wanted, *(int(cap // each) for cap, each in caps if cap)]))
+
+
+class Reply(NamedTuple):
+    """An answer that says which model gave it. A run stops if `model` ever changes."""
+
+    answer: ArrayLike
+    model: str | None
 
 
 class Call(Protocol):
@@ -69,28 +80,21 @@ class Call(Protocol):
     The backend says what the steps are. The runtime alone waits, reserves, times out and retries.
     """
 
-    async def step(self, kind: str, send: Callable[[], Awaitable[T]]) -> T:
-        """Send a free request, within the rate limit for its `kind`."""
+    async def step(self, kind: str | None, send: Send, collect: Collect | None = None) -> Any:
+        """Send a free request, within the rate limit for its `kind`. None is for another host, such as storage.
 
-    async def paid(
-        self,
-        kind: str,
-        send: Callable[[], Awaitable[Any]],
-        collect: Callable[[Any], Awaitable[ArrayLike]] | None = None,
-    ) -> Floats:
-        """Send the request that is billed, and return its checked answer.
-
-        `collect` turns the reply into the answer, where that takes further free steps such as polling.
+        `collect` is given the reply, and may take further steps such as polling. If it raises `Transient`, the
+        request is sent again.
         """
+
+    async def paid(self, kind: str, send: Send, collect: Collect | None = None) -> Floats:
+        """Like `step`, for the one request that is billed. Its result is the answer, which comes back checked."""
 
     def remember(self, upload: str) -> None:
         """Record something left on the server. It is passed to `Backend.delete`, even after a crash."""
 
     def forget(self, upload: str) -> None:
         """Take back a `remember`."""
-
-    def saw_model(self, version: str) -> None:
-        """Report which model answered. A run stops if this ever changes."""
 
 
 class Backend:
@@ -123,6 +127,10 @@ class Backend:
         """Arguments for `connect` that give this model again, as JSON without secrets. None if there are none."""
         return None
 
+    def pinned(self, recipe: dict[str, Any]) -> "Backend":
+        """This backend, held to the model version in an earlier run's recipe unless it has one of its own."""
+        return self
+
     def open(self, task: Task, call: Call) -> AbstractAsyncContextManager["Backend"]:
         """Get ready on the running event loop, at no cost, and give the backend to call until the block ends.
 
@@ -130,7 +138,7 @@ class Backend:
         """
         return nullcontext(self)
 
-    async def predict(self, request: Request) -> ArrayLike:
+    async def predict(self, request: Request) -> ArrayLike | Reply:
         """Answer one request, or raise a `BackendError`. Any other exception counts as `ModelFailed`."""
         raise NotImplementedError(f"{type(self).__name__} must define predict")
 

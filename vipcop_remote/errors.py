@@ -34,17 +34,16 @@ class RunFolderError(VipcopError):
 class BackendError(VipcopError):
     """One request failed. `billed` is False only where it certainly cost nothing."""
 
-    def __init__(self, message: str, *, billed: bool = True) -> None:
+    def __init__(self, message: str, *, billed: bool = True, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.billed = billed
+        self.billed, self.retry_after = billed, retry_after
 
 
 class Throttled(BackendError):
     """The service asked for a slower pace, perhaps saying how many seconds to wait."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message, billed=False)
-        self.retry_after = retry_after
+        super().__init__(message, billed=False, retry_after=retry_after)
 
 
 class Transient(BackendError):

@@ -92,7 +92,7 @@ class Job:
 
     async def run(self) -> Result:
         options, problem, connection = self._options, self._problem, self._connection
-        async with open_backend(connection, problem.task) as backend:
+        async with open_backend(connection, problem.task, self._earlier_recipe()) as backend:
             setup = self._setup(backend)
             folder = self._folder(backend, setup)
             if folder:
@@ -144,6 +144,10 @@ class Job:
         tokens = max(0, calls - CHECK_CALLS) * each + min(calls, CHECK_CALLS) * check
         return await quote(session, calls, tokens, sends, [problem.columns[at].name for at in problem.usable], notes)
 
+    def _earlier_recipe(self) -> dict[str, Any] | None:
+        folder = Path(self._options.run_dir or "").expanduser()
+        return read_setup(folder).model.recipe if self._options.run_dir and (folder / SETUP).exists() else None
+
     def _setup(self, backend: Backend) -> Setup:
         options, problem, strategy = self._options, self._problem, self._strategy
         classes = 0 if problem.classes is None else len(np.unique(problem.y[problem.train]))
@@ -154,7 +158,7 @@ class Job:
             "max_rows": options.max_rows,
             "max_columns": options.max_columns,
             "strategy": strategy.name,
-            "set of strategy options": vars(strategy) if dataclasses.is_dataclass(strategy) else {},
+            "strategy_options": vars(strategy) if dataclasses.is_dataclass(strategy) else {},
             "metric": problem.metric.name,
             "task": problem.task,
             "seed": options.seed,
@@ -180,7 +184,7 @@ class Job:
 
     async def _search(self, session: Session) -> Search:
         problem, journal, budget = self._problem, session.journal, self._budget
-        most = session.backend.limits.most_queries(2 * session.backend.query_rows, self._columns) // 2
+        most = session.backend.limits.most_queries(2 * session.backend.query_rows, self._rows, self._columns) // 2
         queries = journal.fact("queries") or min(most, await search_queries(session, self._rows, self._columns)) or 1
         price = await session.price(Shape(self._rows, queries, self._columns))
         caps = [cap for cap in (budget.calls, budget.tokens and budget.tokens // price) if cap is not None]

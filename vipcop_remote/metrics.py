@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ class Metric:
 
     name: str
     task: Task
-    measure: Callable[[Labels, Floats], float]
+    measure: Callable[[Labels, Floats], SupportsFloat]
     greater_is_better: bool = True
     balance: float = 0.0
     """A class weighs its share of the rows to the power of minus this: 0 weighs rows equally, 1 classes."""
@@ -61,7 +61,7 @@ def _one_against_rest(
     return float(np.mean([measure(y == each, p[:, each]) for each in classes]))
 
 
-def _balanced_accuracy(y: Labels, p: Floats) -> float:
+def _balanced_accuracy(y: Labels, p: Floats) -> SupportsFloat:
     counts = np.bincount(y)
     return np.mean(np.bincount(y, p.argmax(1) == y)[counts > 0] / counts[counts > 0])
 

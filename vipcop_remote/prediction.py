@@ -1,5 +1,6 @@
 """Asking a saved context about new rows: in batches, under a budget, and journalled where calls are paid for."""
 
+import logging
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -9,7 +10,7 @@ import numpy as np
 
 from vipcop_remote.backend import Shape
 from vipcop_remote.context import Floats, digest
-from vipcop_remote.errors import VipcopError
+from vipcop_remote.errors import RunFolderError, VipcopError
 from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.runs.cache import prediction_journal
 from vipcop_remote.runs.folder import Saved
@@ -21,6 +22,8 @@ from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.runtime.tariff import batch_size
 from vipcop_remote.schema import categorical_positions
 from vipcop_remote.threads import off_loop
+
+log = logging.getLogger("vipcop_remote")
 
 
 async def raw_answers(saved: Saved, connection: Connection, queries: Floats, budget: Budget) -> tuple[Floats, int]:
@@ -51,7 +54,14 @@ async def _batches(
     saved: Saved, connection: Connection, queries: Floats, budget: Budget, dry: bool
 ) -> AsyncIterator[tuple[Session, list[Ask]]]:
     summary, (rows, columns) = saved.summary, saved.x.shape
-    async with open_backend(connection, summary.task) as backend:
+    async with open_backend(connection, summary.task, summary.model.recipe) as backend:
+        if backend.identity != summary.model.identity:
+            change = (
+                f"The context was chosen and calibrated for {summary.model.name}, and the model is now {backend.name}"
+            )
+            if connection.from_run_folder:
+                raise RunFolderError(f"{change}. To use that model anyway, name it with --backend or backend=.")
+            log.warning("%s, or has other settings.", change)
         backend.limits.check(backend.name, rows, columns, len(np.unique(saved.y)) if summary.classes else 0)
         key = await off_loop(digest, saved.fingerprint, backend.identity, queries.T)
         path = prediction_journal(digest(key, summary.run_id)) if backend.host else None

@@ -53,6 +53,12 @@ class Result:
         self.stop_reason: StopReason = self.summary.stop_reason
         self.prediction_calls = 0
 
+    @property
+    def model_name(self) -> str:
+        """The model that predictions use."""
+        connection = self._connection
+        return connection.backend.name if connection and not connection.from_run_folder else self.summary.model.name
+
     def context_table(self) -> pd.DataFrame:
         """The chosen rows and columns, with the label last."""
         return self._saved.context_table()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +26,7 @@ class Column:
 
     name: str
     kind: Literal["number", "date", "category"]
-    categories: Sequence[str] = ()
+    categories: list[str] = field(default_factory=list)
 
     @classmethod
     def infer(cls, name: str, values: pd.Series) -> "Column":
@@ -41,7 +41,7 @@ class Column:
                 return cls(name, "number")
             if all(map(_DATE.fullmatch, filled)):
                 return cls(name, "date")
-        return cls(name, "category", tuple(sorted(set(words) - {""})))
+        return cls(name, "category", sorted(set(words) - {""}))
 
     def encode(self, values: pd.Series) -> Floats:
         """Gaps and unseen categories become NaN. Text that is no number or date, where one belongs, is an error."""

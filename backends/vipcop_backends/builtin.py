@@ -1,9 +1,10 @@
 """`builtin`: kernel ridge regression in closed form. It needs no download, and it is not a foundation model."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 
 from vipcop_remote.backend import Backend, Limits, Request
 from vipcop_remote.context import Floats
@@ -12,7 +13,7 @@ from vipcop_remote.threads import off_loop
 
 RIDGE = 0.1
 MOST_LEVELS = 32  # rarer categories of a column share one indicator
-BLOCK_CELLS = 4_000_000
+BLOCK_CELLS = 130_000  # a block of the kernel stays in the processor's cache
 
 
 class Builtin(Backend):
@@ -34,17 +35,16 @@ def kernel_ridge(request: Request) -> Floats:
     x, queries = _coordinates(request)
     classify = request.task == "classification"
     labels = np.eye(request.y.max() + 1)[request.y] if classify else request.y[:, None]
-    distances = _distances(x, x)
-    np.fill_diagonal(distances, 0)
-    length = distances.mean() + 1e-6
-    gram = np.exp(np.divide(distances, -length, out=distances), out=distances)
-    gram[np.diag_indices(len(x))] += RIDGE
+    sample = x[:: 1 + len(x) // 200]
+    length = _distances(sample, _opposite(sample)).mean() + 1e-6
+    x, queries = x / length, queries / length
+    opposite = _opposite(x)
+    gram = np.vstack(list(_kernel(x, opposite)))
+    np.fill_diagonal(gram, 1 + RIDGE)
     centre, scale = labels.mean(0), labels.std() or 1
-    weights = solve(
-        gram, ((labels - centre) / scale).astype(np.float32), assume_a="pos", overwrite_a=True, check_finite=False
-    )
-    blocks = np.array_split(queries, 1 + len(queries) * len(x) // BLOCK_CELLS)
-    answer = centre + scale * np.vstack([np.exp(_distances(block, x) / -length) @ weights for block in blocks])
+    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    weights = cho_solve(factor, ((labels - centre) / scale).astype(np.float32), check_finite=False)
+    answer = centre + scale * np.vstack([block @ weights for block in _kernel(queries, opposite)])
     if not classify:
         return answer[:, 0]
     answer = np.maximum(answer, 1e-4)
@@ -65,8 +65,19 @@ def _coordinates(request: Request) -> list[np.ndarray]:
     return [np.hstack(own, dtype=np.float32) for own in parts]
 
 
-def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    squares = a @ (-2 * b.T)
-    squares += (a * a).sum(1)[:, None]
-    squares += (b * b).sum(1)
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+def _kernel(rows: np.ndarray, opposite: np.ndarray) -> Iterator[np.ndarray]:
+    """exp(-distance) between these rows and the context's, a block of rows at a time."""
+    step = max(16, BLOCK_CELLS // opposite.shape[1])
+    for start in range(0, len(rows), step):
+        block = _distances(rows[start : start + step], opposite)
+        yield np.exp(np.negative(block, out=block), out=block)
+
+
+def _opposite(x: np.ndarray) -> np.ndarray:
+    """The right-hand factor that gives squared distances to the rows of `x` in one matrix product."""
+    return np.vstack([-2 * x.T, np.ones(len(x), np.float32), (x * x).sum(1)])
+
+
+def _distances(rows: np.ndarray, opposite: np.ndarray) -> np.ndarray:
+    squares = np.column_stack([rows, (rows * rows).sum(1), np.ones(len(rows), np.float32)]) @ opposite
+    return np.sqrt(np.abs(squares, out=squares), out=squares)

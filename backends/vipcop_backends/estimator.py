@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import joblib
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from vipcop_backends.http.failures import raise_as_ours
 from vipcop_remote.backend import Backend, Call, Request
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import InputError, TooLarge
@@ -35,6 +37,7 @@ class Estimator(Backend):
         self._impute = not _takes_gaps(estimator) if impute is None else impute
         self._options = self._estimator.get_params() if hasattr(estimator, "get_params") else {}
         unseeded = [name for name, value in self._options.items() if name.endswith("random_state") and value is None]
+        self.host = _vendor_host(estimator)
         if unseeded:  # else one seed would not give one result
             self._estimator.set_params(**dict.fromkeys(unseeded, 0))
 
@@ -77,12 +80,22 @@ def fit_and_predict(model: Any, request: Request, x: Any, queries: Any) -> Float
     except Exception as error:
         if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
             raise TooLarge(f"{type(model).__name__} ran out of memory on {len(x):,} rows.") from error
-        raise
+        raise_as_ours(error, type(model).__name__)
     order = np.argsort(getattr(model, "classes_", np.unique(request.y)))
     return answer[:, order] if answer.shape[1:] == order.shape else answer
 
 
+def _vendor_host(model: Any) -> str | None:
+    """Where an estimator of tabpfn-client sends its data."""
+    if not type(model).__module__.startswith("tabpfn_client."):
+        return None
+    url = getattr(model, "endpoint_url", None)
+    return urlsplit(url).hostname if url else getattr(model, "endpoint_name", "the Prior Labs API")
+
+
 def _takes_gaps(model: Any) -> bool:
+    if _vendor_host(model):
+        return ".foundry" not in type(model).__module__  # that client cannot encode NaN
     if isinstance(model, Pipeline):
         parts = [part for part in model.get_params().values() if isinstance(part, BaseEstimator)]
         steps = [step for _, step in model.steps if isinstance(step, BaseEstimator)]

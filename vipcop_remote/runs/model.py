@@ -39,4 +39,6 @@ class ModelRecord:
                 )
             # Its options were not typed by this user either, so none may redirect data or weaken a guard.
             recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure")}
-        return connect(**{**recipe, **options})
+        connection = connect(**{**recipe, **options})
+        connection.from_run_folder = backend is None
+        return connection

@@ -35,6 +35,8 @@ class Connection:
         self.ledger = Ledger(as_budget(budget), "The backend's")
         seconds = self.ledger.budget.seconds
         self.deadline = None if seconds is None else time.monotonic() + seconds
+        self.from_run_folder = False
+        """Whether a run folder named this backend, and not the user."""
         given = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.options = {name: value for name, value in given.items() if value is not None}
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from numpy.typing import ArrayLike
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
-from vipcop_remote.backend import Request
+from vipcop_remote.backend import Collect, Reply, Request, Send
 from vipcop_remote.context import Floats
 from vipcop_remote.errors import (
     BackendError,
@@ -65,28 +65,23 @@ class Dispatch:
         self._throttle = line.connection.throttle
         self.paying = False
         """Whether an answer that may be billed is on its way."""
+        self.sending = 0
+        """How many requests are on the wire."""
         self.uploads: list[str] = []
 
-    async def step(self, kind: str, send: Callable[[], Awaitable[T]]) -> T:
-        async def attempt() -> T:
-            ticket = await self._throttle.admit(kind, 2 if self._tidying else math.inf)
-            self._check_running()
-            return await self._send(kind, ticket, send)
+    async def step(self, kind: str | None, send: Send, collect: Collect | None = None) -> Any:
+        async def attempt() -> Any:
+            reply = await self._send(kind, await self._turn(kind), send)
+            return await collect(reply) if collect else reply
 
         return await self._retry(attempt, billable=False)
 
-    async def paid(
-        self,
-        kind: str,
-        send: Callable[[], Awaitable[Any]],
-        collect: Callable[[Any], Awaitable[ArrayLike]] | None = None,
-    ) -> Floats:
+    async def paid(self, kind: str, send: Send, collect: Collect | None = None) -> Floats:
         line = self._line
 
         async def attempt() -> Floats:
             await line.breaker.clear()
-            ticket = await self._throttle.admit(kind)
-            self._check_running()
+            ticket = await self._turn(kind)
             number, accepted = line.account.reserve(self._tokens), False
             self.paying = True
             try:
@@ -95,6 +90,7 @@ class Dispatch:
                     answer = self._checked(await collect(reply) if collect else reply)
             except BackendError as error:
                 if error.billed or accepted:
+                    error.billed = True
                     line.journal.failed(number)
                 else:
                     line.account.refund(number, self._tokens)
@@ -114,15 +110,21 @@ class Dispatch:
         self._line.journal.forget(upload)
         self.uploads.remove(upload)
 
-    def saw_model(self, version: str) -> None:
-        if (first := self._line.journal.freeze("model_version", version)) != version:
-            raise Fatal(f"The model changed from {first} to {version}. Their answers cannot be mixed in one run.")
+    async def _turn(self, kind: str | None) -> float:
+        self._check_running()
+        ticket = 0.0 if kind is None else await self._throttle.admit(kind, 2 if self._tidying else math.inf)
+        self._check_running()
+        return ticket
 
     def _check_running(self) -> None:
         if self._line.stopped and not self._tidying and not self.paying:
             raise self._line.stopped
 
-    def _checked(self, reply: ArrayLike) -> Floats:
+    def _checked(self, reply: ArrayLike | Reply) -> Floats:
+        if isinstance(reply, Reply):
+            reply, model = reply
+            if model and (first := self._line.journal.freeze("model_version", model)) != model:
+                raise Fatal(f"The model changed from {first} to {model}. Their answers cannot be mixed in one run.")
         assert self._request is not None
         backend = self._line.connection.backend
         try:
@@ -131,13 +133,17 @@ class Dispatch:
             kind = Transient if backend.host else ModelFailed  # a local model would only say the same again
             raise kind(f"The answer of {backend.name} is unusable: {error}.") from None
 
-    async def _send(self, kind: str, ticket: float, send: Callable[[], Awaitable[T]]) -> T:
+    async def _send(self, kind: str | None, ticket: float, send: Send) -> Any:
         connection = self._line.connection
+        self.sending += 1
         try:
             async with asyncio.timeout(connection.timeout):
                 reply = await send()
-        except Throttled as refusal:
-            self._throttle.refused(kind, ticket, refusal.retry_after)
+        except (Throttled, Transient) as error:
+            if kind is None:
+                raise Transient(str(error), billed=False) from error
+            if isinstance(error, Throttled) or error.retry_after:
+                self._throttle.refused(kind, ticket, error.retry_after)
             raise
         except QuotaSpent as error:
             self._line.stopped = self._line.stopped or Stopped(str(error), "quota")
@@ -150,6 +156,8 @@ class Dispatch:
         except Exception as error:
             failure = Transient if isinstance(error, ConnectionError) else ModelFailed
             raise failure(f"{connection.backend.name} raised {type(error).__name__}: {str(error)[:300]}") from error
+        finally:
+            self.sending -= 1
         if kind in connection.backend.requests_per_call:
             self._throttle.accepted()
         return reply

@@ -26,7 +26,7 @@ def checked(reply: ArrayLike, request: Request) -> Floats:
         raise ValueError("it holds NaN or infinite values")
     if request.task == "classification":
         totals = answer.sum(1, keepdims=True)
-        if answer.min() < -1e-6 or np.abs(totals - 1).max() > max(_ROUNDING, 0.005 * answer.shape[1]):
+        if answer.min() < -1e-6 or np.abs(totals - 1).max() > max(_ROUNDING, 0.005 * expected[-1]):
             raise ValueError("its rows are not probabilities that sum to 1")
         if np.abs(totals - 1).max() > 1e-6:
             answer /= totals

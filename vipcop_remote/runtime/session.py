@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from vipcop_remote.backend import Backend, Request, Shape
 from vipcop_remote.context import Floats, Task
@@ -109,7 +110,7 @@ class Session:
             outcomes |= zip(dropped, await self.ask(list(dropped.values())), strict=True)
         failures = {key: each for key, each in outcomes.items() if isinstance(each, VipcopError)}
         if failures and not self.journal.attempts("answered"):
-            raise next((each for each in failures.values() if isinstance(each, ModelFailed)), [*failures.values()][0])
+            raise max(failures.values(), key=lambda each: isinstance(each, ModelFailed))
         if round_ is not None:
             self.journal.set_fact("round_seconds", time.monotonic() - began)
             for key, failure in failures.items():
@@ -148,12 +149,14 @@ class Session:
         """Send nothing new, and let the answers that are already paid for arrive."""
         self.line.stopped = self.line.stopped or error
         for key, task in self._running.items():
-            if task is not asyncio.current_task() and not (key in self._calls and self._calls[key].paying):
-                task.cancel()
+            call = self._calls.get(key)
+            if task is not asyncio.current_task() and not (call and call.paying):
+                # A free request gets a moment too, since its reply may name an upload that must be deleted.
+                task.get_loop().call_later(GRACE if call and call.sending else 0, task.cancel)
         return self.line.stopped
 
     def delete_leftovers(self) -> None:
-        """Delete what a crashed run uploaded. Only for a journal that is known to belong to this backend."""
+        """Delete what a crashed run uploaded."""
         self._janitor.delete_soon(self.journal.uploads())
 
     async def close(self) -> None:
@@ -169,12 +172,14 @@ async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
 
 
 @asynccontextmanager
-async def open_backend(connection: Connection, task: Task) -> AsyncIterator[Backend]:
-    """The backend, ready on this event loop. Its identity and limits are known from here on."""
+async def open_backend(
+    connection: Connection, task: Task, recipe: dict[str, Any] | None = None
+) -> AsyncIterator[Backend]:
+    """The backend, ready on this event loop, at the version in `recipe`. Its identity and limits are then known."""
     scratch = Journal()
     try:
         line = Line(connection, scratch, Account(Budget(), connection, scratch))
-        async with connection.backend.open(task, Dispatch(line)) as backend:
+        async with connection.backend.pinned(recipe or {}).open(task, Dispatch(line)) as backend:
             yield backend
     finally:
         scratch.close()

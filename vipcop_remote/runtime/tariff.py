@@ -14,7 +14,7 @@ MOST_BATCH_CELLS = 20_000_000
 
 async def search_queries(session: Session, rows: int, columns: int) -> int:
     """The most queries that make a call at most a quarter dearer than asking very few."""
-    queries = session.backend.limits.most_queries(session.backend.query_rows, columns)
+    queries = session.backend.limits.most_queries(session.backend.query_rows, rows, columns)
     floor = await session.price(Shape(rows, min(queries, FEWEST_QUERIES), columns))
     while queries > FEWEST_QUERIES and await session.price(Shape(rows, queries, columns)) > SURCHARGE * floor:
         queries = max(FEWEST_QUERIES, queries * 2 // 3)
@@ -28,9 +28,9 @@ async def batch_size(session: Session, rows: int, queries: int, columns: int) ->
     def even(size: int) -> int:
         return math.ceil(queries / math.ceil(queries / size))
 
-    if not await session.price(Shape(rows, limits.most_queries(min(queries, FEWEST_QUERIES), columns), columns)):
-        return even(limits.most_queries(max(1, min(BATCH_ROWS, BATCH_CELLS // columns)), columns))
-    size = even(limits.most_queries(max(1, MOST_BATCH_CELLS // columns), columns))
+    if not await session.price(Shape(rows, limits.most_queries(min(queries, FEWEST_QUERIES), rows, columns), columns)):
+        return even(limits.most_queries(max(1, min(BATCH_ROWS, BATCH_CELLS // columns)), rows, columns))
+    size = even(limits.most_queries(max(1, MOST_BATCH_CELLS // columns), rows, columns))
     best, lowest = size, math.inf
     while True:  # the total falls and then rises as batches shrink
         total = math.ceil(queries / size) * await session.price(Shape(rows, size, columns))

@@ -124,7 +124,7 @@ class Throttle:
                 self._paused_at = now
                 self.pauses_in_a_row += 1
             backoff = min(0.25 * 2 ** (self.pauses_in_a_row - 1), 30)
-            wait = backoff if not retry_after else retry_after
+            wait = retry_after or backoff
             if fresh or retry_after:
                 self._resume_at = max(self._resume_at, now + wait)
             self._lanes[kind].learn(now, wait, fresh)

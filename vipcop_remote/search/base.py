@@ -1,16 +1,18 @@
 """What a strategy is given, and what it gives back."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from vipcop_remote.context import Context, Floats, Ints
+from vipcop_remote.context import Context, Floats, Ints, digest
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import VipcopError
+from vipcop_remote.errors import Stopped, VipcopError
 from vipcop_remote.runtime.scorer import answers, measure
 from vipcop_remote.runtime.session import Session
+
+IDLE_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class Search:
     rng: np.random.Generator
     rounds: int = 0
     failures: int = 0
+    _asked: set[tuple[int, str]] = field(default_factory=set)
+    _idle_rounds: int = 0
 
     @property
     def all_rows_fit(self) -> bool:
@@ -59,11 +63,19 @@ class Search:
         """
         outcomes = await answers(self.session, self.problem, contexts, queries, self.rounds)
         self.rounds += 1
-        self.failures += sum(isinstance(outcome, VipcopError) for outcome in outcomes)
+        failures = [outcome for outcome in outcomes if isinstance(outcome, VipcopError)]
+        self.failures += len(failures)
+        # Refusals and repeats cost nothing, so the budget alone would never end a search that gets only those.
+        questions = {(hash(context), digest(queries)) for context in contexts}
+        idle = len(failures) == len(contexts) or questions <= self._asked
+        self._asked |= questions
+        self._idle_rounds = self._idle_rounds + 1 if idle else 0
+        if self._idle_rounds >= IDLE_ROUNDS:
+            raise Stopped(str(failures[0])) if failures else Stopped("Nothing new is left to try.", "finished")
         return [None if isinstance(outcome, VipcopError) else outcome for outcome in outcomes]
 
     async def score(self, contexts: list[Context]) -> Floats:
-        """One round on the validation rows: the metric, signed so that more is better, or NaN where the model failed."""
+        """One round on the validation rows: the metric, signed so that more is better, or NaN for a failure."""
         values = [
             None if answer is None else measure(self.problem, context, answer, self.validation).value
             for context, answer in zip(contexts, await self.ask(contexts, self.validation), strict=True)

@@ -81,7 +81,7 @@ async def _search(strategy: Strategy, search: Search, finding: Finding) -> None:
     except TimeoutError:
         raise out_of_time() from None
     except Stopped as stop:
-        if session.line.stopped or stop.reason not in ("budget", "deadline"):
+        if session.line.stopped or stop.reason not in ("budget", "deadline", "finished"):
             raise
         finding.reason = stop.reason
     finally:

@@ -1,5 +1,8 @@
 """What a local forest knows about the training rows, at no cost in model calls."""
 
+from functools import reduce
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -28,7 +31,7 @@ class Guide:
         self.pool = stratified(problem.train, count, problem.strata, search.rng, floor=search.rows)
         self.strata = problem.strata[self.pool]
         y = problem.y[self.pool]
-        self._centre, self._scale = (0, 1) if self._classify else (y.mean(), y.std() or 1)
+        self._centre, self._scale = (0.0, 1.0) if self._classify else (float(y.mean()), float(y.std()) or 1.0)
         self.labels = self.as_labels(self.pool)
         self.class_weights = np.ones(1)
         if self._classify:
@@ -78,7 +81,7 @@ class Guide:
         others = np.setdiff1d(np.arange(len(values)), self.pool, assume_unique=True)
         for rows in np.array_split(others, 1 + len(others) // MOST_CANDIDATES) if len(others) else ():
             x = self._features(rows, self._columns)
-            belief = self._weigh(sum(self._says(tree, x) for tree in self._forest.estimators_) / TREES)
+            belief = self._weigh(reduce(np.add, (self._says(tree, x) for tree in self._forest.estimators_)) / TREES)
             values[rows] = self._agreement(belief, self.as_labels(rows))
         return values
 
@@ -89,9 +92,7 @@ class Guide:
             table = fill_gaps(x[np.ix_(self.pool[:: 1 + len(self.pool) // 5000], columns)], table)[1]
         return np.ascontiguousarray(table, np.float32)
 
-    def _grow(
-        self, x: np.ndarray, y: np.ndarray, trees: int, weights: Floats | None = None, **options: float
-    ) -> object:
+    def _grow(self, x: np.ndarray, y: np.ndarray, trees: int, weights: Floats | None = None, **options: float) -> Any:
         kind = RandomForestClassifier if self._classify else RandomForestRegressor
         forest = kind(trees, random_state=self._seed, n_jobs=-1, **options)
         return forest.fit(x, y if self._classify else (y - self._centre) / self._scale, weights)
@@ -109,7 +110,7 @@ class Guide:
         self.column_values[usable] = ranker.feature_importances_
         return usable[top(ranker.feature_importances_, search.columns)]
 
-    def _says(self, tree: object, x: np.ndarray) -> Floats:
+    def _says(self, tree: Any, x: np.ndarray) -> Floats:
         said = np.zeros((len(x), self.labels.shape[1]))
         said[:, self._forest.classes_ if self._classify else [0]] = tree.tree_.predict(x)
         return said

@@ -49,7 +49,7 @@ class _State:
     def __init__(self, search: Search) -> None:
         self._search, self._guide = search, Guide(search)
         self._agreement = self._guide.agreement()
-        self._floor = max(1, search.rows // (10 * np.count_nonzero(np.bincount(self._guide.strata))))
+        self._floor = max(1, search.rows // (10 * len(np.unique(self._guide.strata))))
         if search.problem.classes is None:
             self._floor = 1
         self._value = np.zeros(len(self._guide.pool))
@@ -75,7 +75,7 @@ class _State:
         for rows, _ in candidates:
             outside[rows] = False
         validation = search.rng.permutation(search.validation)[: search.queries // (2 if metric.custom else 9) or 1]
-        probes = search.rng.permutation(np.flatnonzero(outside))[: search.queries - len(validation)]
+        probes = np.sort(search.rng.permutation(np.flatnonzero(outside))[: search.queries - len(validation)])
         if len(probes) + len(validation) < search.queries:
             validation = search.validation[: search.queries - len(probes)]
         labels = guide.as_labels(validation)

@@ -1,6 +1,8 @@
 """Strategies by name."""
 
 from collections.abc import Callable
+from inspect import signature
+from typing import Any
 
 from vipcop_remote.errors import InputError
 from vipcop_remote.search.base import Strategy
@@ -16,9 +18,11 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
 }
 
 
-def choose_strategy(strategy: str | Strategy) -> Strategy:
+def choose_strategy(strategy: str | Strategy, /, **options: Any) -> Strategy:
     if isinstance(strategy, str) and strategy in STRATEGIES:
-        return STRATEGIES[strategy]()
+        if unknown := set(options) - set(signature(STRATEGIES[strategy]).parameters):
+            raise InputError(f"The {strategy} strategy has no option {unknown.pop()!r}.")
+        return STRATEGIES[strategy](**options)
     if isinstance(strategy, Strategy) and not isinstance(strategy, type):
         return strategy
     raise InputError(f"Unknown strategy {strategy!r}. Choose from {', '.join(STRATEGIES)}, or pass a strategy object.")

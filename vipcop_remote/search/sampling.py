@@ -20,7 +20,7 @@ def noisy(log_weights: Floats, rng: np.random.Generator) -> Floats:
 def top_covering(values: Floats, count: int, strata: Ints, floor: int = 1) -> Ints:
     """Like `top`, but with the best `floor` items of every stratum, as far as they fit."""
     chosen, sizes = top(values, count), np.bincount(strata)
-    floors = np.minimum(sizes, max(1, min(floor, count // np.count_nonzero(sizes))))
+    floors = np.minimum(sizes, max(1, min(floor, count // int(np.count_nonzero(sizes)))))
     held = np.bincount(strata[chosen], minlength=len(sizes))
     if (held >= floors).all():
         return chosen

@@ -25,7 +25,7 @@ class VipRegression:
         self._scaled = literal
 
     def logits(self, temperature: float) -> list[Floats]:
-        """Log weights for sampling (line 6). Raw values are so small that every temperature would give a uniform draw."""
+        """Log weights for sampling (line 6). Raw values are so small that any temperature would draw uniformly."""
         return [(values if self._literal else standardised(values)) / temperature for values in self.values]
 
     def estimate(self, subset: Subset) -> float:

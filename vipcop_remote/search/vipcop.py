@@ -145,7 +145,7 @@ class _Run:
     def learn(self, subsets: list[Subset], scores: Floats) -> None:
         self.regression.update(subsets, scores)
         if not np.isnan(scores).all():
-            self.recent = np.nanmean(scores)
+            self.recent = float(np.nanmean(scores))
 
 
 class _Items:

@@ -1,0 +1,114 @@
+"""What local foundation models share: a checkpoint that is loaded once, and one call at a time."""
+
+import copy
+import hashlib
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar
+
+from vipcop_backends.estimator import fit_and_predict
+from vipcop_remote.backend import Backend, Call, Limits, Request
+from vipcop_remote.context import Floats, Task, digest
+from vipcop_remote.errors import Fatal, InputError, missing_extra
+from vipcop_remote.threads import off_loop
+
+_SPEED_ONLY = ("device", "memory_saving_mode", "n_jobs", "n_preprocessing_jobs", "show_progress_bar")
+_ONE_AT_A_TIME = threading.Lock()  # the packages promise no thread safety, and they reseed torch
+
+
+@dataclass(frozen=True)
+class Weights:
+    loaded: Any
+    path: Path
+    device: str
+    limits: Limits = field(default_factory=Limits)
+
+
+class CheckpointBackend(Backend):
+    """A subclass says how its package loads weights, and how to make an estimator that uses them."""
+
+    package: ClassVar[str]
+    extra: ClassVar[str]
+
+    def __init__(
+        self, published: str, version: str | None, model_path: str | Path | None, options: dict[str, Any]
+    ) -> None:
+        if find_spec(self.package) is None:
+            raise missing_extra(self.extra, f"The {self.package} backend")
+        if version and model_path:
+            raise InputError("Give either a version or a model_path, not both.")
+        self.path = Path(model_path).expanduser().absolute() if model_path else None
+        if self.path and not self.path.is_file():
+            raise InputError(f"There is no checkpoint file {model_path}.")
+        self.version, self.options = version, options
+        self._title = f"{self.package} with the checkpoint {self.path.name}" if self.path else published
+        self._loaded: dict[Task, tuple[Weights, str]] = {}
+        self._weights: Weights | None = None
+        self._checksum = ""
+
+    def load(self, task: Task) -> Weights:
+        raise NotImplementedError
+
+    def estimator(self, weights: Weights, request: Request) -> Any:
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return f"{self._title} on {self._weights.device}" if self._weights else self._title
+
+    @property
+    def identity(self) -> str:
+        options = sorted(item for item in self.options.items() if item[0] not in _SPEED_ONLY)
+        return digest(self.package, self._checksum, repr(options))
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        options = {name: value for name, value in self.options.items() if name != "device"}
+        if not all(isinstance(value, str | int | float | None) for value in options.values()):
+            return None
+        return {"backend": self.package, "version": self.version, "model_path": self.path and str(self.path), **options}
+
+    @asynccontextmanager
+    async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
+        opened = copy.copy(self)
+        opened._weights, opened._checksum = await off_loop(self._load_once, task)
+        opened.limits = opened._weights.limits
+        yield opened
+
+    async def predict(self, request: Request) -> Floats:
+        return await off_loop(self._answer, request)
+
+    def check_options(self, kind: Any) -> None:
+        if unknown := set(self.options) - (set(kind().get_params()) - {"categorical_features_indices"}):
+            raise InputError(f"The {self.package} backend has no option {unknown.pop()!r}.")
+
+    def _answer(self, request: Request) -> Floats:
+        assert self._weights is not None
+        with _ONE_AT_A_TIME:
+            return fit_and_predict(self.estimator(self._weights, request), request, request.x, request.queries)
+
+    def _load_once(self, task: Task) -> tuple[Weights, str]:
+        with _ONE_AT_A_TIME:
+            if task not in self._loaded:
+                try:
+                    weights = self.load(task)
+                except InputError:
+                    raise
+                except Exception as error:
+                    raise Fatal(self._why_not(task, error), billed=False) from error
+                with weights.path.open("rb") as file:
+                    self._loaded[task] = weights, hashlib.file_digest(file, "sha256").hexdigest()
+            return self._loaded[task]
+
+    def _why_not(self, task: Task, error: Exception) -> str:
+        cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')[:200]}"
+        if self.path:
+            return f"{self.path} cannot be loaded by {self.package} for {task} ({cause})."
+        return (
+            f"The weights of {self._title} could not be fetched ({cause}). If you have the checkpoint file, "
+            f'give its path: --model-path FILE, or connect("{self.package}", model_path=...).'
+        )

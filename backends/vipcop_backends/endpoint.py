@@ -1,0 +1,128 @@
+"""A URL as a backend: one POST holds the context and the queries."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import httpx
+
+from vipcop_backends.http.address import Address
+from vipcop_backends.http.client import CONNECT_TIMEOUT, Client, read_json
+from vipcop_backends.http.protocols import choose_protocol
+from vipcop_backends.http.wire import JSON, PARQUET, dig, in_class_order, to_json, to_parquet
+from vipcop_remote.backend import Backend, Call, Limits, Reply, Request
+from vipcop_remote.context import Task, digest
+from vipcop_remote.errors import BackendError, Fatal, InputError, Transient
+
+GREETING_TIMEOUT = 3.0
+CONNECTION_TRIES = 3
+
+
+class Endpoint(Backend):
+    """By default, the protocol of a self-hosted TabPFN container, which `vipcop serve` speaks too.
+
+    Args:
+        token: Sent as a bearer token. By default, `VIPCOP_ENDPOINT_TOKEN`.
+        protocol: "tabpfn", "azure", "tabctx", or a mapping of field names.
+        payload: "json" or "parquet". By default JSON, and Parquet for `vipcop serve`.
+        version: The `model_version` to ask a TabPFN container for.
+        n_estimators: The ensemble size to ask for.
+        config: Further entries of `tabpfn_config`.
+        insecure: Allow a token over plain HTTP beyond this machine.
+    """
+
+    concurrency = 4
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        protocol: str | Mapping[str, Any] = "tabpfn",
+        payload: str | None = None,
+        version: str | None = None,
+        n_estimators: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        insecure: bool = False,
+    ) -> None:
+        self.address = Address(url, token, "VIPCOP_ENDPOINT_TOKEN", insecure)
+        self.host = self.address.host
+        self._protocol = choose_protocol(protocol)
+        if payload not in (None, "json", "parquet"):
+            raise InputError(f"payload must be 'json' or 'parquet', not {payload!r}.")
+        if not self._protocol.tabpfn and (version or n_estimators or config or payload == "parquet"):
+            raise InputError("version, n_estimators, config and Parquet belong to the TabPFN protocols. Use `extra`.")
+        if version:
+            self._protocol = replace(self._protocol, extra={**self._protocol.extra, "model_version": version})
+        self._config = {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
+        given = {"payload": payload, "version": version, "config": self._config, "insecure": insecure}
+        self._given = {"protocol": protocol, **{name: value for name, value in given.items() if value}}
+        self._payload = payload
+        self._served: dict[str, Any] = {}
+        self._client: Client
+
+    @property
+    def name(self) -> str:
+        model = self._served.get("name") or self._given.get("version")
+        return f"{model} at {self.address.shown}" if model else self.address.shown
+
+    @property
+    def identity(self) -> str:
+        return digest(str(self.address.url), repr((self._protocol, self._config, self._served.get("identity"))))
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        custom = self._given["protocol"]
+        may_hold_a_key = self.address.url.query or (isinstance(custom, Mapping) and custom.get("extra"))
+        return None if may_hold_a_key else {"backend": self.address.shown, **self._given}
+
+    @asynccontextmanager
+    async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
+        opened = copy.copy(self)
+        async with Client() as opened._client:
+            if served := await opened._greet(task):
+                opened._served, opened.limits = served, Limits(**served["limits"])
+                opened._payload = self._payload or ("parquet" if self._protocol.tabpfn else None)
+            yield opened
+
+    async def _greet(self, task: Task) -> dict[str, Any] | None:
+        """A free GET. It shows at once if nobody is there, and `vipcop serve` answers it with its model and limits."""
+        headers = {**self.address.headers, "Vipcop-Task": task}
+        for tries_left in reversed(range(CONNECTION_TRIES)):
+            try:
+                timeout = httpx.Timeout(GREETING_TIMEOUT, connect=CONNECT_TIMEOUT)
+                response = await self._client.send(
+                    "GET", self.address.url, allow=range(600), headers=headers, timeout=timeout
+                )
+            except Transient as error:
+                if error.billed:  # it connected, and need not understand a GET
+                    return None
+                if not tries_left:
+                    raise Fatal(f"{error} Is the server at {self.address.shown} running?", billed=False) from None
+                await asyncio.sleep(0.3)
+            else:
+                with suppress(BackendError):
+                    return dig(read_json(response), "vipcop_model")
+                break
+        return None
+
+    async def predict(self, request: Request) -> Reply:
+        protocol = self._protocol
+        content = await asyncio.to_thread(self._encode, request)
+        response = await self._client.send("POST", self.address.url, **content)
+        path = protocol.probabilities if request.task == "classification" else protocol.predictions
+        body = read_json(response, path.partition(".")[0])
+        stamps = (dig(body, f"metadata.{key}") for key in ("model", "tabpfn_config.model_path", "package_version"))
+        model = " ".join(str(stamp) for stamp in stamps if stamp)
+        return Reply(in_class_order(dig(body, path), dig(body, protocol.classes), request), model or None)
+
+    def _encode(self, request: Request) -> dict[str, Any]:
+        head, headers = self._protocol.head(request, self._config), self.address.headers
+        if self._payload != "parquet":
+            return {"content": to_json({**head, **self._protocol.tables(request)}), "headers": headers | JSON}
+        tables = {"x_train": request.x, "y_train": request.y, "x_test": request.queries}
+        files = {name: (f"{name}.parquet", to_parquet(table), PARQUET) for name, table in tables.items()}
+        return {"data": {"request": to_json(head).decode()}, "files": files, "headers": headers}

@@ -1,0 +1,1 @@
+"""What every HTTP backend shares: the client, the meaning of failures, and the encodings."""

@@ -1,0 +1,50 @@
+"""A service's URL and token, checked, and shown only without their secrets."""
+
+import ipaddress
+import os
+import re
+
+import httpx
+
+from vipcop_remote.errors import InputError
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Address:
+    """`variable` names the environment variable to take the token from, if none is given."""
+
+    def __init__(self, url: str, token: str | None, variable: str, insecure: bool) -> None:
+        try:
+            self.url = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise InputError(f"The backend's URL is not valid: {error}") from None
+        if self.url.scheme not in ("http", "https") or not self.url.host or (self.url.port or 0) > 65535:
+            raise InputError("The backend's URL must start with http:// or https://, and name a valid host and port.")
+        if self.url.userinfo:
+            raise InputError(f"Take the password out of the URL, and give the token in {variable} or as token=.")
+        self.variable = variable
+        self.token_is_ambient = token is None and bool(os.environ.get(variable, "").strip())
+        self._token = (os.environ.get(variable, "") if token is None else str(token)).strip()
+        self.host = self.url.netloc.decode()
+        self.shown = str(self.url.copy_with(query=None, fragment=None))
+        """The URL without its query, which may hold a key."""
+        if not re.fullmatch(r"[!-~]*", self._token):
+            raise InputError("The token holds spaces or other characters that no token has.")
+        if self._token and self.url.scheme == "http" and not is_loopback(self.url.host) and not insecure:
+            raise InputError(
+                f"Refusing to send a token to {self.host} over plain HTTP. Use https://, "
+                "or insist with --insecure or insecure=True."
+            )
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self._token}"} if self._token else {}
+
+    def __repr__(self) -> str:
+        return f"Address({self.shown})"

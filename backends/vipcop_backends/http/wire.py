@@ -1,0 +1,58 @@
+"""Encodings shared by Prior Labs' two protocols."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vipcop_remote.backend import Request
+from vipcop_remote.errors import Transient
+
+PARQUET = "application/vnd.apache.parquet"
+JSON = {"Content-Type": "application/json"}
+
+
+def to_json(body: Any) -> bytes:
+    """Strict JSON: NaN becomes null."""
+    return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY, default=np.ascontiguousarray)
+
+
+def to_parquet(table: np.ndarray) -> bytes:
+    """Columns named by position, as the vendor's client names an array's."""
+    columns = np.ascontiguousarray(table.reshape(len(table), -1).T)
+    arrays = pa.table(
+        [pa.array(column, from_pandas=True) for column in columns], [str(at) for at in range(len(columns))]
+    )
+    sink = pa.BufferOutputStream()
+    pq.write_table(arrays, sink, compression="zstd", use_dictionary=False, write_statistics=False, store_schema=False)
+    return sink.getvalue().to_pybytes()
+
+
+def task_config(request: Request, config: dict[str, Any], *, predict: bool = True) -> dict[str, Any]:
+    config = {"random_state": 0, **config}
+    if request.categorical:
+        config["categorical_features_indices"] = list(request.categorical)
+    output = {"predict_params": {"output_type": "probas" if request.task == "classification" else "mean"}}
+    return {"task": request.task, "tabpfn_config": config, **(output if predict else {})}
+
+
+def in_class_order(prediction: Any, classes: Any, request: Request) -> Any:
+    """Probability columns in ascending order of class. Without `classes`, they are in that order already."""
+    if classes is None or request.task == "regression":
+        return prediction
+    try:
+        labels, answer = np.array([float(label) for label in classes]), np.array(prediction, float)
+    except (TypeError, ValueError):
+        raise Transient("The reply's classes or probabilities are not numbers.") from None
+    if not np.array_equal(np.sort(labels), np.arange(request.y.max() + 1)):
+        raise Transient("The reply's classes are not those of the context.")
+    return answer[:, np.argsort(labels)] if answer.shape[1:] == labels.shape else answer
+
+
+def dig(body: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    for key in path.split("."):
+        body = body.get(key) if isinstance(body, dict) else None
+    return body

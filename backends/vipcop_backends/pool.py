@@ -1,0 +1,103 @@
+"""Several replicas of one model as one backend."""
+
+import copy
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from vipcop_backends.endpoint import Endpoint
+from vipcop_remote.backend import Backend, Call, Reply, Request
+from vipcop_remote.context import Task, digest
+from vipcop_remote.errors import BackendError, Fatal, InputError, ModelFailed, Transient
+
+LONGEST_REST = 60.0
+
+
+@dataclass(eq=False)
+class _Replica:
+    backend: Backend
+    busy: int = 0
+    calls: int = 0
+    failures: int = 0
+    rests_until: float = 0.0
+
+
+class Pool(Backend):
+    """Each attempt goes to the least busy replica. One that fails rests, for twice as long each time."""
+
+    def __init__(self, replicas: Sequence[Backend]) -> None:
+        if not replicas or any(type(each).run is not Backend.run for each in replicas):
+            raise InputError("A pool needs one or more replicas, each of which answers in a single request.")
+        hosts = list(dict.fromkeys(each.host for each in replicas if each.host))
+        for each in replicas:
+            if len(hosts) > 1 and isinstance(each, Endpoint) and each.address.token_is_ambient:
+                raise InputError(
+                    f"{each.address.variable} is set, and a token goes to one host only. Unset it, or pass "
+                    "token= if the replicas share it."
+                )
+        self._members = list(replicas)
+        self._replicas: list[_Replica] = []
+        self.host = ", ".join(hosts) or None
+        self.concurrency = sum(each.concurrency for each in replicas)
+
+    @property
+    def name(self) -> str:
+        first = self._replicas[0].backend if self._replicas else self._members[0]
+        return f"{first.name}, in a pool of {len(self._members)}"
+
+    @property
+    def identity(self) -> str:
+        """Unopened members, so that it does not depend on which are up. Replies reveal a change of model."""
+        return digest(*sorted(each.identity for each in self._members))
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        recipes = [each.recipe for each in self._members]
+        options = [{**recipe, "backend": None} for recipe in recipes if recipe]
+        if len(options) < len(recipes) or any(each != options[0] for each in options):
+            return None
+        return {**options[0], "backend": [recipe["backend"] for recipe in recipes if recipe]}
+
+    @asynccontextmanager
+    async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
+        opened, faults = copy.copy(self), []
+        opened._replicas = []
+        async with AsyncExitStack() as stack:
+            for member in self._members:
+                try:
+                    opened._replicas.append(_Replica(await stack.enter_async_context(member.open(task, call))))
+                except BackendError as error:
+                    faults.append(error)
+            if not opened._replicas:
+                raise Fatal(f"No replica is up. {faults[0]}", billed=False)
+            opened.limits = opened._replicas[0].backend.limits
+            yield opened
+
+    async def predict(self, request: Request) -> ArrayLike | Reply:
+        now = time.monotonic()
+        # A replica that has failed is tried again with one call at a time.
+        replica = min(
+            self._replicas,
+            key=lambda each: (bool(each.failures and each.busy), max(each.rests_until, now), each.busy, each.calls),
+        )
+        replica.busy, replica.calls = replica.busy + 1, replica.calls + 1
+        healthy = False
+        try:
+            answer, healthy = await replica.backend.predict(request), True
+            return answer
+        except ModelFailed:
+            healthy = True
+            raise
+        except Fatal as error:
+            if replica in self._replicas and len(self._replicas) == 1:
+                raise
+            self._replicas = [each for each in self._replicas if each is not replica]
+            raise Transient(str(error), billed=error.billed) from error
+        finally:  # a timeout arrives here as a cancellation
+            replica.busy -= 1
+            replica.failures = 0 if healthy else min(replica.failures + 1, 10)
+            replica.rests_until = 0 if healthy else time.monotonic() + min(2**replica.failures, LONGEST_REST)

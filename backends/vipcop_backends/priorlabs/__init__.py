@@ -1,0 +1,1 @@
+"""`priorlabs`: the Prior Labs cloud API."""

@@ -1,0 +1,1 @@
+"""The server behind `vipcop serve`: the self-hosted TabPFN `/predict` protocol."""

@@ -1,0 +1,110 @@
+"""From a `/predict` request, as JSON or as multipart Parquet, to a model's `Request`."""
+
+import io
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vipcop_remote.backend import Request
+from vipcop_remote.errors import InputError, TooLarge
+from vipcop_remote.schema import LARGEST, categorical_positions, encode, infer_columns
+
+MOST_CELLS = 50_000_000
+TABLES = ("x_train", "y_train", "x_test")
+OUTPUTS = {"classification": ("probas", "preds"), "regression": ("mean",)}
+_HONOURED = ("categorical_features_indices", "balance_probabilities")
+
+
+@dataclass(frozen=True)
+class Order:
+    """A decoded request, and how its sender wants the answer."""
+
+    request: Request
+    classes: list[Any] | None
+    output: str
+    balance: bool
+    ignored: list[str]
+
+
+def from_json(body: bytes) -> Order:
+    head = _object(body)
+    tables = {}
+    for name in TABLES:
+        cells = head.get(name, head.get(name.replace("x_", "X_")))
+        if isinstance(cells, list) and len({len(row) if isinstance(row, list) else 1 for row in cells}) > 1:
+            raise InputError(f"The rows of {name} differ in length.")
+        if isinstance(cells, list | dict):
+            try:
+                tables[name] = pd.DataFrame(cells)
+            except (ValueError, TypeError) as error:
+                raise InputError(f"{name} is not a table.") from error
+    return _order(head, tables)
+
+
+def from_parts(head: bytes, files: dict[str, bytes]) -> Order:
+    tables = {}
+    for name, data in files.items():
+        try:
+            file = pq.ParquetFile(io.BytesIO(data))
+            if file.metadata.num_rows * file.metadata.num_columns > MOST_CELLS:
+                raise TooLarge(f"{name} has more than {MOST_CELLS:,} cells.")
+            tables[name] = file.read(use_threads=False).to_pandas(use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{name} is not a Parquet file.") from error
+    return _order(_object(head), tables)
+
+
+def _object(text: bytes) -> dict[str, Any]:
+    try:
+        head = json.loads(text)  # the vendor's client writes a bare NaN, which only this parser takes
+    except (ValueError, RecursionError) as error:
+        raise InputError("The request is not valid JSON.") from error
+    if not isinstance(head, dict) or not isinstance(head.get("task_config"), dict):
+        raise InputError("The request needs a task_config object.")
+    return head
+
+
+def _order(head: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Order:
+    task = head["task_config"].get("task")
+    config, params = (head["task_config"].get(key) or {} for key in ("tabpfn_config", "predict_params"))
+    if task not in tuple(OUTPUTS) or not isinstance(config, dict) or not isinstance(params, dict):
+        raise InputError("task_config needs a task, classification or regression, and its other entries are objects.")
+    if (output := params.get("output_type") or OUTPUTS[task][0]) not in OUTPUTS[task]:
+        raise InputError(f"For {task}, output_type must be {' or '.join(OUTPUTS[task])}.")
+    if head.get("model_version") or config.get("model_path"):
+        raise InputError("This server has one model, so it takes no model_version or model_path.")
+    if missing := [name for name in TABLES if name not in tables or tables[name].empty]:
+        raise InputError(f"The request has no {missing[0]}. This server keeps no fitted models.")
+    x, y, queries = (tables[name] for name in TABLES)
+    if y.shape != (len(x), 1) or queries.shape[1] != x.shape[1]:
+        raise InputError("y_train needs one label for each row of X_train, and X_test needs the same columns.")
+    if x.columns.is_unique and set(queries.columns) == set(x.columns):
+        queries = queries[x.columns]
+    marked = config.get("categorical_features_indices") or []
+    if not isinstance(marked, list) or not all(isinstance(at, int) and 0 <= at < x.shape[1] for at in marked):
+        raise InputError("categorical_features_indices must be positions of columns.")
+    labels, classes = _labels(y.iloc[:, 0], task)
+    columns = infer_columns(x)
+    categorical = tuple(sorted({*marked, *categorical_positions(columns)}))
+    request = Request(task, encode(columns, x)[0], labels, encode(columns, queries)[0], categorical)
+    ignored = [name for name, value in config.items() if value is not None and name not in _HONOURED]
+    return Order(request, classes, output, bool(config.get("balance_probabilities")), ignored)
+
+
+def _labels(y: pd.Series, task: str) -> tuple[np.ndarray, list[Any] | None]:
+    try:
+        if task == "regression":
+            numbers = y.to_numpy(float)
+            if np.all(np.abs(numbers) <= LARGEST):
+                return numbers, None
+        elif not y.isna().any():
+            classes, codes = np.unique(y.to_numpy(), return_inverse=True)
+            return codes, classes.tolist()
+    except (TypeError, ValueError):
+        pass
+    raise InputError("y_train must hold labels of one type, finite numbers for regression, and no gaps.")

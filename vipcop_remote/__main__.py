@@ -1,0 +1,3 @@
+from vipcop_remote.cli.app import main
+
+main()

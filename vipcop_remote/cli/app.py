@@ -1,0 +1,41 @@
+"""The commands, and how the process ends."""
+
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from vipcop_remote.cli import predict, search, serve
+from vipcop_remote.cli.console import say, show_logs
+from vipcop_remote.errors import VipcopError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # pretty tracebacks can show tokens
+for command in (search.optimize, search.resume, predict.predict, serve.serve):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"vipcop-remote {version('vipcop-remote')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the rows and columns worth sending to a tabular foundation model, in few calls."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
+    show_logs()
+    try:
+        app(prog_name="vipcop")
+    except VipcopError as error:
+        say(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,131 @@
+"""`vipcop optimize` and `vipcop resume`."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from vipcop_remote.cli import options as shared
+from vipcop_remote.cli.console import progress_bar, say
+from vipcop_remote.cli.options import named_values, one_backend
+from vipcop_remote.errors import RunFolderError
+
+if TYPE_CHECKING:
+    from vipcop_remote.job import Options
+
+EXIT_CODES = {"interrupted": 130, "quota": 3, "backend_failed": 3}
+
+
+def optimize(
+    table: shared.Table,
+    target: Annotated[str, Option(help="The column to predict.", show_default=False)],
+    max_rows: Annotated[int, Option(help="Rows in the context.")] = 1000,
+    max_columns: Annotated[int, Option(help="Columns in the context, at most.")] = 100,
+    strategy: Annotated[str, Option(help="guided, vipcop, random or balanced.")] = "guided",
+    strategy_option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Such as rounds=16.")] = None,
+    metric: Annotated[
+        str | None,
+        Option(help="roc_auc (the default), average_precision, balanced_accuracy, accuracy, log_loss; rmse, mae."),
+    ] = None,
+    task: Annotated[str | None, Option(help="classification or regression, if the labels leave it open.")] = None,
+    seed: Annotated[int, Option(help="One seed gives one result.")] = 0,
+    out: Annotated[Path | None, Option(help="The run folder. By default, one under ./runs.")] = None,
+    dry_run: shared.DryRun = False,
+    json: shared.Json = False,
+    backend: shared.Backends = None,
+    model_path: shared.ModelPath = None,
+    option: shared.Settings = None,
+    concurrency: shared.Concurrency = None,
+    rate: shared.Rate = None,
+    timeout: shared.Timeout = None,
+    insecure: shared.Insecure = False,
+    calls: shared.Calls = None,
+    seconds: shared.Seconds = None,
+    tokens: shared.Tokens = None,
+) -> None:
+    """Search a table for its best context. With no budget given, it makes at most 32 calls."""
+    from vipcop_remote import Budget, connect
+    from vipcop_remote.job import Options
+    from vipcop_remote.runs.setup import Source
+    from vipcop_remote.search.registry import choose_strategy
+
+    model = named_values(
+        option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
+    )
+    options = Options(
+        backend=connect(one_backend(backend) or "builtin", **model),
+        max_rows=max_rows,
+        max_columns=max_columns,
+        strategy=choose_strategy(strategy, **named_values(strategy_option)),
+        metric=metric,
+        task=task,  # type: ignore[arg-type]
+        budget=Budget(calls, seconds, tokens),
+        run_dir=out,
+        seed=seed,
+        source=Source(str(table.absolute()), target),
+        runs_under=Path("runs"),
+    )
+    _run(options, dry_run, json)
+
+
+def resume(
+    run: shared.Run,
+    table: Annotated[Path | None, Option(help="The training table, if it has moved.")] = None,
+    json: shared.Json = False,
+    backend: shared.Backends = None,
+    model_path: shared.ModelPath = None,
+    option: shared.Settings = None,
+    concurrency: shared.Concurrency = None,
+    rate: shared.Rate = None,
+    timeout: shared.Timeout = None,
+    insecure: shared.Insecure = False,
+    calls: shared.Calls = None,
+    seconds: shared.Seconds = None,
+    tokens: shared.Tokens = None,
+) -> None:
+    """Carry on a run without paying for any answer twice. A budget given here replaces the run's total."""
+    from vipcop_remote.job import Options
+    from vipcop_remote.runs.setup import read_setup
+    from vipcop_remote.search.registry import choose_strategy
+
+    setup = read_setup(run)
+    if setup.source is None:
+        raise RunFolderError(f"{run} was started from Python. Resume it by making the same optimize() call again.")
+    model = named_values(
+        option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
+    )
+    settings: dict[str, Any] = dict(setup.settings)
+    settings["strategy"] = choose_strategy(settings["strategy"], **settings.pop("strategy_options"))
+    options = Options(
+        backend=setup.model.reconnect(setup.run_id, one_backend(backend), **model),
+        budget=replace(setup.budget, **named_values(None, calls=calls, seconds=seconds, tokens=tokens)),
+        run_dir=run,
+        source=replace(setup.source, path=str(table.absolute())) if table else setup.source,
+        **settings,
+    )
+    _run(options, dry_run=False, json=json)
+
+
+def _run(options: "Options", dry_run: bool, json: bool) -> None:
+    from vipcop_remote.data.files import read_labelled
+    from vipcop_remote.job import Job
+    from vipcop_remote.report.text import as_json
+    from vipcop_remote.runs.records import to_json
+    from vipcop_remote.threads import blocking
+
+    assert options.source is not None
+    with progress_bar() as show:
+        job = Job(*read_labelled(Path(options.source.path), options.source.target), replace(options, on_progress=show))
+        outcome: Any = blocking(job.quote)() if dry_run else blocking(job.run)()
+    if dry_run:
+        print(to_json({"rows": [], **vars(outcome), "stop_reason": "dry_run"}).decode() if json else outcome)
+        return
+    print(to_json(as_json(outcome.summary, outcome.run_dir)).decode() if json else outcome)
+    if code := EXIT_CODES.get(outcome.stop_reason):
+        if json and outcome.summary.stop_detail:
+            say(outcome.summary.stop_detail)
+        say(f"The best context so far is saved. To carry on: vipcop resume {shlex.quote(str(outcome.run_dir))}")
+        raise typer.Exit(code)
