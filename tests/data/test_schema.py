@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vipcop_remote import VipcopError
+from vipcop_remote.schema import Column
+
+VALUES = st.one_of(
+    st.lists(st.none() | st.floats(-1e30, 1e30), min_size=1).map(lambda values: pd.Series(values, dtype=float)),
+    st.lists(st.none() | st.text("ab N=0", max_size=3), min_size=1).map(pd.Series),
+    st.lists(st.none() | st.booleans(), min_size=1).map(pd.Series),
+    st.lists(st.none() | st.integers(0, 4 * 10**12), min_size=1).map(
+        lambda values: pd.Series(pd.to_datetime(pd.array(values, "Int64"), unit="ms"))
+    ),
+)
+
+
+@given(VALUES)
+def test_a_saved_context_encodes_to_the_same_numbers(values):
+    column = Column.infer("a", values)
+    numbers = column.encode(values)
+    assert np.array_equal(column.encode(column.decode(numbers)), numbers, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "kind", "numbers"),
+    [
+        (["1.5", " 2 ", "NA", "?", "1e3"], "number", [1.5, 2, np.nan, np.nan, 1000]),
+        (["1,5", "2"], "number", [1.5, 2]),
+        (["1,200.5", "3"], "number", [1200.5, 3]),
+        (["NA", "EU", None], "category", [1, 0, np.nan]),
+        (["007", "7"], "category", [0, 1]),
+        (["TRUE", "false"], "category", [1, 0]),
+        (["1970-01-02", "1970-01-01T01:00:00+01:00", ""], "date", [86400, 0, np.nan]),
+    ],
+)
+def test_text_is_typed_by_what_it_holds(words, kind, numbers):
+    column = Column.infer("a", pd.Series(words))
+    assert column.kind == kind
+    assert np.array_equal(column.encode(pd.Series(words)), numbers, equal_nan=True)
+
+
+def test_an_ambiguous_comma_is_not_guessed():
+    with pytest.raises(VipcopError, match=r"'price'.*'1,200'"):
+        Column.infer("price", pd.Series(["1,200", "5"]))

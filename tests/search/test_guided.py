@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score, roc_auc_score
+
+from tests.fakes.models import table
+from vipcop_remote import optimize
+
+
+def test_it_beats_both_baselines_on_noisy_labels_and_values_them_low():
+    x, y = table(5000, noise=0.05)
+    flipped = np.random.default_rng(1).random(3000) < 0.25
+    result = optimize(x[:3000], y[:3000] ^ flipped, validation=(x[3000:], y[3000:]), max_rows=100, metric="accuracy")
+    assert [each.verdict for each in result.summary.check.comparisons] == ["better", "better"]
+    assert flipped[result.rows].mean() < 0.1
+    assert roc_auc_score(flipped, -result.row_values) > 0.9
+
+
+def test_it_finds_columns_that_matter_only_together_and_sends_few():
+    x = np.random.default_rng(0).normal(size=(2000, 24))
+    result = optimize(x, (x[:, 5] * x[:, 11] > 0), max_rows=150, max_columns=16)
+    assert {5, 11} <= set(result.columns) and len(result.columns) <= 4
+    assert set(np.argsort(-result.column_values)[:2]) == {5, 11}
+
+
+def test_class_weights_follow_the_metric():
+    x, y = table(4000, classes=10, noise=0.6)
+    y = y == 9
+    balanced, plain = (optimize(x, y, max_rows=200, metric=metric) for metric in ("balanced_accuracy", "log_loss"))
+    assert y[balanced.rows].mean() > y[plain.rows].mean() + 0.1
+    assert balanced.predict(x).mean() > 2 * plain.predict(x).mean()
+
+
+def test_regression_beats_a_random_context():
+    x, y = table(5000, classes=0, noise=0.5)
+    result = optimize(x, y, max_rows=60)
+    assert result.summary.metric == "rmse" and result.summary.check.comparisons[0].verdict == "better"
+
+
+def test_a_users_metric_steers_the_decision():
+    x, y = table(4000, classes=10, noise=0.8)
+    y = (y == 9).astype(int)
+    own, plain = (optimize(x[:2500], y[:2500], max_rows=200, metric=metric) for metric in (f1_score, "accuracy"))
+    assert own.summary.metric == "f1_score"
+    assert f1_score(y[2500:], own.predict(x[2500:])) > f1_score(y[2500:], plain.predict(x[2500:]))
+
+
+@pytest.mark.parametrize("strategy", ["guided", "balanced"])
+def test_probabilities_keep_the_tables_class_shares(strategy):
+    x, y = table(1000, classes=50)
+    result = optimize(x, y == 49, strategy=strategy, max_rows=32)
+    assert (y[result.rows] == 49).mean() > 0.15
+    assert 0.01 < result.predict_proba(x)[:, 1].mean() < 0.035
