@@ -90,8 +90,8 @@ class Call(Protocol):
     async def paid(self, kind: str, send: Send, collect: Collect | None = None) -> Floats:
         """Like `step`, for the one request that is billed. Its result is the answer, which comes back checked."""
 
-    def remember(self, upload: str) -> None:
-        """Record something left on the server. It is passed to `Backend.delete`, even after a crash."""
+    def remember(self, upload: str, *, until_the_end: bool = False) -> None:
+        """Record something left on the server, for `Backend.delete` when the call or the run ends, or after a crash."""
 
     def forget(self, upload: str) -> None:
         """Take back a `remember`."""
@@ -120,7 +120,7 @@ class Backend:
     @property
     def identity(self) -> str:
         """Changes whenever the answers would. Recorded answers are reused only for the same identity."""
-        return self.name
+        return f"{self.name} at {self.host}" if self.host else self.name
 
     @property
     def recipe(self) -> dict[str, Any] | None:

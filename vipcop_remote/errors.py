@@ -14,6 +14,7 @@ VipcopError
         BudgetSpent
 """
 
+import re
 from typing import Literal
 
 StopReason = Literal["finished", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed"]
@@ -82,6 +83,11 @@ class BudgetSpent(Stopped):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "budget")
+
+
+def without_secrets(text: str) -> str:
+    """Someone else's message, without bearer tokens or the queries of URLs, which may be signatures."""
+    return re.sub(r"\?\S+", "", re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text))
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:

@@ -20,12 +20,12 @@ from vipcop_remote.metrics import MetricLike
 from vipcop_remote.report.quote import Quote, quote, size_advice
 from vipcop_remote.result import Result
 from vipcop_remote.runs.assemble import assemble
-from vipcop_remote.runs.cache import cache_folder, mark_named
 from vipcop_remote.runs.folder import save
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.records import to_json
 from vipcop_remote.runs.setup import SETUP, Setup, Source, claim, read_setup, require_free
 from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.cache import cache_folder, mark_named
 from vipcop_remote.runtime.connection import as_budget, connect
 from vipcop_remote.runtime.journal import Journal, journal_when_free
 from vipcop_remote.runtime.scorer import JOURNAL

@@ -27,7 +27,8 @@ class Metric:
     """A class weighs its share of the rows to the power of minus this: 0 weighs rows equally, 1 classes."""
     on_labels: bool = False
     """Whether it looks only at the likeliest class."""
-    custom: bool = False
+    custom: str = ""
+    """For a user's function, its value on a made-up answer, which changes if the function does."""
 
     def __call__(self, y: Labels, answer: Floats) -> float:
         return float(self.measure(y, answer))
@@ -109,23 +110,24 @@ def _from_function(function: Callable[[Any, Any], float], y: Labels, classes: La
     name = getattr(function, "__name__", type(function).__name__)
     if classes is None:
         good, bad = y + 0.01 * y.std(), 2 * y.mean() - y + y.std()
-        forms = [Metric(name, "regression", function, custom=True)]
+        forms = [Metric(name, "regression", function)]
     else:
         soft = np.eye(len(classes)) * 0.9 + 0.1 / len(classes)
         good, bad = soft[y], soft[(y + 1) % len(classes)]
-        form = partial(Metric, name, "classification", balance=0.5, custom=True)
+        form = partial(Metric, name, "classification", balance=0.5)
         forms = [form(lambda y, p: function(classes[y], p))]
         if len(classes) == 2:
             forms.append(form(lambda y, p: function(classes[y], p[:, 1])))
         forms.append(form(lambda y, p: function(classes[y], classes[p.argmax(1)]), on_labels=True))
-    faults = []
+    faults, blur = [], np.random.default_rng(0).random((len(y), 1) if good.ndim == 2 else len(y))
     for metric in forms:
         try:
             lead = metric(y, good) - metric(y, bad)
+            signature = f"{metric(y, blur * good + (1 - blur) * bad):.9g}"
         except Exception as error:
             faults.append(f"{type(error).__name__}: {error}")
             continue
         if np.isfinite(lead) and lead != 0:
-            return replace(metric, greater_is_better=lead > 0)
+            return replace(metric, greater_is_better=lead > 0, custom=signature)
         faults.append("it does not tell a right answer from a wrong one")
     raise InputError(f"The metric {name}(y_true, prediction) cannot be used: {faults[0]}")

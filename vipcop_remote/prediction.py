@@ -12,9 +12,9 @@ from vipcop_remote.backend import Shape
 from vipcop_remote.context import Floats, digest
 from vipcop_remote.errors import RunFolderError, VipcopError
 from vipcop_remote.report.quote import Quote, quote
-from vipcop_remote.runs.cache import prediction_journal
 from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.cache import prediction_journal
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.journal import journal_when_free
 from vipcop_remote.runtime.questions import Ask, ask_all

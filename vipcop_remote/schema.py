@@ -27,6 +27,8 @@ class Column:
     name: str
     kind: Literal["number", "date", "category"]
     categories: list[str] = field(default_factory=list)
+    comma: str | None = None
+    """What a comma meant in the training table's numbers: "." for decimals, "" for thousands."""
 
     @classmethod
     def infer(cls, name: str, values: pd.Series) -> "Column":
@@ -37,8 +39,8 @@ class Column:
         words = _words(values)[1]
         filled = [word for word in words if not _GAP.fullmatch(word)]
         if filled and not isinstance(values.dtype, pd.CategoricalDtype):
-            if _number_spelling(name, filled) is not None:
-                return cls(name, "number")
+            if (comma := _number_spelling(name, filled)) is not None:
+                return cls(name, "number", comma=comma if any("," in word for word in filled) else None)
             if all(map(_DATE.fullmatch, filled)):
                 return cls(name, "date")
         return cls(name, "category", sorted(set(words) - {""}))
@@ -71,7 +73,7 @@ class Column:
 
     def _numbers(self, words: list[str]) -> Floats:
         filled = [word for word in words if not _GAP.fullmatch(word)]
-        if (spelling := _number_spelling(self.name, filled)) is None:
+        if (spelling := _number_spelling(self.name, filled, self.comma)) is None:
             raise self._refuse(next((word for word in filled if not _NUMBER.fullmatch(word)), filled[0]))
         return np.array([np.nan if _GAP.fullmatch(word) else float(word.replace(",", spelling)) for word in words])
 
@@ -130,13 +132,15 @@ def _word(value: object) -> str:
     return word.capitalize() if word.lower() in ("true", "false") else word
 
 
-def _number_spelling(name: str, words: list[str]) -> str | None:
+def _number_spelling(name: str, words: list[str], known: str | None = None) -> str | None:
     """What to replace commas with so that every word is a number, or None if some word is not one."""
     if all(map(_NUMBER.fullmatch, words)):
         return ""
     decimal = all(map(_COMMA_NUMBER.fullmatch, words))
     thousands = all(_THOUSANDS.fullmatch(word) or _NUMBER.fullmatch(word) for word in words)
     if decimal and thousands:
+        if known is not None:
+            return known
         example = next(word for word in words if "," in word)
         raise InputError(
             f"In column {name!r}, the comma in {example!r} could mark decimals or thousands. "

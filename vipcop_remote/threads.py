@@ -5,7 +5,7 @@ import contextvars
 import functools
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
@@ -59,8 +59,15 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:
-    pool = ThreadPoolExecutor(1, "vipcop")
-    try:
-        return pool.submit(contextvars.copy_context().run, work)
-    finally:
-        pool.shutdown(wait=False)
+    """A daemon thread, unlike an executor's, does not keep the process alive for a model that has stalled."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="vipcop", daemon=True).start()
+    return outcome

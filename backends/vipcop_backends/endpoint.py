@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,12 @@ import httpx
 
 from vipcop_backends.http.address import Address
 from vipcop_backends.http.client import CONNECT_TIMEOUT, Client, read_json
+from vipcop_backends.http.failures import from_response
 from vipcop_backends.http.protocols import choose_protocol
 from vipcop_backends.http.wire import JSON, PARQUET, dig, in_class_order, to_json, to_parquet
 from vipcop_remote.backend import Backend, Call, Limits, Reply, Request
 from vipcop_remote.context import Task, digest
-from vipcop_remote.errors import BackendError, Fatal, InputError, Transient
+from vipcop_remote.errors import Fatal, InputError, Transient
 
 GREETING_TIMEOUT = 3.0
 CONNECTION_TRIES = 3
@@ -102,11 +103,14 @@ class Endpoint(Backend):
                     return None
                 if not tries_left:
                     raise Fatal(f"{error} Is the server at {self.address.shown} running?", billed=False) from None
-                await asyncio.sleep(0.3)
             else:
-                with suppress(BackendError):
-                    return dig(read_json(response), "vipcop_model")
-                break
+                if "vipcop-server" in response.headers:
+                    if response.is_success:
+                        return dict(read_json(response, "vipcop_model")["vipcop_model"])
+                    raise Fatal(str(from_response(self.address.host, response)), billed=False)
+                if response.status_code not in (502, 503, 504):  # else a gateway may be hiding it for a moment
+                    break
+            await asyncio.sleep(0.3)
         return None
 
     async def predict(self, request: Request) -> Reply:

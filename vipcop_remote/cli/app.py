@@ -1,7 +1,9 @@
 """The commands, and how the process ends."""
 
+import os
 import signal
 import sys
+import threading
 from importlib.metadata import version
 from typing import Annotated
 
@@ -39,3 +41,8 @@ def main() -> None:
     except VipcopError as error:
         say(f"Error: {error}")
         sys.exit(1)
+    except SystemExit as ending:
+        if ending.code and any(thread.name == "vipcop" for thread in threading.enumerate()):
+            sys.stdout.flush()  # an abandoned call is still inside the model, and torch aborts if Python ends under it
+            os._exit(ending.code if isinstance(ending.code, int) else 1)
+        raise

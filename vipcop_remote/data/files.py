@@ -13,7 +13,7 @@ import pyarrow as pa
 from vipcop_remote.errors import InputError
 
 _PARQUET = (".parquet", ".pq")
-_FORMULA = r"^(?![-+]?\d*\.?\d+$)(?=[-+=@\t\r])"
+_FORMULA = r"^(?![-+]\d*\.?\d*$)(?=[-+=@\t\r])"
 
 
 def read_table(path: Path) -> pd.DataFrame:

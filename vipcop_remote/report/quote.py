@@ -55,7 +55,12 @@ async def size_advice(session: Session, problem: Problem, labelled: int, rows: i
     """Say so if the table needs no search, or if the tariff charges nothing for a far larger context."""
     backend, width = session.backend, len(problem.usable)
     if (rows, columns) == (len(problem.train), width):
-        return ["The table fits the context as it is, so it is used whole."]
+        size = (
+            "fits the context as it is, so it is used whole"
+            if rows == labelled
+            else "is barely larger than the context"
+        )
+        return [f"The table {size}."]
 
     def takes(count: int, wide: int) -> bool:
         try:

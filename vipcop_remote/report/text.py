@@ -7,7 +7,7 @@ from vipcop_remote.runs.summary import Summary
 
 _STOPS = {
     "finished": "the strategy finished",
-    "fits": "the table fits the context",
+    "fits": "there was nothing to search",
     "budget": "the budget allows no further round",
     "deadline": "time ran out",
     "interrupted": "it was interrupted",

@@ -5,7 +5,7 @@ from typing import Any
 
 from vipcop_remote.backend import Backend
 from vipcop_remote.errors import InputError
-from vipcop_remote.runs.cache import was_named
+from vipcop_remote.runtime.cache import was_named
 from vipcop_remote.runtime.connection import Connection, connect
 
 _LOCAL = ("builtin", "tabpfn", "tabicl")
@@ -39,6 +39,4 @@ class ModelRecord:
                 )
             # Its options were not typed by this user either, so none may redirect data or weaken a guard.
             recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure")}
-        connection = connect(**{**recipe, **options})
-        connection.from_run_folder = backend is None
-        return connection
+        return connect(**{**recipe, **options})

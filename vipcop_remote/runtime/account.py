@@ -26,10 +26,6 @@ class Account:
         return self.own.calls - self._earlier_calls
 
     @property
-    def replaying(self) -> bool:
-        return self._began is None
-
-    @property
     def seconds(self) -> float:
         return self._earlier_seconds + (0 if self._began is None else time.monotonic() - self._began)
 
@@ -38,6 +34,8 @@ class Account:
         return bool(self.own.budget.tokens or self._shared.budget.tokens)
 
     def seconds_left(self) -> float | None:
+        if self._began is None:
+            return None
         own = self.own.budget.seconds and self.own.budget.seconds - self.seconds
         shared = self._shared_deadline and self._shared_deadline - time.monotonic()
         return min((left for left in (own, shared) if left is not None), default=None)
@@ -46,9 +44,9 @@ class Account:
         """Raise unless these calls can be paid for, with at least `seconds` to make them in."""
         for ledger in (self.own, self._shared):
             ledger.require(calls + self.keep[0], tokens + self.keep[1])
+        self._began = self._began or time.monotonic()
         if (left := self.seconds_left()) is not None and left <= seconds:
             raise out_of_time()
-        self._began = self._began or time.monotonic()
 
     def reserve(self, tokens: int) -> int:
         """Count an attempt as spent, and return its number in the journal."""
@@ -59,6 +57,12 @@ class Account:
             self.own.refund(tokens)
             raise
         self.save_clock()
+        return self._journal.begin(tokens)
+
+    def paid_earlier(self, tokens: int) -> int:
+        """Count a call that another run paid for, so that this one is the run that its budget would have bought."""
+        self.own.reserve(tokens, self.keep)
+        self._earlier_calls += 1
         return self._journal.begin(tokens)
 
     def refund(self, attempt: int, tokens: int) -> None:

@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 
 from vipcop_remote.errors import BackendError, Stopped
 
-FAILURES_AT_FIRST = 4
-FAILURES_LATER = 10
+# Failures in a row, and how many different contexts they must span: one or two may simply be bad contexts.
+LIMIT_AT_FIRST = (4, 2)
+LIMIT_LATER = (10, 3)
 
 
 class Breaker:
@@ -17,28 +18,30 @@ class Breaker:
     stops the run if all those in flight fail too.
     """
 
-    def __init__(self) -> None:
-        self._limit, self._streak, self._in_flight = FAILURES_AT_FIRST, 0, 0
+    def __init__(self, has_answered: bool) -> None:
+        self._limit, self._in_flight = LIMIT_LATER if has_answered else LIMIT_AT_FIRST, 0
+        self._streak: list[str] = []
         self._last: BackendError | None = None
         self._settled = asyncio.Event()
 
     async def clear(self) -> None:
         """Wait until an attempt may be made, or raise."""
-        while self._streak >= self._limit:
+        while len(self._streak) >= self._limit[0] and len(set(self._streak)) >= self._limit[1]:
             if not self._in_flight:
-                raise Stopped(f"{self._streak} calls in a row failed. The last: {self._last}") from self._last
+                raise Stopped(f"{len(self._streak)} calls in a row failed. The last: {self._last}") from self._last
             self._settled.clear()
             await self._settled.wait()
 
     @asynccontextmanager
-    async def watch(self) -> AsyncIterator[None]:
+    async def watch(self, key: str) -> AsyncIterator[None]:
         self._in_flight += 1
         try:
             yield
-            self._limit, self._streak = FAILURES_LATER, 0
+            self._limit, self._streak = LIMIT_LATER, []
         except BackendError as error:
             if error.billed:
-                self._streak, self._last = self._streak + 1, error
+                self._streak.append(key)
+                self._last = error
             raise
         finally:
             self._in_flight -= 1

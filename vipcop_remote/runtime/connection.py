@@ -31,12 +31,10 @@ class Connection:
         self.concurrency = concurrency or backend.concurrency
         self.timeout = timeout or (REMOTE_TIMEOUT if backend.host else None)
         self.slots = Slots(self.concurrency)
-        self.throttle = Throttle(_windows(backend, rate))
+        self.throttle = Throttle(_windows(backend, rate), backend.requests_per_call)
         self.ledger = Ledger(as_budget(budget), "The backend's")
         seconds = self.ledger.budget.seconds
         self.deadline = None if seconds is None else time.monotonic() + seconds
-        self.from_run_folder = False
-        """Whether a run folder named this backend, and not the user."""
         given = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.options = {name: value for name, value in given.items() if value is not None}
 

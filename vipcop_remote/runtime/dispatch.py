@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -20,8 +20,9 @@ from vipcop_remote.errors import (
     Throttled,
     Transient,
     VipcopError,
+    without_secrets,
 )
-from vipcop_remote.runtime.account import Account
+from vipcop_remote.runtime.account import Account, out_of_time
 from vipcop_remote.runtime.breaker import Breaker
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.journal import Journal
@@ -42,7 +43,7 @@ class Line:
     connection: Connection
     journal: Journal
     account: Account
-    breaker: Breaker = field(default_factory=Breaker)
+    breaker: Breaker
     stopped: VipcopError | None = None
     """Once set, nothing new is sent but the deletion of uploads."""
 
@@ -85,7 +86,7 @@ class Dispatch:
             number, accepted = line.account.reserve(self._tokens), False
             self.paying = True
             try:
-                async with line.breaker.watch():
+                async with line.breaker.watch(self._key):
                     reply, accepted = await self._send(kind, ticket, send), True
                     answer = self._checked(await collect(reply) if collect else reply)
             except BackendError as error:
@@ -102,17 +103,21 @@ class Dispatch:
 
         return await self._retry(attempt, billable=True)
 
-    def remember(self, upload: str) -> None:
+    def remember(self, upload: str, *, until_the_end: bool = False) -> None:
         self._line.journal.remember(upload)
-        self.uploads.append(upload)
+        if not until_the_end:
+            self.uploads.append(upload)
 
     def forget(self, upload: str) -> None:
         self._line.journal.forget(upload)
-        self.uploads.remove(upload)
 
     async def _turn(self, kind: str | None) -> float:
         self._check_running()
-        ticket = 0.0 if kind is None else await self._throttle.admit(kind, 2 if self._tidying else math.inf)
+        try:
+            async with asyncio.timeout(None if self._tidying else self._line.account.seconds_left()):
+                ticket = 0.0 if kind is None else await self._throttle.admit(kind, 2 if self._tidying else math.inf)
+        except TimeoutError:
+            raise out_of_time() from None
         self._check_running()
         return ticket
 
@@ -155,11 +160,12 @@ class Dispatch:
             raise Transient(f"{connection.backend.name} did not answer{waited}.") from error
         except Exception as error:
             failure = Transient if isinstance(error, ConnectionError) else ModelFailed
-            raise failure(f"{connection.backend.name} raised {type(error).__name__}: {str(error)[:300]}") from error
+            raise failure(
+                f"{connection.backend.name} raised {type(error).__name__}: {without_secrets(str(error))[:300]}"
+            ) from error
         finally:
             self.sending -= 1
-        if kind in connection.backend.requests_per_call:
-            self._throttle.accepted()
+        self._throttle.accepted(kind)
         return reply
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]], billable: bool) -> T:

@@ -2,7 +2,9 @@
 
 import asyncio
 import io
+import logging
 import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ class Journal:
     """A SQLite file that one search holds at a time. With no path, a temporary one that vanishes on `close`."""
 
     def __init__(self, path: Path | None = None) -> None:
+        self._borrowed: dict[str, bytes] = {}
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +85,20 @@ class Journal:
     def outcome(self, key: str) -> Floats | str | None:
         """The answer, the reason that a round went without it, or None."""
         found = self._one("SELECT coalesce(answer, failure) FROM outcomes WHERE key = ?", key)
-        return np.load(io.BytesIO(found), allow_pickle=False) if isinstance(found, bytes) else found
+        return _array(found) if isinstance(found, bytes) else found
+
+    def borrow_from(self, other: Path) -> None:
+        """Have the answers of another journal to hand, unless it is in use."""
+        with suppress(sqlite3.Error), closing(sqlite3.connect(other, timeout=0)) as lender:
+            self._borrowed |= lender.execute("SELECT key, answer FROM outcomes WHERE answer IS NOT NULL")
+
+    def borrowed(self, key: str) -> Floats | None:
+        return _array(self._borrowed.pop(key)) if key in self._borrowed else None
+
+    def forget_spending(self) -> None:
+        """Keep the answers and uploads, and count calls and seconds from zero."""
+        self._db.execute("DELETE FROM attempts")
+        self.set_fact("seconds", 0)
 
     def keys_from(self, round_: int) -> set[str]:
         """What the search asked in this round and in later ones."""
@@ -131,10 +147,17 @@ class Journal:
             raise RunFolderError(f"Cannot write to the journal: {error}.") from error
 
 
+def _array(blob: bytes) -> Floats:
+    return np.load(io.BytesIO(blob), allow_pickle=False)
+
+
 async def journal_when_free(path: Path | None) -> Journal:
     """Open a journal in the cache. Whoever holds it is doing the same work, so waiting gets the answers for nothing."""
+    tries = 0
     while True:
         try:
             return Journal(path)
-        except JournalBusy:
+        except JournalBusy as busy:
+            if (tries := tries + 1) == 20:
+                logging.getLogger("vipcop_remote").warning("%s Waiting for it, since it is doing the same work.", busy)
             await asyncio.sleep(0.1)

@@ -1,8 +1,9 @@
 """The async scoring interface: contexts in, scores out."""
 
+import itertools
 import math
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from vipcop_remote.backend import Shape
+from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.context import Context, Floats, Ints, Task, digest
 from vipcop_remote.data.problem import Problem, build_problem
 from vipcop_remote.errors import InputError, ModelFailed, RunFolderError, VipcopError
 from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.cache import passing_journal
 from vipcop_remote.runtime.connection import as_budget, connect
-from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.journal import Journal, JournalBusy
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Outcome, Session, open_backend, open_session
 from vipcop_remote.schema import categorical_positions
@@ -47,7 +49,8 @@ class Scorer:
         metric: A name or a function `(y_true, prediction)`. By default roc_auc, or rmse for regression.
         task: "classification" or "regression", where the metric and labels leave it open.
         budget: Hard caps. Without one, the scorer pays for just the contexts that it is handed.
-        run_dir: A folder for the journal, so that a later scorer gets the same answers for nothing.
+        run_dir: A folder for the journal, so that a later scorer gets the same answers for nothing, and the
+            budget spans both. Without one, a remote model's answers are kept in the user's cache for a week.
     """
 
     def __init__(
@@ -83,8 +86,8 @@ class Scorer:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             backend = await stack.enter_async_context(open_backend(self._connection, self._problem.task))
-            journal = stack.enter_context(closing(Journal(self._journal_path)))
             fingerprint = await off_loop(lambda: self._problem.fingerprint)
+            journal = stack.enter_context(closing(self._journal(backend, fingerprint)))
             for name, value in (("data", fingerprint), ("model", backend.identity)):
                 if journal.attempts() and journal.fact(name) != value:
                     raise RunFolderError(f"{self._journal_path} was recorded with different {name}. Use a new folder.")
@@ -94,6 +97,16 @@ class Scorer:
             )
             self._stack = stack.pop_all()
         return self
+
+    def _journal(self, backend: Backend, fingerprint: str) -> Journal:
+        if self._journal_path or not backend.host:
+            return Journal(self._journal_path)
+        for copy in itertools.count():  # scorers that are open at once each need their own
+            with suppress(JournalBusy):
+                journal = Journal(passing_journal(digest(fingerprint, backend.identity, str(copy))))
+                break
+        journal.forget_spending()
+        return journal
 
     async def __aexit__(self, *_: object) -> None:
         stack, self._stack = self._stack, None

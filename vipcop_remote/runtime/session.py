@@ -19,6 +19,7 @@ from vipcop_remote.errors import (
     VipcopError,
 )
 from vipcop_remote.runtime.account import Account, out_of_time
+from vipcop_remote.runtime.breaker import Breaker
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.dispatch import Dispatch, Line
@@ -131,6 +132,9 @@ class Session:
                 if (known := self.journal.outcome(question.key)) is not None and not isinstance(known, str):
                     return known
                 self.account.require(1, tokens)  # before anything is uploaded
+                if (borrowed := self.journal.borrowed(question.key)) is not None:
+                    self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed)
+                    return borrowed
                 request = question.build()
                 call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)
                 answer = await self.backend.run(request, call)
@@ -165,6 +169,10 @@ class Session:
         await self._janitor.finish()
 
 
+def _line(connection: Connection, journal: Journal, budget: Budget) -> Line:
+    return Line(connection, journal, Account(budget, connection, journal), Breaker(journal.attempts("answered") > 0))
+
+
 async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
     for task in tasks:
         task.cancel()
@@ -173,12 +181,12 @@ async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
 
 @asynccontextmanager
 async def open_backend(
-    connection: Connection, task: Task, recipe: dict[str, Any] | None = None
+    connection: Connection, task: Task, recipe: dict[str, Any] | None = None, seconds: float | None = None
 ) -> AsyncIterator[Backend]:
     """The backend, ready on this event loop, at the version in `recipe`. Its identity and limits are then known."""
     scratch = Journal()
     try:
-        line = Line(connection, scratch, Account(Budget(), connection, scratch))
+        line = _line(connection, scratch, Budget(seconds=seconds))
         async with connection.backend.pinned(recipe or {}).open(task, Dispatch(line)) as backend:
             yield backend
     finally:
@@ -193,7 +201,7 @@ async def open_session(
 
     A `dry` session is only for prices, and leaves the journal as it is.
     """
-    session = Session(backend, Line(connection, journal, Account(budget, connection, journal)))
+    session = Session(backend, _line(connection, journal, budget))
     if dry:
         yield session
         return

@@ -41,22 +41,13 @@ def parse_rate(rate: str) -> list[Window]:
 
 @dataclass
 class _Lane:
-    """One kind of request: when each was sent, the limits given, and the limit learned from refusals."""
+    """One kind of request: when each was sent, and the limits given."""
 
     given: list[Window] = field(default_factory=list)
     sent: list[float] = field(default_factory=list)
-    refusals: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=3))
-    """When the last few runs of refusals began, and how long the service asked to be left alone."""
-    learned: Window | None = None
-    probe_at: float = math.inf
-    patience: int = 2
 
-    def free_at(self, now: float) -> float:
-        if self.learned and now >= self.probe_at:  # limits get raised, and a refusal may have had another cause
-            self.learned = self.learned._replace(requests=math.ceil(self.learned.requests * 1.25))
-            self.probe_at = now + self.learned.seconds
-        windows = [*self.given, self.learned] if self.learned else self.given
-        full = [window for window in windows if len(self.sent) >= window.requests]
+    def free_at(self, learned: list[Window]) -> float:
+        full = [window for window in self.given + learned if len(self.sent) >= window.requests]
         return max((self.sent[-window.requests] + window.seconds * _MARGIN for window in full), default=0)
 
     def record(self, now: float) -> None:
@@ -65,39 +56,58 @@ class _Lane:
         if self.sent[0] < horizon - 3600:
             del self.sent[: bisect.bisect(self.sent, horizon)]
 
-    def learn(self, now: float, seconds: float, fresh: bool) -> None:
-        """The pace is the most that the service took just before it refused. One refusal proves too little."""
+    def busiest(self, at: float, span: float) -> int:
+        """The most requests in any `span` shortly before `at`. The burst that caused a refusal can be a span old."""
+        first, last = bisect.bisect(self.sent, at - 2 * span), bisect.bisect(self.sent, at)
+        starts = ((end, bisect.bisect(self.sent, self.sent[end] - span, first)) for end in range(first, last))
+        return max((end + 1 - start for end, start in starts), default=0)
+
+
+class _Pace:
+    """The calls that a service seems to allow: what it took just before its last few refusals."""
+
+    def __init__(self) -> None:
+        self._refusals: deque[tuple[_Lane, int, float, float]] = deque(maxlen=3)
+        self._learned: Window | None = None
+        self._probe_at, self._patience = math.inf, 1
+
+    def windows(self, now: float, per_call: int) -> list[Window]:
+        if not self._learned or not per_call:
+            return []
+        if now >= self._probe_at:  # limits get raised, and a refusal may have had another cause
+            self._learned = self._learned._replace(requests=math.ceil(self._learned.requests * 1.25))
+            self._probe_at = now + self._learned.seconds
+        return [self._learned._replace(requests=self._learned.requests * per_call)]
+
+    def learn(self, lane: _Lane, per_call: int, now: float, pause: float, fresh: bool) -> None:
         if fresh:
-            self.refusals.append((now, max(seconds, 1.0)))
-            self.patience = min(2 * self.patience, 64)
-        if len(self.refusals) < 2:
-            return
-        taken = [
-            Window(bisect.bisect(self.sent, at) - bisect.bisect(self.sent, at - span), span)
-            for at, span in self.refusals
-        ]
-        fastest = max(taken, key=lambda window: window.requests / window.seconds)
-        if fastest.requests:
-            self.learned, self.probe_at = fastest, now + self.patience * fastest.seconds
+            self._refusals.append((lane, per_call, now, max(pause, 1.0)))
+            self._patience = min(4 * self._patience, 64)
+        taken = [Window(each.busiest(at, span) // count, span) for each, count, at, span in self._refusals]
+        if len(taken) > 1:  # one refusal proves too little
+            middle = sorted(taken, key=lambda window: window.requests / window.seconds)[1]
+            if middle.requests:
+                self._learned, self._probe_at = middle, now + self._patience * middle.seconds
 
 
 class Throttle:
     """Says when a request may leave. It belongs to no event loop, so searches in any thread can share it."""
 
-    def __init__(self, windows: Mapping[str, list[Window]]) -> None:
-        self.windows = windows
+    def __init__(self, windows: Mapping[str, list[Window]], requests_per_call: Mapping[str, int]) -> None:
+        self.windows, self._per_call, self._pace = windows, requests_per_call, _Pace()
         self.pauses_in_a_row = 0
         self._lanes: dict[str, _Lane] = defaultdict(_Lane, {kind: _Lane(given) for kind, given in windows.items()})
         self._paused_at = self._resume_at = self._announced_until = 0.0
         self._lock = threading.Lock()
 
     async def admit(self, kind: str, longest_pause: float = math.inf) -> float:
-        """Wait for a turn, and return its time as a ticket for `refused` and `withdraw`."""
+        """Wait for a turn, and return its time as a ticket for `refused`."""
         began = time.monotonic()
         while True:
             with self._lock:
                 now, lane = time.monotonic(), self._lanes[kind]
-                wait = max(min(self._resume_at, began + longest_pause), lane.free_at(now)) - now
+                free_at = lane.free_at(self._pace.windows(now, self._per_call.get(kind, 0)))
+                wait = max(min(self._resume_at, began + longest_pause), free_at) - now
                 if wait <= 0:
                     lane.record(now)
                     return now
@@ -107,18 +117,15 @@ class Throttle:
                     log.warning("Waiting %.0f s for the rate limit, until %s.", wait, until)
             await asyncio.sleep(wait)
 
-    def accepted(self) -> None:
-        self.pauses_in_a_row = 0
-
-    def withdraw(self, kind: str, ticket: float) -> None:
-        """Give back a turn that the service did not count."""
-        with self._lock, suppress(ValueError):
-            self._lanes[kind].sent.remove(ticket)
+    def accepted(self, kind: str | None) -> None:
+        if kind in self._per_call:
+            self.pauses_in_a_row = 0
 
     def refused(self, kind: str, ticket: float, retry_after: float | None) -> None:
         """Pause everyone. Requests that left before the last pause began are part of the same refusal."""
-        self.withdraw(kind, ticket)
         with self._lock:
+            with suppress(ValueError):
+                self._lanes[kind].sent.remove(ticket)
             now, fresh = time.monotonic(), ticket > self._paused_at
             if fresh:
                 self._paused_at = now
@@ -127,7 +134,8 @@ class Throttle:
             wait = retry_after or backoff
             if fresh or retry_after:
                 self._resume_at = max(self._resume_at, now + wait)
-            self._lanes[kind].learn(now, wait, fresh)
+            if kind in self._per_call:
+                self._pace.learn(self._lanes[kind], self._per_call[kind], now, wait, fresh)
 
     def least_seconds(self, requests: Mapping[str, int]) -> float:
         """The time that the given limits alone impose on this many requests of each kind."""

@@ -28,20 +28,26 @@ class Janitor:
             task.add_done_callback(self._tasks.discard)
 
     async def finish(self) -> None:
-        """Wait for as long as deletions keep succeeding."""
+        """Wait for as long as deletions keep succeeding, then try once more for all that is left."""
         journal = self._line.journal
         try:
-            while self._tasks:
-                before = len(journal.uploads())
-                await asyncio.wait(self._tasks, timeout=PATIENCE)
-                if len(journal.uploads()) == before:
-                    break
+            await self._drain()
+            if not self._tasks:
+                self.delete_soon(journal.uploads())
+                await self._drain()
         finally:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
         if left := journal.uploads():
             log.warning("%s did not confirm deleting these uploads: %s.", self._backend.name, ", ".join(left))
+
+    async def _drain(self) -> None:
+        while self._tasks:
+            before = len(self._line.journal.uploads())
+            await asyncio.wait(self._tasks, timeout=PATIENCE)
+            if len(self._line.journal.uploads()) == before:
+                return
 
     async def _delete(self, uploads: Sequence[str]) -> None:
         with suppress(VipcopError):

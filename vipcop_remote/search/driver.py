@@ -74,7 +74,7 @@ async def _search(strategy: Strategy, search: Search, finding: Finding) -> None:
     keep_for_check()
     try:
         # The session ends late calls. This also ends the strategy's own work, unless it is a replay.
-        async with asyncio.timeout(None if account.replaying else account.seconds_left()):
+        async with asyncio.timeout(account.seconds_left()):
             async with aclosing(strategy.search(search)) as plans:
                 async for finding.plan in plans:
                     keep_for_check()

@@ -11,7 +11,16 @@ from typing import Any, NoReturn
 import httpx
 import orjson
 
-from vipcop_remote.errors import BackendError, Fatal, ModelFailed, QuotaSpent, Throttled, TooLarge, Transient
+from vipcop_remote.errors import (
+    BackendError,
+    Fatal,
+    ModelFailed,
+    QuotaSpent,
+    Throttled,
+    TooLarge,
+    Transient,
+    without_secrets,
+)
 
 LONGEST_PAUSE = 3600  # the vendor's longest rate window; a longer wait is a quota
 _MESSAGE_LENGTH = 200
@@ -25,7 +34,7 @@ def safe_message(body: Any, secret: str = "") -> str:
     if isinstance(body, list):  # validation errors, each with the offending input beside its message
         body = "; ".join(str(item.get("msg", "")) for item in body[:3] if isinstance(item, dict))
     text = str(body).replace(secret, "***") if secret else str(body)
-    text = _ECHO.sub("...", re.sub(r"\?\S+", "", re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text[:5000])))
+    text = _ECHO.sub("...", without_secrets(text[:5000]))
     return " ".join(text.split())[:_MESSAGE_LENGTH]
 
 

@@ -14,10 +14,12 @@ from vipcop_backends.http.wire import dig, in_class_order, task_config, to_parqu
 from vipcop_backends.priorlabs.api import Api
 from vipcop_remote.backend import Call, Reply, Request
 from vipcop_remote.context import Floats
-from vipcop_remote.errors import ModelFailed, Transient
+from vipcop_remote.errors import BackendError, ModelFailed, Stopped, Transient
 
 TAG = "vipcop-remote-"
 SYSTEMS = ["preprocessing", "text"]  # the vendor client's default
+FIT_ATTEMPTS = 5
+PAID_POLL_OUTAGES = 10  # of about ten seconds each: giving up would lose an answer that is paid for
 _REFIT = ("NEEDS_REFITTING", "KV_CACHE_INVALID")
 
 
@@ -33,6 +35,7 @@ class Exchange:
             dig(settings, "async_settings.use_above_trainset_size_bytes") or 50 << 20
         )
         self._train = self._fitted = self._test = ""
+        self._failed_fits = 0
 
     async def run(self) -> Floats:
         request = self._request
@@ -52,13 +55,13 @@ class Exchange:
         async def prepare() -> Any:
             nonlocal sent
             if not sent:
-                self._call.remember(tag)
+                self._call.remember(tag, until_the_end=True)
             sent += 1
             response = await self._api.send("POST", "/tabpfn/prepare_train_set_upload", body, allow=[409])
             if response.status_code == 409:  # not ours, so not ours to delete
                 return {"train_set_upload_id": read_json(response, "train_set_upload_id")["train_set_upload_id"]}
             reply = read_json(response, "train_set_upload_id", "x_train_info", "y_train_info")
-            self._call.remember(str(reply["train_set_upload_id"]))
+            self._call.remember(f"{reply['train_set_upload_id']} {tag}")
             return reply
 
         reply = await self._call.step("upload", prepare)
@@ -96,7 +99,9 @@ class Exchange:
 
         async def wait(reply: Any) -> None:
             self._fitted = reply["fitted_train_set_id"]
-            _raise_if_failed(await self._poll("/tabpfn/get_fit_status", "fitted_train_set_id", reply), "fit")
+            status = await self._poll("/tabpfn/get_fit_status", "fitted_train_set_id", reply, outages=0)
+            self._failed_fits += status["status"] == "failed"
+            _raise_if_failed(status, "fit", Transient if self._failed_fits < FIT_ATTEMPTS else ModelFailed)
 
         await self._call.step("fit", partial(self._api.json, "POST", path, body, "fitted_train_set_id"), wait)
 
@@ -128,7 +133,7 @@ class Exchange:
 
     async def _collect(self, reply: Any) -> Reply:
         if dig(reply, "fitted_test_set_id") and dig(reply, "prediction") is None:
-            reply = await self._poll("/tabpfn/get_predict_result", "fitted_test_set_id", reply)
+            reply = await self._poll("/tabpfn/get_predict_result", "fitted_test_set_id", reply, PAID_POLL_OUTAGES)
         if dig(reply, "error_code") in _REFIT:
             await self._fit()
             await self._upload_queries()
@@ -144,7 +149,7 @@ class Exchange:
     async def _download(self, uri: str) -> Any:
         return read_json(await self._api.client.send("GET", httpx.URL(uri), follow_redirects=True))
 
-    async def _poll(self, path: str, key: str, reply: Any) -> Any:
+    async def _poll(self, path: str, key: str, reply: Any, outages: int) -> Any:
         """Ask until the job has completed or failed. An unfamiliar status counts as pending."""
         ask = partial(self._api.json, "POST", path, {key: reply[key]}, "status")
         deadline, pause = time.monotonic() + self._poll_limit, 0.0
@@ -154,7 +159,11 @@ class Exchange:
             if time.monotonic() + pause > deadline:
                 raise ModelFailed(f"The service had not finished after {self._poll_limit:g} s.")
             await asyncio.sleep(pause)
-            reply, pause = await self._call.step("poll", ask), pause or 5.0
+            try:
+                reply, pause = await self._call.step("poll", ask), pause or 5.0
+            except Stopped as stop:
+                if stop.reason != "backend_failed" or (outages := outages - 1) < 0:
+                    raise
         return reply
 
 
@@ -162,6 +171,6 @@ def _file(data: bytes) -> dict[str, Any]:
     return {"format": "parquet", "size_bytes": len(data)}
 
 
-def _raise_if_failed(reply: Any, what: str) -> None:
+def _raise_if_failed(reply: Any, what: str, kind: type[BackendError] = Transient) -> None:
     if dig(reply, "status") == "failed":
-        raise Transient(f"The {what} failed: {safe_message(reply).rstrip('.') or 'no reason was given'}.")
+        raise kind(f"The {what} failed: {safe_message(reply).rstrip('.') or 'no reason was given'}.")

@@ -118,7 +118,7 @@ class Handler:
 
 
 def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(to_json(body), status, headers, "application/json")
+    return Response(to_json(body), status, {"Vipcop-Server": "1", **(headers or {})}, "application/json")
 
 
 def _error(status: int, message: str, code: str = "ERROR", headers: dict[str, str] | None = None) -> Response:

@@ -12,15 +12,16 @@ from platformdirs import user_cache_path
 
 from vipcop_remote.context import digest
 
-KEEP_PREDICTIONS = 7 * 86400
+KEEP_ANSWERS = 7 * 86400
 
 
 def cache_folder(*parts: str) -> Path:
     return Path(os.environ.get("VIPCOP_CACHE_DIR") or user_cache_path("vipcop-remote"), *parts)
 
 
-def prediction_journal(key: str) -> Path:
-    folder = cache_folder("predictions")
+def passing_journal(key: str) -> Path:
+    """Where a remote prediction or a `Scorer` without a run folder keeps its answers, for a week after their last use."""
+    folder = cache_folder("answers")
     _expire(folder, int(time.time() // 3600))
     return folder / f"{key}.sqlite"
 
@@ -29,7 +30,7 @@ def prediction_journal(key: str) -> Path:
 def _expire(folder: Path, _hour: int) -> None:
     for path in folder.glob("*.sqlite*"):
         with suppress(OSError):
-            if path.stat().st_mtime < time.time() - KEEP_PREDICTIONS:
+            if path.stat().st_mtime < time.time() - KEEP_ANSWERS:
                 path.unlink()
 
 
