@@ -12,10 +12,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
-from vipcop_remote import Budget, Scorer, aoptimize
+from vipcop_remote import Budget, aoptimize
 from vipcop_remote.metrics import METRICS
 
 
@@ -34,13 +35,15 @@ async def measure(splits: Splits, backend: Any, method: str, metric: str, seed: 
         seed=seed,
     )
     seconds, chosen = time.perf_counter() - began, METRICS[metric]
-    test = (splits.x_test, splits.y_test)
-    async with Scorer(splits.x, splits.y, validation=test, backend=backend, metric=metric) as scorer:
-        (raw,) = await scorer.score(result.contexts)
-    answer, calibration = raw.answer, result.summary.calibration
-    if calibration:
-        answer = (calibration.decision_scores if chosen.on_labels else calibration.probabilities)(answer)
-    return {"raw": raw.value, "delivered": chosen(splits.y_test, answer), "calls": result.calls, "seconds": seconds}
+    if result.classes is None:
+        raw = delivered = await result.apredict(splits.x_test)
+    else:
+        raw = await result.apredict_proba(splits.x_test, calibrated=False)
+        delivered = await result.apredict_proba(splits.x_test)
+        if chosen.on_labels:
+            delivered = np.eye(len(result.classes))[await result.apredict(splits.x_test)]
+    scores = {"raw": chosen(splits.y_test, raw), "delivered": chosen(splits.y_test, delivered)}
+    return {**scores, "calls": result.calls, "seconds": seconds}
 
 
 async def main() -> None:

@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import logging
 import os
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,7 +81,8 @@ def main():
     for scene in args.scenes:
         for kind in (Hosted, Cloud):
             for client in (ours, official):
-                with kind(latency=0.05, **SCENES[scene]) as service:
+                with kind(latency=0.05, **SCENES[scene]) as service, tempfile.TemporaryDirectory() as cache:
+                    os.environ["VIPCOP_CACHE_DIR"] = cache
                     service.retry_after = "no Retry-After" not in scene
                     began = time.perf_counter()
                     answers = client(service, contexts, ", told" in scene)

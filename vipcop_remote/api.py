@@ -4,14 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from vipcop_remote.comparing import Comparing, Comparison
 from vipcop_remote.context import Task
-from vipcop_remote.job import Job, Options, Progress
+from vipcop_remote.data.augment import Augment
+from vipcop_remote.job import Job, Options
 from vipcop_remote.metrics import MetricLike
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result
 from vipcop_remote.runs.folder import read
 from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.search.base import Strategy
+from vipcop_remote.study.design import Design
 from vipcop_remote.threads import blocking, off_loop
 
 
@@ -29,6 +33,9 @@ async def aoptimize(
     validation: tuple[Any, Any] | None = None,
     run_dir: str | Path | None = None,
     seed: int = Options.seed,
+    augment: str | Augment | None = None,
+    search_backend: Any = None,
+    search_calls: int = Options.search_calls,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Find the rows and columns of `X` that make the best context for a model.
@@ -44,12 +51,13 @@ async def aoptimize(
         validation: `(X_val, y_val)`. By default a fifth of `X` is set aside.
         run_dir: Where to save the run. The same call again resumes it.
         seed: One seed gives one result, at any concurrency.
+        augment: "rows", "columns", "both" or an `Augment`, to add made items to the candidates.
+        search_backend: A cheaper model for the first `search_calls` calls. `backend` then answers only the last
+            rounds and the final check, and `budget`, which is its alone, is 11 calls by default.
         on_progress: Called with a `Progress` after every answer.
     """
-    options = Options(
-        backend, max_rows, max_columns, strategy, metric, task, budget, validation, run_dir, seed, on_progress
-    )
-    return await (await off_loop(Job, X, y, options)).run()
+    options = {name: value for name, value in locals().items() if name not in ("X", "y")}
+    return await (await off_loop(Job, X, y, Options(**options))).run()
 
 
 async def adry_run(X: Any, y: Any, **options: Any) -> Quote:
@@ -66,4 +74,18 @@ def load(run_dir: str | Path, *, backend: Any = None) -> Result:
     folder = Path(run_dir).expanduser()
     saved = read(folder)
     connection = None if backend is None else saved.summary.model.reconnect(saved.summary.run_id, backend)
-    return Result(saved, folder, connection)
+    return Result(saved, folder, connection, any_model=backend is not None)
+
+
+async def acompare(X: Any, y: Any, **options: Any) -> Comparison:
+    """Compare models and strategies on the same splits. See `Design` for the options."""
+    return await (await off_loop(Comparing, X, y, Design(**options))).run()
+
+
+async def adry_run_compare(X: Any, y: Any, **options: Any) -> list[Quote]:
+    """What `compare` would cost and send, for each model."""
+    return await (await off_loop(Comparing, X, y, Design(**options))).quotes()
+
+
+compare = blocking(acompare)
+dry_run_compare = blocking(adry_run_compare)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +14,9 @@ from vipcop_remote.errors import InputError
 
 Send = Callable[[], Awaitable[Any]]
 Collect = Callable[[Any], Awaitable[Any]]
+
+BYTES_SENT: ContextVar[list[int]] = ContextVar("bytes_sent")
+"""While a request is being sent, a backend may append its size here."""
 
 
 class Shape(NamedTuple):
@@ -61,10 +65,24 @@ class Limits:
             if (most := getattr(self, name)) is not None and asked > most:
                 raise InputError(f"{model} takes at most {most:,} {name}, and this context has {asked:,}.")
 
+    def most_rows(self, wanted: int, columns: int) -> int:
+        """As many of the `wanted` context rows as the model takes."""
+        return min(cap for cap in (wanted, self.rows, self.cells and self.cells // columns) if cap)
+
     def most_queries(self, wanted: int, rows: int, columns: int) -> int:
         """As many of the `wanted` query rows as fit in one call."""
         caps = ((self.queries, 1), (self.query_cells, columns), (self.row_pairs, rows))
         return max(1, min([wanted, *(int(cap // each) for cap, each in caps if cap)]))
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a comparison shows beside a model. None is unknown."""
+
+    version: str | None = None
+    ensemble: int | None = None
+    licence: str | None = None
+    """That of the weights."""
 
 
 class Reply(NamedTuple):
@@ -103,10 +121,13 @@ class Backend:
     concurrency: int = 1
     """Calls in flight at once, unless `connect` is told otherwise."""
     limits: Limits = Limits()
+    card: Card = Card()
     query_rows: int = 4500
     """The most query rows that a search should ask about in one call. A tariff can lower it."""
     host: str | None = None
     """Where the data goes, if it leaves this process."""
+    token_variable: str | None = None
+    """The environment variable that its token came from, if any."""
     rates: Mapping[str, str] = MappingProxyType({})
     """Known rate limits by request kind, such as `{"predict": "60/min, 1500/hour"}`."""
     requests_per_call: Mapping[str, int] = MappingProxyType({"predict": 1})

@@ -85,6 +85,12 @@ class BudgetSpent(Stopped):
         super().__init__(message, "budget")
 
 
+def model_failure(message: str) -> ModelFailed:
+    """`TooLarge` if a model's own words say so, since few models have an error type for it."""
+    sizes = r"(?i)too (large|big)|too many (rows|samples|cells)|out of memory|(samples|rows).*(exceed|greater than)"
+    return (TooLarge if re.search(sizes, message) else ModelFailed)(message)
+
+
 def without_secrets(text: str) -> str:
     """Someone else's message, without bearer tokens or the queries of URLs, which may be signatures."""
     return re.sub(r"\?\S+", "", re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text))

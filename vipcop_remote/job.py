@@ -1,57 +1,49 @@
 """One `optimize`, from checked options to a saved result."""
 
-import dataclasses
 import logging
 import uuid
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
-from vipcop_remote.backend import Backend, Shape
-from vipcop_remote.context import Task, digest
-from vipcop_remote.data.problem import Problem, build_problem, split
-from vipcop_remote.errors import InputError, whole_number
+from vipcop_remote.backend import Backend
+from vipcop_remote.context import Task
+from vipcop_remote.data.augment import Augment, augmented, choose_augment
+from vipcop_remote.data.problem import build_problem, split
+from vipcop_remote.errors import whole_number
 from vipcop_remote.metrics import MetricLike
-from vipcop_remote.report.quote import Quote, quote, size_advice
+from vipcop_remote.report.page import REPORT, run_page, write_page
+from vipcop_remote.report.quote import Quote, search_quote
 from vipcop_remote.result import Result
 from vipcop_remote.runs.assemble import assemble
-from vipcop_remote.runs.folder import save
+from vipcop_remote.runs.folder import SUMMARY, Saved, read, save
 from vipcop_remote.runs.model import ModelRecord
-from vipcop_remote.runs.records import to_json
+from vipcop_remote.runs.naming import folder_for
+from vipcop_remote.runs.records import plain
 from vipcop_remote.runs.setup import SETUP, Setup, Source, claim, read_setup, require_free
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.cache import cache_folder, mark_named
-from vipcop_remote.runtime.connection import as_budget, connect
-from vipcop_remote.runtime.journal import Journal, journal_when_free
-from vipcop_remote.runtime.scorer import JOURNAL
+from vipcop_remote.runtime.connection import as_budget, connect, require_one_token_host
+from vipcop_remote.runtime.journal import JOURNAL, Journal, journal_when_free
+from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.runtime.session import Session, open_backend, open_session
-from vipcop_remote.runtime.tariff import search_queries
 from vipcop_remote.search.base import Search, Strategy
-from vipcop_remote.search.check import CHECK_CALLS
-from vipcop_remote.search.driver import drive, fill_spare_room
-from vipcop_remote.search.registry import choose_strategy
-from vipcop_remote.search.sampling import stratified
+from vipcop_remote.search.driver import CHECK_CALLS, drive, fill_spare_room
+from vipcop_remote.search.registry import choose_strategy, options_of
+from vipcop_remote.search.start import require_fit, start_search
 from vipcop_remote.threads import off_loop
 
 log = logging.getLogger("vipcop_remote")
 
-DEFAULT_BUDGET = Budget(calls=32)
-OPEN_ENDED_CALLS = 256  # what a strategy plans for when only time is capped
+DEFAULT_CALLS = 32
+DEFAULT_CALLS_AFTER_SCOUT = 8 + CHECK_CALLS
 
 
-@dataclass(frozen=True)
-class Progress:
-    stage: str
-    calls: int
-    most_calls: int | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """The options of `optimize`, and two that only the command line sets."""
 
@@ -65,6 +57,9 @@ class Options:
     validation: tuple[Any, Any] | None = None
     run_dir: str | Path | None = None
     seed: int = 0
+    augment: str | Augment | None = None
+    search_backend: Any = None
+    search_calls: int = DEFAULT_CALLS
     on_progress: Callable[[Progress], None] | None = None
     source: Source | None = None
     runs_under: Path | None = None
@@ -75,136 +70,132 @@ class Job:
     """Construction checks every option and types the data. It blocks, and calls no model."""
 
     def __init__(self, table: Any, labels: Any, options: Options) -> None:
-        for name, least in (("max_rows", 2), ("max_columns", 1), ("seed", 0)):
+        for name, least in (("max_rows", 2), ("max_columns", 1), ("seed", 0), ("search_calls", 1)):
             whole_number(name, getattr(options, name), least)
-        self._options = options
-        self._budget = DEFAULT_BUDGET if as_budget(options.budget) == Budget() else as_budget(options.budget)
+        self._options, self._augment = options, choose_augment(options.augment)
         self._strategy, self._connection = choose_strategy(options.strategy), connect(options.backend)
-        from_text = bool(options.source and not options.source.path.lower().endswith((".parquet", ".pq")))
+        self._scout = None if options.search_backend is None else connect(options.search_backend)
+        require_one_token_host([each.backend for each in (self._connection, self._scout) if each])
+        self._budget = as_budget(options.budget)
+        if self._budget == Budget():
+            self._budget = Budget(calls=DEFAULT_CALLS_AFTER_SCOUT if self._scout else DEFAULT_CALLS)
+        self._run_dir = None if options.run_dir is None else Path(options.run_dir).expanduser()
+        from_text = bool(options.source and options.source.is_text)
         problem = build_problem(table, labels, options.validation, options.metric, options.task, from_text=from_text)
-        self._labelled = len(problem.train)
-        if len(problem.train) > options.max_rows or len(problem.usable) > options.max_columns:
-            problem = split(problem, np.random.default_rng([options.seed, 0]))
-        self._problem: Problem = problem
-        self._data = problem.fingerprint
-        self._rows = min(int(options.max_rows), len(problem.train))
-        self._columns = min(int(options.max_columns), len(problem.usable))
+        rows, columns = max(len(problem.train), self._augment.rows), max(len(problem.usable), self._augment.columns)
+        rng = np.random.default_rng([options.seed, 0])
+        if rows > options.max_rows or columns > options.max_columns:
+            problem = split(problem, rng)
+        self._problem = augmented(problem, self._augment, rng)
+        self._data = self._problem.fingerprint
 
     async def run(self) -> Result:
-        options, problem, connection = self._options, self._problem, self._connection
-        async with open_backend(connection, problem.task, self._earlier_recipe()) as backend:
-            setup = self._setup(backend)
-            folder = self._folder(backend, setup)
+        async with AsyncExitStack() as stack:
+            backend, scout, setup = await self._open(stack)
+            folder, journal = await self._journal(stack, setup)
             if folder:
-                require_free(folder)
-            path = folder and folder / JOURNAL
-            with closing(Journal(path) if options.run_dir else await journal_when_free(path)) as journal:
-                if folder:
-                    setup = claim(folder, journal, setup)
-                    log.info("Run folder: %s", folder)
-                if folder and backend.host and setup.model.recipe:
-                    mark_named(setup.run_id, setup.model.recipe)
-                async with open_session(connection, backend, journal, self._budget) as session:
-                    search = await self._search(session)
-                    finding = await drive(self._strategy, search, self._reporter(session))
-                    finding.plan = fill_spare_room(search, finding.plan, options.max_rows)
-                    saved = assemble(search, finding, setup)
-                    if folder:
-                        await off_loop(save, folder, saved)
-        return Result(saved, folder, connection)
+                setup = claim(folder, journal, setup)
+                log.info("Run folder: %s", folder)
+                for model in filter(None, (setup.model, setup.search_model)):
+                    if model.host and model.recipe:
+                        mark_named(setup.run_id, model.recipe)
+            search = await self._search(stack, journal, backend, scout)
+            sessions = [search.session, *filter(None, [search.scout])]
+            finding = await drive(self._strategy, search, self._reporter(sessions))
+            finding.plan = fill_spare_room(search, finding.plan, self._options.max_rows)
+            spend, scouted = sessions[0].account.spend(), sessions[1].account.spend() if scout else None
+            saved = await off_loop(assemble, search, finding, setup, spend, scouted, journal.fact("model_version"))
+            if folder:
+                progressed = finding.checked or any(session.new_answers for session in sessions)
+                saved = await off_loop(_keep, folder, saved, progressed)
+        return Result(saved, folder, self._connection)
 
     async def quote(self) -> Quote:
-        problem = self._problem
-        async with open_backend(self._connection, problem.task) as backend:
-            self._setup(backend)
-            with closing(Journal()) as journal:
-                async with open_session(self._connection, backend, journal, self._budget, dry=True) as session:
-                    return await self._quote(await self._search(session))
+        async with AsyncExitStack() as stack:
+            backend, scout, _ = await self._open(stack)
+            search = await self._search(stack, stack.enter_context(closing(Journal())), backend, scout)
+            return await search_quote(search, self._strategy.cost(search))
 
-    async def _quote(self, search: Search) -> Quote:
-        problem, session = self._problem, search.session
-        notes = [*problem.notes, *await size_advice(session, problem, self._labelled, search.rows, search.columns)]
-        if search.all_rows_fit and search.all_columns_fit:
-            return await quote(session, 0, 0, "nothing: the table fits the context, so there is no search", [], notes)
-        each = await session.price(Shape(search.rows, search.queries, search.columns))
-        check = await session.price(Shape(search.rows, 2 * search.queries, search.columns))
-        calls = self._strategy.most_calls(search) + CHECK_CALLS
-        for budget in (self._budget, self._connection.ledger.budget):
-            affordable = budget.tokens and (budget.tokens - CHECK_CALLS * check) // each + CHECK_CALLS
-            calls = min(calls, budget.calls or calls, calls if affordable is None else max(0, affordable))
-        if self._budget.calls is None and self._budget.tokens is None:
-            notes.append(
-                "Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost."
-            )
-        sends = (
-            f"in each call, {search.rows:,} of the {len(problem.train):,} training rows with their labels, and up to "
-            f"{search.queries:,} more rows without labels ({2 * search.queries:,} in the final check). Queries come "
-            "from the validation rows and, for guided, from the training rows too, so any row's features may be sent"
-        )
-        tokens = max(0, calls - CHECK_CALLS) * each + min(calls, CHECK_CALLS) * check
-        return await quote(session, calls, tokens, sends, [problem.columns[at].name for at in problem.usable], notes)
-
-    def _earlier_recipe(self) -> dict[str, Any] | None:
-        folder = Path(self._options.run_dir or "").expanduser()
-        return read_setup(folder).model.recipe if self._options.run_dir and (folder / SETUP).exists() else None
-
-    def _setup(self, backend: Backend) -> Setup:
-        options, problem, strategy = self._options, self._problem, self._strategy
-        classes = 0 if problem.classes is None else len(np.unique(problem.y[problem.train]))
-        backend.limits.check(backend.name, min(options.max_rows, self._labelled), self._columns, classes)
-        if classes > options.max_rows:
-            raise InputError(f"A context of {options.max_rows:,} rows cannot hold all {classes:,} classes.")
+    async def _open(self, stack: AsyncExitStack) -> tuple[Backend, Backend | None, Setup]:
+        options, problem = self._options, self._problem
+        earlier = read_setup(self._run_dir) if self._run_dir and (self._run_dir / SETUP).exists() else None
+        backends, records = [], []
+        for connection, record in (
+            (self._connection, earlier and earlier.model),
+            (self._scout, earlier and earlier.search_model),
+        ):
+            if connection:
+                opening = open_backend(
+                    connection, problem.task, record.recipe if record else None, self._budget.seconds
+                )
+                backends.append(await stack.enter_async_context(opening))
+                require_fit(backends[-1], problem, options.max_rows, options.max_columns)
+                records.append(ModelRecord.of(backends[-1], connection))
         settings = {
-            "max_rows": options.max_rows,
-            "max_columns": options.max_columns,
-            "strategy": strategy.name,
-            "strategy_options": vars(strategy) if dataclasses.is_dataclass(strategy) else {},
-            "metric": problem.metric.name,
+            **{name: getattr(options, name) for name in ("max_rows", "max_columns", "seed", "search_calls")},
+            "strategy": self._strategy.name,
+            "strategy_options": options_of(self._strategy),
+            "metric": problem.metric.recorded,
             "task": problem.task,
-            "seed": options.seed,
+            "augment": self._augment,
         }
-        model = ModelRecord.of(backend, self._connection)
-        return Setup(uuid.uuid4().hex, self._data, orjson.loads(to_json(settings)), model, self._budget, options.source)
+        scout, scout_record = (backends[1], records[1]) if self._scout else (None, None)
+        setup = Setup(
+            uuid.uuid4().hex, self._data, plain(settings), records[0], scout_record, self._budget, options.source
+        )
+        return backends[0], scout, setup
 
-    def _folder(self, backend: Backend, setup: Setup) -> Path | None:
-        """A folder that the user did not name is named after the run, so the same run finds it again."""
+    async def _journal(self, stack: AsyncExitStack, setup: Setup) -> tuple[Path | None, Journal]:
+        """A remote run is journalled even without a run folder, in the user's cache."""
+        if self._run_dir:
+            require_free(self._run_dir, SETUP)
+            return self._run_dir, stack.enter_context(closing(Journal(self._run_dir / JOURNAL)))
+        if not self._options.runs_under and not any(
+            model and model.host for model in (setup.model, setup.search_model)
+        ):
+            return None, stack.enter_context(closing(Journal()))
+        folder, related = folder_for(setup, self._options.runs_under or cache_folder("runs"))
+        journal = stack.enter_context(closing(await journal_when_free(folder / JOURNAL)))
+        for other in related:
+            journal.borrow_from(other / JOURNAL)
+        return folder, journal
+
+    async def _search(self, stack: AsyncExitStack, journal: Journal, backend: Backend, scout: Backend | None) -> Search:
         options = self._options
-        if options.run_dir is not None:
-            return Path(options.run_dir).expanduser()
-        if not options.runs_under and not backend.host:
-            return None
-        metric = getattr(options.metric, "__code__", None)  # two lambdas share a name
-        code = repr((metric.co_code, metric.co_names, len(metric.co_consts))) if metric else ""
-        name = digest(setup.data, to_json(setup.settings).decode(), backend.identity, code)[:12]
-        stem = Path(options.source.path).stem if options.source else "run"
-        folder = (options.runs_under or cache_folder("runs")) / f"{stem}-{name}"
-        if (folder / SETUP).exists() and not self._budget.covers(read_setup(folder).budget):
-            return folder.with_name(f"{folder.name}-{digest(repr(self._budget))[:4]}")
-        return folder
+        session = await stack.enter_async_context(open_session(self._connection, backend, journal, self._budget))
+        search = await start_search(
+            self._problem, session, options.max_rows, options.max_columns, options.seed, CHECK_CALLS
+        )
+        if scout and self._scout:
+            scouting = open_session(self._scout, scout, journal.part("scout"), Budget(calls=options.search_calls))
+            search.scout = await stack.enter_async_context(scouting)
+            search.calls += options.search_calls
+        return search
 
-    async def _search(self, session: Session) -> Search:
-        problem, journal, budget = self._problem, session.journal, self._budget
-        most = session.backend.limits.most_queries(2 * session.backend.query_rows, self._rows, self._columns) // 2
-        queries = journal.fact("queries") or min(most, await search_queries(session, self._rows, self._columns)) or 1
-        price = await session.price(Shape(self._rows, queries, self._columns))
-        caps = [cap for cap in (budget.calls, budget.tokens and budget.tokens // price) if cap is not None]
-        calls = journal.freeze("planned_calls", max(0, int(min(caps, default=OPEN_ENDED_CALLS)) - CHECK_CALLS))
-        journal.set_fact("queries", queries)
-        rng = np.random.default_rng([self._options.seed, 1])
-        validation = problem.validation
-        if len(validation) > queries:
-            validation = stratified(validation, queries, problem.strata, rng)
-        return Search(problem, session, self._rows, self._columns, calls, queries, validation, rng)
-
-    def _reporter(self, session: Session) -> Callable[[str], None]:
+    def _reporter(self, sessions: list[Session]) -> Callable[[str], None]:
         """Tell `on_progress` of every answer, and return the function that announces a new stage."""
         stage, listener = "", self._options.on_progress
+        most = self._budget.calls and sum(session.account.own.budget.calls or 0 for session in sessions)
 
         def report(new_stage: str | None = None) -> None:
             nonlocal stage
             stage = new_stage or stage
             if listener:
-                listener(Progress(stage, session.journal.attempts("answered"), self._budget.calls))
+                listener(Progress(stage, sum(session.journal.attempts("answered") for session in sessions), most))
 
-        session.on_answer = report
+        for session in sessions:
+            session.on_answer = report
         return report
+
+
+def _keep(folder: Path, saved: Saved, progressed: bool) -> Saved:
+    """Save a result, unless it is from a replay that was cut short and so is worse than the one already there."""
+    if not progressed and (folder / SUMMARY).exists():
+        earlier, ending = (
+            read(folder),
+            {name: getattr(saved.summary, name) for name in ("spend", "stop_reason", "stop_detail")},
+        )
+        saved = replace(earlier, summary=replace(earlier.summary, **ending))
+    save(folder, saved)
+    write_page(folder / REPORT, run_page(saved.summary))
+    return saved

@@ -34,6 +34,11 @@ class Metric:
         return float(self.measure(y, answer))
 
     @property
+    def recorded(self) -> str:
+        """Its name in a run folder."""
+        return f"{self.name} ({self.custom})" if self.custom else self.name
+
+    @property
     def sign(self) -> int:
         """Multiplies a value into one where more is better."""
         return 1 if self.greater_is_better else -1

@@ -1,92 +1,116 @@
-"""Asking a saved context about new rows: in batches, under a budget, and journalled where calls are paid for."""
+"""Asking saved contexts about new rows: in batches, under a budget, and journalled where calls are paid for."""
 
 import logging
-import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from vipcop_remote.backend import Shape
-from vipcop_remote.context import Floats, digest
+from vipcop_remote.backend import Backend, Shape
+from vipcop_remote.context import Floats, Ints, digest
+from vipcop_remote.data.frames import matching
 from vipcop_remote.errors import RunFolderError, VipcopError
 from vipcop_remote.report.quote import Quote, quote
+from vipcop_remote.routing import combine, share_out
 from vipcop_remote.runs.folder import Saved
+from vipcop_remote.runs.summary import Part, Summary
 from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.cache import prediction_journal
+from vipcop_remote.runtime.cache import passing_journal
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.journal import journal_when_free
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.runtime.tariff import batch_size
-from vipcop_remote.schema import categorical_positions
+from vipcop_remote.schema import categorical_positions, encode
 from vipcop_remote.threads import off_loop
 
 log = logging.getLogger("vipcop_remote")
 
 
-async def raw_answers(saved: Saved, connection: Connection, queries: Floats, budget: Budget) -> tuple[Floats, int]:
-    """The model's own answers for these encoded rows, and the calls that they cost just now."""
-    classes = saved.summary.classes and len(saved.summary.classes)
-    if not len(queries):
-        return np.zeros((0, classes) if classes else 0), 0
-    async with _batches(saved, connection, queries, budget, dry=False) as (session, asks):
-        answers = []
-        for outcome in await ask_all(session, asks, classes or None):
-            if isinstance(outcome, VipcopError):
-                raise outcome
-            answers.append(outcome)
-        return np.concatenate(answers), session.account.new_calls
+def encode_queries(summary: Summary, table: Any) -> Floats:
+    """New rows as numbers, in the columns of the saved table."""
+    predictor = summary.predictor
+    names, wanted = [column.name for column in predictor.inputs], set(summary.column_names)
+    x = encode(predictor.inputs, matching(table, summary.table_columns, names, "The table to predict"))[0]
+    if predictor.projection is None:
+        return x
+    return np.hstack([x[:, [name in wanted for name in names]], predictor.projection.apply(x)])
 
 
-async def prediction_quote(saved: Saved, connection: Connection, queries: Floats) -> Quote:
-    async with _batches(saved, connection, queries, Budget(), dry=True) as (session, asks):
-        unpaid = [ask for ask in asks if session.journal.outcome(ask.key) is None]
-        names = [column.name for column in saved.summary.columns]
-        tokens = sum([await session.price(ask.shape) for ask in unpaid])
-        sends = f"the context's {len(saved.y):,} rows with their labels, and the {len(queries):,} rows to predict"
-        return await quote(session, len(unpaid), tokens, sends, names, [])
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    saved: Saved
+    connection: Connection
+    queries: Floats
+    any_model: bool
+    """Whether the user chose this backend, so that it need not be the run's own model."""
 
+    async def answers(self, budget: Budget) -> tuple[Floats, int]:
+        """The model's own answers, and the calls that they cost just now."""
+        classes = len(self.saved.summary.classes) if self.saved.summary.classes else None
+        if not len(self.queries):
+            return np.zeros((0, classes) if classes else 0), 0
+        async with self._session(budget, dry=False) as (session, key):
+            batches, asks = await self._asks(session, key)
+            answers = []
+            for outcome in await ask_all(session, asks, classes):
+                if isinstance(outcome, VipcopError):
+                    raise outcome
+                answers.append(outcome)
+            return combine(batches, answers, len(self.queries)), session.account.new_calls
 
-@asynccontextmanager
-async def _batches(
-    saved: Saved, connection: Connection, queries: Floats, budget: Budget, dry: bool
-) -> AsyncIterator[tuple[Session, list[Ask]]]:
-    summary, (rows, columns) = saved.summary, saved.x.shape
-    async with open_backend(connection, summary.task, summary.model.recipe) as backend:
-        if backend.identity != summary.model.identity:
-            change = (
-                f"The context was chosen and calibrated for {summary.model.name}, and the model is now {backend.name}"
-            )
-            if connection.from_run_folder:
-                raise RunFolderError(f"{change}. To use that model anyway, name it with --backend or backend=.")
-            log.warning("%s, or has other settings.", change)
-        backend.limits.check(backend.name, rows, columns, len(np.unique(saved.y)) if summary.classes else 0)
-        key = await off_loop(digest, saved.fingerprint, backend.identity, queries.T)
-        path = prediction_journal(digest(key, summary.run_id)) if backend.host else None
-        with closing(await journal_when_free(path if path and (not dry or path.exists()) else None)) as journal:
-            async with open_session(connection, backend, journal, budget, dry=dry) as session:
-                if version := backend.identity == summary.model.identity and summary.model_version:
-                    journal.freeze("model_version", version)
-                size = journal.fact("batch") or await batch_size(session, rows, max(1, len(queries)), columns)
-                journal.set_fact("batch", size)
-                parts = [queries[at * size : (at + 1) * size] for at in range(math.ceil(len(queries) / size))]
-                categorical = categorical_positions(summary.columns)
-                yield (
-                    session,
-                    [
-                        Ask(
-                            f"{key}-{at}",
-                            Shape(rows, len(part), columns),
-                            saved.y,
-                            categorical,
-                            partial(_copies, saved, part),
-                        )
-                        for at, part in enumerate(parts)
-                    ],
-                )
+    async def quote(self) -> Quote:
+        async with self._session(Budget(), dry=True) as (session, key):
+            _, asks = await self._asks(session, key)
+            unpaid = [ask for ask in asks if np.ptp(ask.y) and session.journal.outcome(ask.key) is None]
+            tokens = sum([await session.price(ask.shape) for ask in unpaid])
+            sends = f"the {len(self.saved.y):,} chosen rows with their labels, and the {len(self.queries):,} to predict"
+            return await quote(session, len(unpaid), tokens, sends, self.saved.summary.column_names, [])
 
+    @asynccontextmanager
+    async def _session(self, budget: Budget, dry: bool) -> AsyncIterator[tuple[Session, str]]:
+        summary, connection = self.saved.summary, self.connection
+        async with open_backend(connection, summary.task, summary.model.recipe, budget.seconds) as backend:
+            self._check_model(backend)
+            key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
+            path = passing_journal(digest(key, summary.run_id)) if backend.host else None
+            with closing(await journal_when_free(path if path and (not dry or path.exists()) else None)) as journal:
+                if not journal.attempts("answered"):
+                    journal.set_fact("model_version", None if self.any_model else summary.model_version)
+                async with open_session(connection, backend, journal, budget, dry=dry) as session:
+                    yield session, key
 
-def _copies(saved: Saved, queries: Floats) -> tuple[Floats, Floats]:
-    return saved.x.copy(), queries.copy()  # some estimators scale their input in place
+    def _check_model(self, backend: Backend) -> None:
+        model, predictor = self.saved.summary.model, self.saved.summary.predictor
+        if backend.identity != model.identity:
+            now = "its settings have changed" if backend.name == model.name else f"the model is now {backend.name}"
+            change = f"The context was chosen and calibrated for {model.name}, and {now}."
+            if not self.any_model:
+                raise RunFolderError(f"{change} To use that model anyway, name it with --backend or backend=.")
+            log.warning("%s", change)
+        for part in predictor.parts:
+            classes = len(np.unique(self.saved.y[part.rows])) if predictor.calibration else 0
+            backend.limits.check(backend.name, len(part.rows), len(part.columns), classes)
+
+    async def _asks(self, session: Session, key: str) -> tuple[list[Ints], list[Ask]]:
+        predictor, journal = self.saved.summary.predictor, session.journal
+        shares = share_out(predictor.router, len(predictor.parts), self.queries, np.arange(len(self.queries)))
+        batches, asks = [], []
+        for at, (part, share) in enumerate(zip(predictor.parts, shares, strict=True)):
+            if not len(share):
+                continue
+            rows, columns = len(part.rows), len(part.columns)
+            size = journal.fact(f"batch {at}") or await batch_size(session, rows, len(share), columns)
+            journal.set_fact(f"batch {at}", size)
+            categorical = categorical_positions([predictor.columns[position] for position in part.columns])
+            for start in range(0, len(share), size):
+                batches.append(batch := share[start : start + size])
+                shape, tables = Shape(rows, len(batch), columns), partial(self._tables, part, batch)
+                asks.append(Ask(f"{key} {at} {start}", shape, self.saved.y[part.rows], categorical, tables))
+        return batches, asks
+
+    def _tables(self, part: Part, batch: Ints) -> tuple[Floats, Floats]:
+        return self.saved.x[np.ix_(part.rows, part.columns)], self.queries[batch][:, part.columns]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from vipcop_remote.backend import Backend, Limits, Request
+from vipcop_remote.backend import Backend, Card, Limits, Request
 from vipcop_remote.context import Floats
 from vipcop_remote.schema import fill_gaps
 from vipcop_remote.threads import off_loop
@@ -21,6 +21,7 @@ class Builtin(Backend):
 
     name = "builtin (kernel ridge, not a foundation model)"
     identity = "builtin 1"
+    card = Card("1", 1, "no weights")
     limits = Limits(rows=10_000)
 
     @property

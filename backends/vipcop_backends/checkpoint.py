@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from vipcop_backends.estimator import fit_and_predict
-from vipcop_remote.backend import Backend, Call, Limits, Request
+from vipcop_remote.backend import Backend, Call, Card, Limits, Request
 from vipcop_remote.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, missing_extra
 from vipcop_remote.threads import off_loop
@@ -25,6 +25,7 @@ class Weights:
     loaded: Any
     path: Path
     device: str
+    card: Card
     limits: Limits = field(default_factory=Limits)
 
 
@@ -76,7 +77,7 @@ class CheckpointBackend(Backend):
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened = copy.copy(self)
         opened._weights, opened._checksum = await off_loop(self._load_once, task)
-        opened.limits = opened._weights.limits
+        opened.limits, opened.card = opened._weights.limits, opened._weights.card
         yield opened
 
     async def predict(self, request: Request) -> Floats:

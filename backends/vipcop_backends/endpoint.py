@@ -14,7 +14,7 @@ from vipcop_backends.http.client import CONNECT_TIMEOUT, Client, read_json
 from vipcop_backends.http.failures import from_response
 from vipcop_backends.http.protocols import choose_protocol
 from vipcop_backends.http.wire import JSON, PARQUET, dig, in_class_order, to_json, to_parquet
-from vipcop_remote.backend import Backend, Call, Limits, Reply, Request
+from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.context import Task, digest
 from vipcop_remote.errors import Fatal, InputError, Transient
 
@@ -50,7 +50,7 @@ class Endpoint(Backend):
         insecure: bool = False,
     ) -> None:
         self.address = Address(url, token, "VIPCOP_ENDPOINT_TOKEN", insecure)
-        self.host = self.address.host
+        self.host, self.token_variable = self.address.host, self.address.token_variable
         self._protocol = choose_protocol(protocol)
         if payload not in (None, "json", "parquet"):
             raise InputError(f"payload must be 'json' or 'parquet', not {payload!r}.")
@@ -61,7 +61,7 @@ class Endpoint(Backend):
         self._config = {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
         given = {"payload": payload, "version": version, "config": self._config, "insecure": insecure}
         self._given = {"protocol": protocol, **{name: value for name, value in given.items() if value}}
-        self._payload = payload
+        self._payload, self.card = payload, Card(version, self._config.get("n_estimators"))
         self._served: dict[str, Any] = {}
         self._client: Client
 
@@ -85,7 +85,7 @@ class Endpoint(Backend):
         opened = copy.copy(self)
         async with Client() as opened._client:
             if served := await opened._greet(task):
-                opened._served, opened.limits = served, Limits(**served["limits"])
+                opened._served, opened.limits, opened.card = served, Limits(**served["limits"]), Card(**served["card"])
                 opened._payload = self._payload or ("parquet" if self._protocol.tabpfn else None)
             yield opened
 

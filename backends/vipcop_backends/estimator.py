@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from vipcop_backends.http.failures import raise_as_ours
-from vipcop_remote.backend import Backend, Call, Request
+from vipcop_remote.backend import Backend, Call, Card, Request
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import InputError, TooLarge
 from vipcop_remote.schema import fill_gaps
@@ -37,6 +37,9 @@ class Estimator(Backend):
         self._impute = not _takes_gaps(estimator) if impute is None else impute
         self._options = self._estimator.get_params() if hasattr(estimator, "get_params") else {}
         unseeded = [name for name, value in self._options.items() if name.endswith("random_state") and value is None]
+        self.card = Card(
+            ensemble=self._options.get("n_estimators") if isinstance(self._options.get("n_estimators"), int) else None
+        )
         self.host = _vendor_host(estimator)
         if unseeded:  # else one seed would not give one result
             self._estimator.set_params(**dict.fromkeys(unseeded, 0))

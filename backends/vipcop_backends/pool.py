@@ -9,7 +9,6 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vipcop_backends.endpoint import Endpoint
 from vipcop_remote.backend import Backend, Call, Reply, Request
 from vipcop_remote.context import Task, digest
 from vipcop_remote.errors import BackendError, Fatal, InputError, ModelFailed, Transient
@@ -33,15 +32,10 @@ class Pool(Backend):
         if not replicas or any(type(each).run is not Backend.run for each in replicas):
             raise InputError("A pool needs one or more replicas, each of which answers in a single request.")
         hosts = list(dict.fromkeys(each.host for each in replicas if each.host))
-        for each in replicas:
-            if len(hosts) > 1 and isinstance(each, Endpoint) and each.address.token_is_ambient:
-                raise InputError(
-                    f"{each.address.variable} is set, and a token goes to one host only. Unset it, or pass "
-                    "token= if the replicas share it."
-                )
         self._members = list(replicas)
         self._replicas: list[_Replica] = []
         self.host = ", ".join(hosts) or None
+        self.token_variable = replicas[0].token_variable
         self.concurrency = sum(each.concurrency for each in replicas)
 
     @property
@@ -74,7 +68,7 @@ class Pool(Backend):
                     faults.append(error)
             if not opened._replicas:
                 raise Fatal(f"No replica is up. {faults[0]}", billed=False)
-            opened.limits = opened._replicas[0].backend.limits
+            opened.limits, opened.card = opened._replicas[0].backend.limits, opened._replicas[0].backend.card
             yield opened
 
     async def predict(self, request: Request) -> ArrayLike | Reply:

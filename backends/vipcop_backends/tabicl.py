@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vipcop_backends.checkpoint import CheckpointBackend, Weights
-from vipcop_remote.backend import Request
+from vipcop_remote.backend import Card, Request
 from vipcop_remote.context import Task
 
 
@@ -33,7 +33,7 @@ class TabICL(CheckpointBackend):
         # Left to download for itself, the package would print to standard output.
         path = self.path or Path(hf_hub_download("jingang/TabICL", self.version or kind().checkpoint_version))
         first = kind(**{**self.options, "model_path": path}).fit(np.eye(4), np.arange(4) % 2)
-        return Weights(first, path, first.device_.type)
+        return Weights(first, path, first.device_.type, Card(None if self.path else path.name, first.n_estimators))
 
     def estimator(self, weights: Weights, request: Request) -> Any:
         first = weights.loaded

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from vipcop_backends.checkpoint import CheckpointBackend, Weights
-from vipcop_remote.backend import Limits, Request
+from vipcop_remote.backend import Card, Limits, Request
 from vipcop_remote.context import Task
 from vipcop_remote.errors import InputError
 
 VERSIONS = ("v2", "v2.5", "v2.6", "v3", "v3.5", "v3.5-fast")
+LICENCES = dict.fromkeys(VERSIONS, "non-commercial") | {"v2": "Apache 2.0 plus attribution"}
 
 
 class TabPFN(CheckpointBackend):
@@ -45,10 +46,13 @@ class TabPFN(CheckpointBackend):
             raise PermissionError("accept this version's licence with Prior Labs, and set TABPFN_TOKEN") from error
         classes = inference.MAX_NUMBER_OF_CLASSES if task == "classification" else None
         limits = Limits(inference.MAX_NUMBER_OF_SAMPLES, inference.MAX_NUMBER_OF_FEATURES, classes)
+        version = None if self.path else self.version or "v2"
+        estimators = self.options.get("n_estimators", inference.N_ESTIMATORS)
         return Weights(
             (kind, ModelSpecs(models[0], configs[0], inference, distribution)),
             path,
             infer_devices(self.options.get("device", "auto"))[0].type,
+            Card(version, estimators if isinstance(estimators, int) else None, version and LICENCES[version]),
             Limits(classes=classes) if self.options.get("ignore_pretraining_limits") else limits,
         )
 

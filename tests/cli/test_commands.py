@@ -31,7 +31,7 @@ def frame():
 
 def test_the_main_job():
     done = vipcop("optimize", BANK, "--target", "target")
-    assert done.returncode == 0 and "better than a random one; better than a class-balanced one" in done.stdout
+    assert done.returncode == 0 and "better than a random one, and better than a class-balanced one" in done.stdout
     assert "not a foundation model" in done.stdout and "classification" in done.stdout
     (folder,) = Path("runs").iterdir()
     result, bank = load(folder), pd.read_parquet(BANK)

@@ -103,7 +103,7 @@ def test_a_dry_run_quotes_the_run_and_sends_nothing():
             cloud.base.removeprefix("http://"),
             "5,000,000 tokens",
             "whole table fits",
-            "600 rows costs the same",
+            "rows costs the same",
         ):
             assert words in str(quote)
         assert dry_run(X, Y, backend=cloud.connect()).calls == 0

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from tests.fakes.models import Spy, table
 from vipcop_remote import Budget, connect, optimize
@@ -24,7 +23,10 @@ def test_one_seed_gives_one_context_at_any_concurrency(strategy, classes):
     )
     assert first.contexts == second.contexts != other.contexts
     assert first.calls == len(slow.requests) == len(fast.requests) <= 32
-    assert all(len(each.rows) == len(set(each.rows)) <= 50 and len(each.columns) <= 4 for each in first.contexts)
+    assert all(
+        len(each.rows) == len(set(each.rows)) <= (600 if strategy == "full" else 50) and len(each.columns) <= 4
+        for each in first.contexts
+    )
     assert (
         first.row_values.shape == (600,) and first.column_values.shape == (9,) and np.isfinite(first.row_values).all()
     )
@@ -47,7 +49,7 @@ def test_the_holdout_is_seen_only_by_the_final_check(strategy):
     result = optimize(x, y, backend=spy, strategy=strategy, max_rows=50)
     holdout = set(spy.requests[-1].queries[-result.summary.check.rows :, 0])
     assert not any(holdout & set(request.x[:, 0]) for request in spy.requests)
-    assert sum(bool(holdout & set(request.queries[:, 0])) for request in spy.requests) <= 3
+    assert sum(bool(holdout & set(request.queries[:, 0])) for request in spy.requests) <= len(result.contexts) + 2
     assert not holdout & set(x[result.row_searched, 0])
 
 

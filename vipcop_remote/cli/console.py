@@ -1,4 +1,4 @@
-"""Standard error: messages and the progress bar."""
+"""Standard error: messages and the progress bar. And the exit codes of runs that can be resumed."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
-    from vipcop_remote import job
+    from vipcop_remote.runtime import progress as runtime
 
+EXIT_CODES = {"interrupted": 130, "quota": 3, "backend_failed": 3}
 _console = Console(stderr=True)
 
 
@@ -31,7 +32,7 @@ def show_logs() -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[["job.Progress"], None]]:
+def progress_bar() -> Iterator[Callable[["runtime.Progress"], None]]:
     """A listener for a search's progress. Away from a terminal, it prints a line for each stage."""
     columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[calls]}"))
     with Progress(
@@ -39,7 +40,7 @@ def progress_bar() -> Iterator[Callable[["job.Progress"], None]]:
     ) as bar:
         task = bar.add_task("Preparing", total=None, calls="")
 
-        def show(progress: "job.Progress") -> None:
+        def show(progress: "runtime.Progress") -> None:
             if not _console.is_terminal and progress.stage != bar.tasks[0].description:
                 say(f"{progress.stage}...")
             calls = f"{progress.calls}{f'/{progress.most_calls}' if progress.most_calls else ''} calls"

@@ -12,6 +12,19 @@ _MODEL, _BUDGET = "Model", "Budget (hard caps)"
 
 Run = Annotated[Path, Argument(help="A run folder.", show_default=False)]
 Table = Annotated[Path, Argument(help="A CSV or Parquet file.", show_default=False)]
+Target = Annotated[str, Option(help="The column to predict.", show_default=False)]
+MaxRows = Annotated[int, Option(help="Rows in the context.")]
+MaxColumns = Annotated[int, Option(help="Columns in the context, at most.")]
+Metric = Annotated[
+    str | None,
+    Option(help="roc_auc (the default), average_precision, balanced_accuracy, accuracy, log_loss; rmse, mae."),
+]
+Task = Annotated[str | None, Option(help="classification or regression, if the labels leave it open.")]
+Augment = Annotated[str | None, Option(help="Add made candidates: rows, columns or both.")]
+SearchBackend = Annotated[
+    str | None,
+    Option(help="A cheaper model for the first rounds. Its options follow after commas.", rich_help_panel=_MODEL),
+]
 Backends = Annotated[
     list[str] | None,
     Option(
@@ -52,3 +65,9 @@ def named_values(pairs: list[str] | None, **given: Any) -> dict[str, Any]:
         except ValueError:
             values[name] = text
     return values
+
+
+def with_options(backend: str | None) -> tuple[str | None, dict[str, Any]]:
+    """A backend and its own options, from text such as "tabpfn,n_estimators=2"."""
+    name, *pairs = (backend or "").split(",")
+    return name or None, named_values(pairs)

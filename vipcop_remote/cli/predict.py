@@ -40,7 +40,12 @@ def predict(
     model = named_values(
         option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
     )
-    result = Result(saved, run, saved.summary.model.reconnect(saved.summary.run_id, one_backend(backend), **model))
+    result = Result(
+        saved,
+        run,
+        saved.summary.model.reconnect(saved.summary.run_id, one_backend(backend), **model),
+        bool(backend or model_path or option),
+    )
     rows = read_table(table)
     if dry_run:
         print(result.dry_run(rows))

@@ -9,33 +9,32 @@ import typer
 from typer import Option
 
 from vipcop_remote.cli import options as shared
-from vipcop_remote.cli.console import progress_bar, say
-from vipcop_remote.cli.options import named_values, one_backend
+from vipcop_remote.cli.console import EXIT_CODES, progress_bar, say
+from vipcop_remote.cli.options import named_values, one_backend, with_options
 from vipcop_remote.errors import RunFolderError
 
 if TYPE_CHECKING:
     from vipcop_remote.job import Options
 
-EXIT_CODES = {"interrupted": 130, "quota": 3, "backend_failed": 3}
-
 
 def optimize(
     table: shared.Table,
-    target: Annotated[str, Option(help="The column to predict.", show_default=False)],
-    max_rows: Annotated[int, Option(help="Rows in the context.")] = 1000,
-    max_columns: Annotated[int, Option(help="Columns in the context, at most.")] = 100,
-    strategy: Annotated[str, Option(help="guided, vipcop, random or balanced.")] = "guided",
+    target: shared.Target,
+    max_rows: shared.MaxRows = 1000,
+    max_columns: shared.MaxColumns = 100,
+    strategy: Annotated[
+        str, Option(help="guided, vipcop, random, balanced, ensemble, full, kmeans or tree.")
+    ] = "guided",
     strategy_option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Such as rounds=16.")] = None,
-    metric: Annotated[
-        str | None,
-        Option(help="roc_auc (the default), average_precision, balanced_accuracy, accuracy, log_loss; rmse, mae."),
-    ] = None,
-    task: Annotated[str | None, Option(help="classification or regression, if the labels leave it open.")] = None,
+    metric: shared.Metric = None,
+    task: shared.Task = None,
+    augment: shared.Augment = None,
     seed: Annotated[int, Option(help="One seed gives one result.")] = 0,
     out: Annotated[Path | None, Option(help="The run folder. By default, one under ./runs.")] = None,
     dry_run: shared.DryRun = False,
     json: shared.Json = False,
     backend: shared.Backends = None,
+    search_backend: shared.SearchBackend = None,
     model_path: shared.ModelPath = None,
     option: shared.Settings = None,
     concurrency: shared.Concurrency = None,
@@ -55,6 +54,7 @@ def optimize(
     model = named_values(
         option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
     )
+    scout, scout_options = with_options(search_backend)
     options = Options(
         backend=connect(one_backend(backend) or "builtin", **model),
         max_rows=max_rows,
@@ -65,6 +65,8 @@ def optimize(
         budget=Budget(calls, seconds, tokens),
         run_dir=out,
         seed=seed,
+        augment=augment,
+        search_backend=connect(scout, **scout_options) if scout else None,
         source=Source(str(table.absolute()), target),
         runs_under=Path("runs"),
     )
@@ -76,6 +78,7 @@ def resume(
     table: Annotated[Path | None, Option(help="The training table, if it has moved.")] = None,
     json: shared.Json = False,
     backend: shared.Backends = None,
+    search_backend: shared.SearchBackend = None,
     model_path: shared.ModelPath = None,
     option: shared.Settings = None,
     concurrency: shared.Concurrency = None,
@@ -87,6 +90,7 @@ def resume(
     tokens: shared.Tokens = None,
 ) -> None:
     """Carry on a run without paying for any answer twice. A budget given here replaces the run's total."""
+    from vipcop_remote import Augment
     from vipcop_remote.job import Options
     from vipcop_remote.runs.setup import read_setup
     from vipcop_remote.search.registry import choose_strategy
@@ -99,7 +103,10 @@ def resume(
     )
     settings: dict[str, Any] = dict(setup.settings)
     settings["strategy"] = choose_strategy(settings["strategy"], **settings.pop("strategy_options"))
+    settings["augment"] = Augment(**settings["augment"])
+    scout, scout_options = with_options(search_backend)
     options = Options(
+        search_backend=setup.search_model and setup.search_model.reconnect(setup.run_id, scout, **scout_options),
         backend=setup.model.reconnect(setup.run_id, one_backend(backend), **model),
         budget=replace(setup.budget, **named_values(None, calls=calls, seconds=seconds, tokens=tokens)),
         run_dir=run,

@@ -12,8 +12,11 @@ import pyarrow as pa
 
 from vipcop_remote.errors import InputError
 
-_PARQUET = (".parquet", ".pq")
 _FORMULA = r"^(?![-+]\d*\.?\d*$)(?=[-+=@\t\r])"
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -21,7 +24,7 @@ def read_table(path: Path) -> pd.DataFrame:
     if not path.exists():
         raise InputError(f"There is no file {path}.")
     try:
-        return pd.read_parquet(path) if path.suffix.lower() in _PARQUET else _read_delimited(path)
+        return pd.read_parquet(path) if is_parquet(path) else _read_delimited(path)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as Parquet.") from error
     except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
@@ -77,7 +80,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Parquet, TSV or CSV, by the file's ending."""
-    if path.suffix.lower() in _PARQUET:
+    if is_parquet(path):
         table.to_parquet(path, index=False)
     else:
         for_spreadsheets(table).to_csv(path, index=False, sep="\t" if path.suffix.lower() == ".tsv" else ",")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from vipcop_remote.context import Floats, Ints, Task, digest
 from vipcop_remote.data.frames import as_frame, as_labels, matching, some
+from vipcop_remote.data.projection import Projection
 from vipcop_remote.data.screen import screen
 from vipcop_remote.data.target import read_target
 from vipcop_remote.errors import InputError
@@ -22,7 +23,7 @@ _NONE = np.zeros(0, np.int64)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
-    """`x` and `y` hold the user's `own_rows` rows, then any validation rows given apart. All positions index them."""
+    """`x` and `y` hold the user's own rows, then made rows, then rows given apart. All positions index them."""
 
     x: Floats
     y: Labels
@@ -39,10 +40,28 @@ class Problem:
     validation: Ints
     holdout: Ints
     notes: tuple[str, ...]
+    made_rows: int = 0
+    projection: Projection | None = None
+    """What made the last columns, if any are made."""
 
     @property
     def task(self) -> Task:
         return self.metric.task
+
+    @property
+    def own_columns(self) -> int:
+        return len(self.columns) - (len(self.projection.weights) if self.projection else 0)
+
+    @property
+    def labelled(self) -> Ints:
+        """The rows, own or made, that a final context may hold."""
+        rows = np.concatenate([self.train, self.validation, self.holdout])
+        return rows[rows < self.own_rows + self.made_rows]
+
+    def without_made(self) -> "Problem":
+        return replace(
+            self, train=self.train[self.train < self.own_rows], usable=self.usable[self.usable < self.own_columns]
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -64,7 +83,7 @@ class Problem:
         return counts / counts.sum()
 
     def can_measure(self, rows: Ints) -> bool:
-        return len(np.unique(self.y[rows])) > (0 if self.classes is None else 1)
+        return len(rows) > 0 and (self.classes is None or bool(np.ptp(self.y[rows])))
 
 
 def build_problem(
@@ -74,6 +93,7 @@ def build_problem(
     metric: MetricLike = None,
     task: Task | None = None,
     *,
+    test: tuple[Any, Any] | None = None,
     from_text: bool = False,
 ) -> Problem:
     """Type and check the user's data. Every labelled row of `table` is a training row until `split`."""
@@ -83,13 +103,16 @@ def build_problem(
         raise InputError("The table has no rows.")
     columns = infer_columns(frame)
     x, huge = encode(columns, frame)
-    if validation is not None:
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise InputError("validation must be a pair: (X_val, y_val).")
-        names = list(frame.columns)
-        x_validation, also_huge = encode(columns, matching(validation[0], names, names, "X_val"))
-        x, huge = np.concatenate([x, x_validation]), list(dict.fromkeys(huge + also_huge))
-        series = pd.concat([series, as_labels(validation[1], validation[0], "y_val")]).rename(series.name)
+    ends = [own_rows]
+    for name, suffix, pair in (("validation", "val", validation), ("test", "test", test)):
+        if pair is not None:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise InputError(f"{name} must be a pair: (X_{suffix}, y_{suffix}).")
+            names = list(frame.columns)
+            more, also_huge = encode(columns, matching(pair[0], names, names, f"X_{suffix}"))
+            x, huge = np.concatenate([x, more]), list(dict.fromkeys(huge + also_huge))
+            series = pd.concat([series, as_labels(pair[1], pair[0], f"y_{suffix}")]).rename(series.name)
+        ends.append(len(x))
     target = read_target(series, metric, task, from_text=from_text)
     classify = target.classes is not None
     usable, notes = screen(frame, columns, x[:own_rows], target.values[:own_rows], classify)
@@ -99,16 +122,17 @@ def build_problem(
     if len(labelled) < len(x):
         notes.append(f"Rows left out for a missing label: {len(x) - len(labelled):,}.")
     y = np.nan_to_num(target.values).astype(np.int64 if classify else float)
-    train, given = labelled[labelled < own_rows], labelled[labelled >= own_rows]
+    train, given, held = np.split(labelled, np.searchsorted(labelled, ends[:2]))
     if len(np.unique(y[train])) < 2:
         raise InputError(f"The target {target.name!r} has only one class or value in the training rows.")
     chosen = choose_metric(metric, y[labelled], target.classes)
     problem = Problem(
-        x, y, target.classes, columns, target.name, chosen, own_rows, usable, train, given, _NONE, (*notes,)
+        x, y, target.classes, columns, target.name, chosen, own_rows, usable, train, given, held, (*notes,)
     )
-    if validation is not None and not problem.can_measure(given):
-        found = "only one class" if len(given) else "no labels"
-        raise InputError(f"The validation rows have {found}, so they cannot tell contexts apart.")
+    for name, pair, rows in (("validation", validation, given), ("test", test, held)):
+        if pair is not None and not problem.can_measure(rows):
+            found = "only one class" if len(rows) else "no labels"
+            raise InputError(f"The {name} rows have {found}, so they cannot tell contexts apart.")
     return problem
 
 
@@ -123,6 +147,8 @@ def split(problem: Problem, rng: np.random.Generator) -> Problem:
             "Too few rows to validate on: at least two classes need two rows or more. "
             "Add rows, or pass validation rows of your own."
         )
+    if len(problem.holdout):
+        return replace(problem, train=train, validation=aside)
     holdout, validation = _cut(problem, aside, 0.5, rng)
     if not problem.can_measure(holdout):
         holdout, validation = _NONE, aside

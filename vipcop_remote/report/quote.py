@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from vipcop_remote.backend import Shape
 from vipcop_remote.data.frames import some
-from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import InputError
-from vipcop_remote.report.text import duration, printable
+from vipcop_remote.report.words import duration, printable
 from vipcop_remote.runtime.session import Session
-from vipcop_remote.runtime.tariff import FEWEST_QUERIES
+from vipcop_remote.runtime.tariff import same_price_rows
+from vipcop_remote.search.base import Cost, Search
+from vipcop_remote.search.check import BASELINES
 
 
 @dataclass(frozen=True)
@@ -51,35 +51,73 @@ async def quote(session: Session, calls: int, tokens: int, sends: str, columns: 
     )
 
 
-async def size_advice(session: Session, problem: Problem, labelled: int, rows: int, columns: int) -> list[str]:
+async def search_quote(search: Search, cost: Cost) -> Quote:
+    problem, session = search.problem, search.session
+    notes = [*problem.notes, *await _size_advice(search)]
+    if search.all_rows_fit and search.all_columns_fit:
+        return await quote(session, 0, 0, "nothing, since there is no search", [], notes)
+    if search.scout:
+        scout = search.scout.backend
+        notes.append(f"The first rounds go to {scout.name}{f', on {scout.host}' if scout.host else ''}.")
+    if cost.calls is None and not any(budget.calls or budget.tokens for budget in session.account.budgets):
+        notes.append("Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost.")
+    calls, tokens = await most_spent(search, cost, len(BASELINES))
+    return await quote(
+        session, calls, tokens, what_leaves(search, cost), [problem.columns[at].name for at in problem.usable], notes
+    )
+
+
+def what_leaves(search: Search, cost: Cost) -> str:
+    return (
+        f"in each call, {cost.rows or search.rows:,} of the {len(search.problem.train):,} training rows with their "
+        f"labels, and up to {max(search.queries, len(search.check_queries)):,} rows without. Those come from the "
+        "validation rows and, for guided, from the training rows too, so any row's features may be sent"
+    )
+
+
+async def most_spent(search: Search, cost: Cost, baselines: int) -> tuple[int, int]:
+    """Upper bounds on the calls and tokens of a search and its check."""
+    session, rows, columns = search.session, cost.rows or search.rows, search.columns
+    queries = min(search.queries, len(search.problem.train) - search.rows + len(search.validation))
+    each = await session.price(Shape(rows, queries, columns))
+    check = await session.price(Shape(rows, len(search.check_queries), columns))
+    cheapest = await session.price(
+        Shape(search.rows, 1, max(1, columns // 8) if not search.all_columns_fit else columns)
+    )
+    caps = [
+        cap
+        for budget in session.account.budgets
+        for cap in (budget.calls, budget.tokens and budget.tokens // cheapest)
+        if cap is not None
+    ]
+    checks = cost.contexts + baselines
+    calls = min([*caps, cost.calls + checks] if cost.calls is not None else caps or [search.calls + checks])
+    tokens = max(0, calls - checks) * each + min(calls, checks) * check
+    return calls, min([tokens, *(budget.tokens for budget in session.account.budgets if budget.tokens)])
+
+
+async def _size_advice(search: Search) -> list[str]:
     """Say so if the table needs no search, or if the tariff charges nothing for a far larger context."""
-    backend, width = session.backend, len(problem.usable)
-    if (rows, columns) == (len(problem.train), width):
+    backend, problem = search.session.backend, search.problem
+    rows, width = len(problem.labelled), len(problem.usable)
+    if search.all_rows_fit and search.all_columns_fit:
         size = (
             "fits the context as it is, so it is used whole"
-            if rows == labelled
+            if search.rows == rows
             else "is barely larger than the context"
         )
         return [f"The table {size}."]
-
-    def takes(count: int, wide: int) -> bool:
-        try:
-            backend.limits.check(backend.name, count, wide, 0)
-        except InputError:
-            return False
-        return True
-
     advice = []
-    if backend.limits.rows and takes(labelled, width):
+    if (
+        backend.limits.rows
+        and backend.limits.most_rows(rows, width) == rows
+        and width <= (backend.limits.columns or width)
+    ):
         advice.append(
-            f"The whole table fits {backend.name} as it is. With max_rows={labelled} and max_columns={width}, "
+            f"The whole table fits {backend.name} as it is. With max_rows={rows} and max_columns={width}, "
             "no search is needed."
         )
-    price, larger = await session.price(Shape(rows, FEWEST_QUERIES, columns)), rows
-    while price and larger < labelled and takes(trial := min(2 * larger, labelled), columns):
-        if await session.price(Shape(trial, FEWEST_QUERIES, columns)) > price:
-            break
-        larger = trial
-    if larger >= 2 * rows:
-        advice.append(f"A context of {larger:,} rows costs the same for each call as one of {rows:,}.")
+    larger = await same_price_rows(search.session, search.rows, rows, search.columns)
+    if larger and larger >= 2 * search.rows:
+        advice.append(f"A context of {larger:,} rows costs the same for each call as one of {search.rows:,}.")
     return advice

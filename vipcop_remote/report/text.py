@@ -1,25 +1,11 @@
-"""A run's summary for a terminal, and for `--json`."""
+"""A run's summary in words, for a terminal and for the page, and as `--json` gives it."""
 
 from pathlib import Path
 from typing import Any
 
+from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
 from vipcop_remote.runs.summary import Summary
-
-_STOPS = {
-    "finished": "the strategy finished",
-    "fits": "there was nothing to search",
-    "budget": "the budget allows no further round",
-    "deadline": "time ran out",
-    "interrupted": "it was interrupted",
-    "quota": "the service's quota is spent",
-    "backend_failed": "the backend failed",
-}
-_VERDICTS = {
-    "better": "better than {}",
-    "worse": "worse than {}",
-    "the same": "the same as {}",
-    "too little data to tell": "too little data to tell it from {}",
-}
+from vipcop_remote.runtime.account import Spend
 
 
 def baseline_name(summary: Summary, baseline: str) -> str:
@@ -29,79 +15,88 @@ def baseline_name(summary: Summary, baseline: str) -> str:
 
 
 def verdict(summary: Summary) -> str:
-    """The outcome in one sentence."""
+    """The outcome, in a sentence or two."""
     if summary.stop_reason == "fits":
         return "No search was needed."
     if not summary.check or not summary.check.comparisons:
         return "The context was not compared with any baseline, so its gain is unknown."
-    parts = [
-        _VERDICTS[each.verdict].format(f"a {baseline_name(summary, each.baseline)} one")
-        for each in summary.check.comparisons
+    told, untold = [], []
+    for gain in summary.check.comparisons:
+        other = f"a {baseline_name(summary, gain.baseline)} one"
+        if gain.verdict == "too little data to tell":
+            untold.append(other)
+        else:
+            told.append(f"{gain.verdict} {'as' if gain.verdict == 'the same' else 'than'} {other}")
+    subject = "The chosen context is" if len(summary.predictor.parts) == 1 else "Together, the chosen contexts are"
+    sentences = [f"{subject} {', and '.join(told)}."] if told else []
+    if untold:
+        sentences.append(
+            f"There is too little data to tell {'it' if told else 'the chosen context'} from {' or '.join(untold)}."
+        )
+    return " ".join(sentences)
+
+
+def spending(spend: Spend) -> str:
+    counts = {
+        "failed": spend.failed_calls,
+        "lost in flight": spend.lost_calls,
+        "paid earlier": spend.calls - spend.new_calls,
+    }
+    details = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    parts = [counted(spend.calls, "call") + (f" ({details})" if details else "")]
+    parts += [counted(spend.tokens, "token")] if spend.tokens else []
+    parts += [f"{size(spend.bytes_sent)} sent"] if spend.bytes_sent else []
+    return ", ".join([*parts, duration(spend.seconds)])
+
+
+def facts(summary: Summary) -> list[tuple[str, str]]:
+    parts = summary.predictor.parts
+    rows = f"{len(parts[0].rows):,} of {summary.table_rows + summary.made_rows:,} rows"
+    columns = f"{len(parts[0].columns):,} of {len(summary.table_columns) + len(summary.made_columns):,} columns"
+    several = (
+        f"{len(parts):,} {'routed' if summary.predictor.router else 'averaged'} contexts, each "
+        if len(parts) > 1
+        else ""
+    )
+    classes = f", {len(summary.classes)} classes" if summary.classes else ""
+    scout, scouted = summary.search_model, summary.search_spend
+    return [
+        ("Context", f"{several}{rows} and {columns}, by {summary.strategy}"),
+        ("Task", f"{summary.task} of {summary.target!r}{classes}"),
+        ("Model", summary.model.name),
+        ("Spent", spending(summary.spend)),
+        *([("First on", f"{scout.name}: {spending(scouted)}")] if scout and scouted else []),
+        ("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()),
+        *(("Note", note) for note in summary.notes),
     ]
-    return f"The chosen context: {'; '.join(parts)}."
 
 
 def describe(summary: Summary, folder: Path | None) -> str:
-    lines, spend = [verdict(summary), ""], summary.spend
+    lines = [verdict(summary), ""]
     if check := summary.check:
-        lines.append(f"{summary.metric} on {check.rows:,} rows that the search never saw:")
-        lines.append(f"  {'chosen':<16}{check.value:#.4g}")
         lines += [
-            f"  {baseline_name(summary, each.baseline):<16}{each.value:<#9.4g} gain {_signed(each.gain)}"
-            f"  (95% interval {_signed(each.low)} to {_signed(each.high)})"
+            f"{summary.metric} on {check.rows:,} rows that the search never saw:",
+            f"  {'chosen':<16}{score(check.value)}",
+        ]
+        lines += [
+            f"  {baseline_name(summary, each.baseline):<16}{score(each.value):<9} gain {signed(each.gain)}"
+            f"  (95% interval {interval(each)})"
             for each in check.comparisons
         ]
         lines.append("")
-    task = f"{summary.task} of {summary.target!r}" + (f", {len(summary.classes)} classes" if summary.classes else "")
-    details = [
-        f"{count:,} {what}"
-        for count, what in (
-            (spend.failed_calls, "failed"),
-            (spend.lost_calls, "lost in flight"),
-            (spend.calls - spend.new_calls, "paid earlier"),
-        )
-        if count
-    ]
-    calls = f"{spend.calls:,} calls" + (f" ({', '.join(details)})" if details else "")
-    tokens = f", {spend.tokens:,} tokens" if spend.tokens else ""
-    lines += [
-        f"Context:  {len(summary.rows):,} of {summary.table_rows:,} rows and {len(summary.columns):,} of "
-        f"{len(summary.table_columns):,} columns, by {summary.strategy}",
-        f"Task:     {task}",
-        f"Model:    {summary.model.name}",
-        f"Spent:    {calls}{tokens}, {duration(spend.seconds)}",
-        f"Stopped:  {_STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip(),
-        *(f"Note:     {note}" for note in summary.notes),
-        *([f"Saved:    {folder}"] if folder else []),
-    ]
-    return printable(lines)
+    saved = [("Saved", f"{folder}, with a report.html")] if folder else []
+    return printable(lines + [f"{name + ':':<10}{text}" for name, text in facts(summary) + saved])
 
 
 def as_json(summary: Summary, folder: Path | None) -> dict[str, Any]:
+    shown = ("stop_reason", "stop_detail", "strategy", "task", "metric", "classes", "check", "trace", "notes")
     return {
         "rows": summary.rows,
-        "columns": [column.name for column in summary.columns],
+        "columns": summary.column_names,
+        "contexts": len(summary.predictor.parts),
         **vars(summary.spend),
-        **{name: getattr(summary, name) for name in ("stop_reason", "stop_detail", "strategy", "task", "metric")},
         "model": summary.model.name,
-        "classes": summary.classes,
         "verdict": verdict(summary),
-        "check": summary.check,
-        "notes": summary.notes,
+        **{name: getattr(summary, name) for name in shown},
         "run_dir": folder and str(folder),
     }
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def printable(lines: list[str]) -> str:
-    """These lines, without control characters that a table or a server may have put in them."""
-    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
-
-
-def _signed(value: float) -> str:
-    return f"{value:+.4f}" if 1e-3 <= abs(value) < 100 or not value else f"{value:+.3g}"

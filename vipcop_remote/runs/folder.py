@@ -40,7 +40,7 @@ class Saved:
 
     def context_table(self) -> pd.DataFrame:
         """The chosen rows and columns in readable form, with the label last."""
-        table = {column.name: column.decode(self.x[:, at]) for at, column in enumerate(self.summary.columns)}
+        table = {column.name: column.decode(self.x[:, at]) for at, column in enumerate(self.summary.predictor.columns)}
         name = self.summary.target
         while name in table:
             name += "_"
@@ -50,24 +50,17 @@ class Saved:
 def save(folder: Path, saved: Saved) -> None:
     """The summary goes first and comes back last, so that a crash never leaves a mix of two results."""
     summary = saved.summary
-    rows, names = np.arange(summary.table_rows), summary.table_columns
+    rows, names = np.arange(len(saved.row_values)), pd.Index(summary.table_columns + summary.made_columns)
+    row_flags = {
+        "searched": saved.row_searched,
+        "chosen": np.isin(rows, summary.rows),
+        "made": rows >= summary.table_rows,
+    }
+    column_flags = {"chosen": names.isin(summary.column_names), "made": names.isin(summary.made_columns)}
     tables = {
         "context": saved.context_table(),
-        "row_values": pd.DataFrame(
-            {
-                "row": rows,
-                "value": saved.row_values,
-                "searched": saved.row_searched,
-                "chosen": np.isin(rows, summary.rows),
-            }
-        ),
-        "column_values": pd.DataFrame(
-            {
-                "column": names,
-                "value": saved.column_values,
-                "chosen": pd.Index(names).isin([column.name for column in summary.columns]),
-            }
-        ),
+        "row_values": pd.DataFrame({"row": rows, "value": saved.row_values, **row_flags}),
+        "column_values": pd.DataFrame({"column": names, "value": saved.column_values, **column_flags}),
     }
     (folder / SUMMARY).unlink(missing_ok=True)
     for name, table in tables.items():
@@ -76,15 +69,19 @@ def save(folder: Path, saved: Saved) -> None:
     write_record(folder / SUMMARY, summary)
 
 
-def read(folder: Path) -> Saved:
+def read_summary(folder: Path) -> Summary:
     if (folder / SETUP).exists() and not (folder / SUMMARY).exists():
         raise RunFolderError(f"The run in {folder} has no result yet. Resume it first.")
-    summary = read_record(folder / SUMMARY, Summary)
+    return read_record(folder / SUMMARY, Summary)
+
+
+def read(folder: Path) -> Saved:
+    summary = read_summary(folder)
     try:
         context, rows, columns = (
             read_table(folder / f"{name}.parquet") for name in ("context", "row_values", "column_values")
         )
-        x = encode(summary.columns, context[[column.name for column in summary.columns]])[0]
+        x = encode(summary.predictor.columns, context[summary.column_names])[0]
         labels = context.iloc[:, -1]
         y = labels.to_numpy(float) if summary.classes is None else pd.Index(summary.classes).get_indexer(labels)
         if len(y) != len(summary.rows) or (summary.classes and y.min() < 0):

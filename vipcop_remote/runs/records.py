@@ -22,6 +22,11 @@ def to_json(value: object, indent: bool = False) -> bytes:
     return orjson.dumps(value, option=options, default=lambda array: np.asarray(array).tolist())
 
 
+def plain(value: object) -> Any:
+    """The value as it would be read back from JSON."""
+    return orjson.loads(to_json(value))
+
+
 def write_record(path: Path, record: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(to_json({"format": FORMAT, **vars(record)}, indent=True))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vipcop_remote.data.files import is_parquet
 from vipcop_remote.errors import RunFolderError
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.records import read_record, write_record
@@ -21,6 +22,10 @@ class Source:
     path: str
     target: str
 
+    @property
+    def is_text(self) -> bool:
+        return not is_parquet(Path(self.path))
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -29,6 +34,7 @@ class Setup:
     """A fingerprint of the typed table, its labels and its split."""
     settings: dict[str, Any]
     model: ModelRecord
+    search_model: ModelRecord | None
     budget: Budget
     source: Source | None
 
@@ -37,34 +43,47 @@ def read_setup(folder: Path) -> Setup:
     return read_record(folder / SETUP, Setup)
 
 
-def require_free(folder: Path) -> None:
-    """Refuse a folder where a run would overwrite something that is not its own."""
+def require_free(folder: Path, marker: str) -> None:
+    """Refuse a folder where a run would overwrite something that is not its own. `marker` is in its own folders."""
     if folder.is_file():
         raise RunFolderError(f"{folder} is a file, and a run needs a folder.")
-    if not (folder / SETUP).exists():
-        for name in ("summary.json", "context.parquet", "row_values.parquet", "column_values.parquet"):
+    if not (folder / marker).exists():
+        for name in ("summary.json", "report.html", "context.parquet", "row_values.parquet", "column_values.parquet"):
             if (folder / name).exists():
-                raise RunFolderError(f"{folder} is not a run folder, and holds a {name}. Choose another folder.")
+                raise RunFolderError(
+                    f"{folder} holds a {name} that is not from this kind of run. Choose another folder."
+                )
 
 
 def claim(folder: Path, journal: Journal, setup: Setup) -> Setup:
     """Record `setup`, or carry on the run that is already here if it is the same one."""
-    if journal.attempts() or journal.uploads() or (folder / "summary.json").exists():
+    if (folder / "summary.json").exists() or not journal.reset_if_unused():
         earlier = read_setup(folder)
-        changes = [
-            f"a different {name}" + ("" if isinstance(was, dict) else f" ({was}, not {setup.settings.get(name)})")
-            for name, was in earlier.settings.items()
-            if was != setup.settings.get(name)
-        ]
-        if not changes and earlier.data != setup.data:
-            changes.append("different data")
-        if earlier.model.identity != setup.model.identity:
-            same_name = earlier.model.name == setup.model.name
-            changes.append(f"a different model ({earlier.model.name}{', with other settings' if same_name else ''})")
-        if changes:
-            raise RunFolderError(f"{folder} holds a run with {' and '.join(changes)}. Use another run folder.")
+        models = [[each.model, *filter(None, [each.search_model])] for each in (earlier, setup)]
+        require_same(folder, earlier.settings, setup.settings, earlier.data == setup.data, *models)
         setup = dataclasses.replace(setup, run_id=earlier.run_id, source=setup.source or earlier.source)
-    else:
-        journal.clear_facts()
     write_record(folder / SETUP, setup)
     return setup
+
+
+def require_same(
+    folder: Path,
+    was: dict[str, Any],
+    now: dict[str, Any],
+    same_data: bool,
+    models: list[ModelRecord],
+    models_now: list[ModelRecord],
+) -> None:
+    changes = [
+        f"different {name}" if isinstance(value, dict | list) else f"a different {name} ({value}, not {now.get(name)})"
+        for name, value in was.items()
+        if value != now.get(name)
+    ]
+    if not changes and not same_data:
+        changes.append("different data")
+    if [model.identity for model in models] != [model.identity for model in models_now]:
+        names = [model.name for model in models]
+        detail = ", with other settings" if names == [model.name for model in models_now] else ""
+        changes.append(f"a different model ({', '.join(names)}{detail})")
+    if changes:
+        raise RunFolderError(f"{folder} holds a run with {' and '.join(changes)}. Use another run folder.")

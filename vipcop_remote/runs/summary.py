@@ -1,27 +1,68 @@
-"""Everything known about a finished run but its tables. Terminal and JSON output both come from this."""
+"""Everything known about a finished run but its tables. The terminal, JSON and HTML reports all come from this."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from vipcop_remote.context import Task
+from vipcop_remote.data.projection import Projection
 from vipcop_remote.errors import StopReason
+from vipcop_remote.routing import Router
 from vipcop_remote.runs.model import ModelRecord
+from vipcop_remote.runtime.account import Spend
 from vipcop_remote.schema import Column
+from vipcop_remote.search.base import Step
 from vipcop_remote.search.calibration import Calibration
 from vipcop_remote.search.check import Check
 
 
 @dataclass(frozen=True)
-class Spend:
-    calls: int
-    """Attempts that may have been billed, over the whole run."""
-    new_calls: int
-    """Those of them made by the latest start or resume."""
-    failed_calls: int
-    lost_calls: int
-    """In flight when the run was killed or cancelled."""
-    tokens: int
-    seconds: float
+class Part:
+    """One context, as positions in the saved table."""
+
+    rows: list[int]
+    columns: list[int]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """How new rows become answers. Its positions refer to `columns`, which is the saved table's order."""
+
+    inputs: list[Column]
+    """The user's columns that new rows must have."""
+    projection: Projection | None
+    columns: list[Column]
+    """Those of `inputs` that a context or the router uses, and then the made ones."""
+    parts: list[Part]
+    router: Router | None
+    calibration: Calibration | None
+
+
+@dataclass(frozen=True)
+class ValuedColumn:
+    name: str
+    value: float
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class ValuedRow:
+    row: int
+    value: float
+    chosen: bool
+    label: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Highlights:
+    """What a report shows of the values and the data. Only the rows hold raw data."""
+
+    columns: list[ValuedColumn]
+    shares_before: list[float]
+    shares_after: list[float]
+    cell_names: list[str]
+    best_rows: list[ValuedRow]
+    worst_rows: list[ValuedRow]
 
 
 @dataclass(frozen=True)
@@ -30,19 +71,30 @@ class Summary:
     model: ModelRecord
     model_version: str | None
     """What the service's replies said of the model, if anything."""
+    search_model: ModelRecord | None
     strategy: str
     task: Task
     metric: str
+    greater_is_better: bool
     seed: int
     target: str
     classes: list[Any] | None
     table_rows: int
     table_columns: list[str]
+    made_rows: int
+    made_columns: list[str]
     rows: list[int]
-    columns: list[Column]
-    calibration: Calibration | None
+    """The rows of the saved table, as positions in the user's."""
+    predictor: Predictor
     check: Check | None
+    trace: list[Step]
+    highlights: Highlights
     spend: Spend
+    search_spend: Spend | None
     stop_reason: StopReason
     stop_detail: str
     notes: list[str]
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.predictor.columns]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from vipcop_remote.errors import BackendError, Stopped
+from vipcop_remote.errors import BackendError, Stopped, TooLarge
 
 # Failures in a row, and how many different contexts they must span: one or two may simply be bad contexts.
 LIMIT_AT_FIRST = (4, 2)
@@ -39,7 +39,7 @@ class Breaker:
             yield
             self._limit, self._streak = LIMIT_LATER, []
         except BackendError as error:
-            if error.billed:
+            if error.billed and not isinstance(error, TooLarge):  # that is an answer, on which a strategy may act
                 self._streak.append(key)
                 self._last = error
             raise

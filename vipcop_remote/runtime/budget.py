@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from dataclasses import dataclass
 
 from vipcop_remote.errors import BudgetSpent, positive_number, whole_number
@@ -32,8 +33,12 @@ class Ledger:
 
     def __init__(self, budget: Budget, owner: str, calls: int = 0, tokens: int = 0) -> None:
         self.budget, self.calls, self.tokens = budget, calls, tokens
-        self._owner = owner
+        self._owner, self._began = owner, time.monotonic()
         self._lock = threading.Lock()
+
+    def seconds_left(self) -> float | None:
+        """Of its seconds, counted from when it was made."""
+        return self.budget.seconds and self.budget.seconds - (time.monotonic() - self._began)
 
     def require(self, calls: int, tokens: int) -> None:
         """Raise unless this much more can be spent."""

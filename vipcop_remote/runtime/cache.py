@@ -20,7 +20,7 @@ def cache_folder(*parts: str) -> Path:
 
 
 def passing_journal(key: str) -> Path:
-    """Where a remote prediction or a `Scorer` without a run folder keeps its answers, for a week after their last use."""
+    """Where remote work without a run folder keeps its answers, for a week after their last use."""
     folder = cache_folder("answers")
     _expire(folder, int(time.time() // 3600))
     return folder / f"{key}.sqlite"

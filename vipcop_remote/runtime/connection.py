@@ -1,13 +1,12 @@
 """`connect`: a backend, with the limits that all its users share."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import entry_points
 from inspect import signature
 from typing import Any
 
 from vipcop_remote.backend import Backend
-from vipcop_remote.errors import InputError, positive_number, whole_number
+from vipcop_remote.errors import InputError, Stopped, positive_number, whole_number
 from vipcop_remote.runtime.budget import Budget, Ledger
 from vipcop_remote.runtime.slots import Slots
 from vipcop_remote.runtime.throttle import Throttle, Window, parse_rate
@@ -33,8 +32,8 @@ class Connection:
         self.slots = Slots(self.concurrency)
         self.throttle = Throttle(_windows(backend, rate), backend.requests_per_call)
         self.ledger = Ledger(as_budget(budget), "The backend's")
-        seconds = self.ledger.budget.seconds
-        self.deadline = None if seconds is None else time.monotonic() + seconds
+        self.quota_stop: Stopped | None = None
+        """The latest refusal for quota. It stops every run that was open at the time."""
         given = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.options = {name: value for name, value in given.items() if value is not None}
 
@@ -82,6 +81,19 @@ def as_budget(budget: Budget | None) -> Budget:
     return budget or Budget()
 
 
+def require_one_token_host(backends: Sequence[Backend]) -> None:
+    """A token from the environment was meant for one host, so it is refused where it would reach several."""
+    hosts: dict[str, set[str | None]] = {}
+    for backend in backends:
+        if backend.token_variable:
+            hosts.setdefault(backend.token_variable, set()).add(backend.host)
+    for variable, reached in hosts.items():
+        if len(reached) > 1:
+            raise InputError(
+                f"{variable} is set, and a token goes to one host only. Unset it, and give each its token=."
+            )
+
+
 def _build(model: Any, options: dict[str, Any]) -> Backend:
     if isinstance(model, Backend):
         if options:
@@ -89,12 +101,15 @@ def _build(model: Any, options: dict[str, Any]) -> Backend:
         return model
     factories = entry_points(group="vipcop_remote.backends")
     names = sorted(factories.names - set(_ADAPTERS))
+    arguments: list[Any]
     if isinstance(model, str) and model in names:
         name, arguments = model, []
     elif isinstance(model, str) and "://" in model:
         name, arguments = "endpoint", [model]
     elif isinstance(model, list | tuple):
-        name, arguments, options = "pool", [[_build(replica, options) for replica in model]], {}  # type: ignore[list-item]
+        replicas = [_build(replica, options) for replica in model]
+        require_one_token_host(replicas)
+        name, arguments, options = "pool", [replicas], {}
     elif isinstance(model, type):
         raise InputError(f"Pass an instance as the backend, {model.__name__}(), and not the class.")
     elif hasattr(model, "fit") or callable(model):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from numpy.typing import ArrayLike
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
-from vipcop_remote.backend import Collect, Reply, Request, Send
+from vipcop_remote.backend import BYTES_SENT, Collect, Reply, Request, Send
 from vipcop_remote.context import Floats
 from vipcop_remote.errors import (
     BackendError,
@@ -20,6 +21,7 @@ from vipcop_remote.errors import (
     Throttled,
     Transient,
     VipcopError,
+    model_failure,
     without_secrets,
 )
 from vipcop_remote.runtime.account import Account, out_of_time
@@ -46,6 +48,13 @@ class Line:
     breaker: Breaker
     stopped: VipcopError | None = None
     """Once set, nothing new is sent but the deletion of uploads."""
+    earlier_quota_stop: Stopped | None = None
+
+    def check_running(self) -> None:
+        if self.connection.quota_stop is not self.earlier_quota_stop:
+            self.stopped = self.stopped or self.connection.quota_stop
+        if self.stopped:
+            raise self.stopped
 
 
 class Dispatch:
@@ -69,6 +78,8 @@ class Dispatch:
         self.sending = 0
         """How many requests are on the wire."""
         self.uploads: list[str] = []
+        self._seconds = 0.0
+        self._bytes: list[int] = []
 
     async def step(self, kind: str | None, send: Send, collect: Collect | None = None) -> Any:
         async def attempt() -> Any:
@@ -98,7 +109,7 @@ class Dispatch:
                 raise
             finally:
                 self.paying = False
-            line.journal.answered(number, self._key, self._round, answer)
+            line.journal.answered(number, self._key, self._round, answer, self._seconds, sum(self._bytes))
             return answer
 
         return await self._retry(attempt, billable=True)
@@ -122,14 +133,17 @@ class Dispatch:
         return ticket
 
     def _check_running(self) -> None:
-        if self._line.stopped and not self._tidying and not self.paying:
-            raise self._line.stopped
+        if not self._tidying and not self.paying:
+            self._line.check_running()
 
     def _checked(self, reply: ArrayLike | Reply) -> Floats:
         if isinstance(reply, Reply):
             reply, model = reply
             if model and (first := self._line.journal.freeze("model_version", model)) != model:
-                raise Fatal(f"The model changed from {first} to {model}. Their answers cannot be mixed in one run.")
+                raise Fatal(
+                    f"The model changed from {first} to {model}. Their answers cannot be mixed in one run. "
+                    "To predict with the new one, name it with --backend or backend=."
+                )
         assert self._request is not None
         backend = self._line.connection.backend
         try:
@@ -141,6 +155,7 @@ class Dispatch:
     async def _send(self, kind: str | None, ticket: float, send: Send) -> Any:
         connection = self._line.connection
         self.sending += 1
+        began, metering = time.monotonic(), BYTES_SENT.set(self._bytes)
         try:
             async with asyncio.timeout(connection.timeout):
                 reply = await send()
@@ -151,20 +166,22 @@ class Dispatch:
                 self._throttle.refused(kind, ticket, error.retry_after)
             raise
         except QuotaSpent as error:
-            self._line.stopped = self._line.stopped or Stopped(str(error), "quota")
-            raise
+            connection.quota_stop = Stopped(str(error), "quota")
+            raise connection.quota_stop from error
         except VipcopError:
             raise
         except TimeoutError as error:
             waited = f" within {connection.timeout:g} s" if connection.timeout else " in time"
             raise Transient(f"{connection.backend.name} did not answer{waited}.") from error
         except Exception as error:
-            failure = Transient if isinstance(error, ConnectionError) else ModelFailed
+            failure = Transient if isinstance(error, ConnectionError) else model_failure
             raise failure(
                 f"{connection.backend.name} raised {type(error).__name__}: {without_secrets(str(error))[:300]}"
             ) from error
         finally:
             self.sending -= 1
+            BYTES_SENT.reset(metering)
+        self._seconds += time.monotonic() - began
         self._throttle.accepted(kind)
         return reply
 

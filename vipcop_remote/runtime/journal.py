@@ -1,6 +1,7 @@
 """The record of a run: every attempt before it is sent, and every answer before it is used."""
 
 import asyncio
+import copy
 import io
 import logging
 import sqlite3
@@ -11,15 +12,21 @@ from typing import Any
 import numpy as np
 
 from vipcop_remote.context import Floats
-from vipcop_remote.errors import RunFolderError
+from vipcop_remote.errors import ModelFailed, RunFolderError, TooLarge
 
+JOURNAL = "journal.sqlite"
 FORMAT = 1
 _TABLES = f"""
-CREATE TABLE IF NOT EXISTS attempts (id INTEGER PRIMARY KEY, tokens INTEGER NOT NULL, state TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS outcomes (key TEXT PRIMARY KEY, round INTEGER, failure TEXT, answer BLOB);
-CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (round, key);
-CREATE TABLE IF NOT EXISTS uploads (id TEXT PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value);
+CREATE TABLE IF NOT EXISTS attempts (
+    id INTEGER PRIMARY KEY, part TEXT, tokens INTEGER, state TEXT, seconds REAL DEFAULT 0, bytes INTEGER DEFAULT 0
+);
+CREATE INDEX IF NOT EXISTS attempts_by_state ON attempts (part, state);
+CREATE TABLE IF NOT EXISTS outcomes (
+    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB, PRIMARY KEY (part, key)
+);
+CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (part, round, key);
+CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
+CREATE TABLE IF NOT EXISTS facts (part TEXT, name TEXT, value, PRIMARY KEY (part, name));
 PRAGMA user_version = {FORMAT};
 """
 
@@ -29,9 +36,13 @@ class JournalBusy(RunFolderError):
 
 
 class Journal:
-    """A SQLite file that one search holds at a time. With no path, a temporary one that vanishes on `close`."""
+    """A SQLite file that one run holds at a time. With no path, a temporary one that vanishes on `close`.
+
+    In the queries below, ?1 is the name of the part.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
+        self._part = ""
         self._borrowed: dict[str, bytes] = {}
         try:
             if path:
@@ -51,7 +62,7 @@ class Journal:
             self._db.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             )
-            if self._one("PRAGMA user_version") > FORMAT:
+            if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise RunFolderError(f"{path} was written by a newer vipcop-remote. Upgrade to open it.")
             self._db.executescript(_TABLES)
         except sqlite3.Error as error:
@@ -62,30 +73,55 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
+    def part(self, name: str) -> "Journal":
+        """A journal of its own in the same file, for one of several sessions of a run."""
+        part = copy.copy(self)
+        part._part = name
+        return part
+
+    def grand_total(self) -> tuple[int, int]:
+        """Attempts and tokens over all parts."""
+        return self._db.execute("SELECT count(*), coalesce(sum(tokens), 0) FROM attempts").fetchone()
+
+    def reset_if_unused(self) -> bool:
+        """If no part has paid for or uploaded anything, forget what was frozen, and say so."""
+        if self.grand_total()[0] or self._db.execute("SELECT 1 FROM uploads").fetchone():
+            return False
+        self._db.executescript("DELETE FROM facts; DELETE FROM outcomes;")
+        return True
+
     def begin(self, tokens: int) -> int:
         """Record an attempt about to be sent. It counts as billed, and as lost, until it is settled."""
-        return self._write("INSERT INTO attempts (tokens, state) VALUES (?, 'lost')", tokens) or 0
+        return self._write("INSERT INTO attempts (part, tokens, state) VALUES (?1, ?2, 'lost')", tokens) or 0
 
     def unbilled(self, attempt: int) -> None:
-        self._write("DELETE FROM attempts WHERE id = ?", attempt)
+        self._write("DELETE FROM attempts WHERE part = ?1 AND id = ?2", attempt)
 
     def failed(self, attempt: int) -> None:
-        self._write("UPDATE attempts SET state = 'failed' WHERE id = ?", attempt)
+        self._write("UPDATE attempts SET state = 'failed' WHERE part = ?1 AND id = ?2", attempt)
 
-    def answered(self, attempt: int, key: str, round_: int | None, answer: Floats) -> None:
+    def answered(self, attempt: int, key: str, round_: int | None, answer: Floats, seconds: float, sent: int) -> None:
         blob = io.BytesIO()
         np.save(blob, answer, allow_pickle=False)
-        self._db.execute("UPDATE attempts SET state = 'answered' WHERE id = ?", (attempt,))
-        self._write("INSERT OR REPLACE INTO outcomes VALUES (?, ?, NULL, ?)", key, round_, blob.getvalue())
+        settled = "UPDATE attempts SET state = 'answered', seconds = ?, bytes = ? WHERE id = ?"
+        self._db.execute(settled, (seconds, sent, attempt))
+        self._write("INSERT OR REPLACE INTO outcomes VALUES (?1, ?2, ?3, NULL, NULL, ?4)", key, round_, blob.getvalue())
 
-    def gave_up(self, key: str, round_: int, failure: str) -> None:
+    def gave_up(self, key: str, round_: int, failure: Exception) -> None:
         """Record that a round went on without this context, so that a replay does too."""
-        self._write("INSERT OR IGNORE INTO outcomes VALUES (?, ?, ?, NULL)", key, round_, failure)
+        values = (key, round_, str(failure), isinstance(failure, TooLarge))
+        self._write("INSERT OR IGNORE INTO outcomes VALUES (?1, ?2, ?3, ?4, ?5, NULL)", *values)
 
-    def outcome(self, key: str) -> Floats | str | None:
-        """The answer, the reason that a round went without it, or None."""
-        found = self._one("SELECT coalesce(answer, failure) FROM outcomes WHERE key = ?", key)
-        return _array(found) if isinstance(found, bytes) else found
+    def outcome(self, key: str) -> Floats | ModelFailed | None:
+        """The answer, the failure that a round went on without, or None."""
+        query = "SELECT answer, failure, too_large FROM outcomes WHERE part = ?1 AND key = ?2"
+        for answer, failure, too_large in self._read(query, key):
+            return _array(answer) if answer else (TooLarge if too_large else ModelFailed)(failure)
+        return None
+
+    def keys_from(self, round_: int) -> set[str]:
+        """What the search asked in this round and in later ones."""
+        return {key for (key,) in self._read("SELECT key FROM outcomes WHERE part = ?1 AND round >= ?2", round_)}
 
     def borrow_from(self, other: Path) -> None:
         """Have the answers of another journal to hand, unless it is in use."""
@@ -95,39 +131,38 @@ class Journal:
     def borrowed(self, key: str) -> Floats | None:
         return _array(self._borrowed.pop(key)) if key in self._borrowed else None
 
+    def attempts(self, state: str | None = None) -> int:
+        """How many attempts were answered, failed or lost; by default, all three."""
+        if state is None:
+            return self._read("SELECT count(*) FROM attempts WHERE part = ?1")[0][0]
+        return self._read("SELECT count(*) FROM attempts WHERE part = ?1 AND state = ?2", state)[0][0]
+
+    def totals(self) -> tuple[int, float, int]:
+        """The tokens of all attempts, and the seconds on the wire and bytes sent of those answered."""
+        query = "SELECT total(tokens), total(seconds), total(bytes) FROM attempts WHERE part = ?1"
+        tokens, seconds, sent = self._read(query)[0]
+        return int(tokens), seconds, int(sent)
+
     def forget_spending(self) -> None:
         """Keep the answers and uploads, and count calls and seconds from zero."""
-        self._db.execute("DELETE FROM attempts")
+        self._write("DELETE FROM attempts WHERE part = ?1")
         self.set_fact("seconds", 0)
 
-    def keys_from(self, round_: int) -> set[str]:
-        """What the search asked in this round and in later ones."""
-        return {key for (key,) in self._db.execute("SELECT key FROM outcomes WHERE round >= ?", (round_,))}
-
-    def attempts(self, state: str = "%") -> int:
-        """How many attempts were answered, failed or lost; by default, all three."""
-        return self._one("SELECT count(*) FROM attempts WHERE state LIKE ?", state)
-
-    def tokens(self) -> int:
-        return self._one("SELECT coalesce(sum(tokens), 0) FROM attempts")
-
     def remember(self, upload: str) -> None:
-        self._write("INSERT OR IGNORE INTO uploads VALUES (?)", upload)
+        self._write("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", upload)
 
     def forget(self, upload: str) -> None:
-        self._write("DELETE FROM uploads WHERE id = ?", upload)
+        self._write("DELETE FROM uploads WHERE part = ?1 AND id = ?2", upload)
 
     def uploads(self) -> list[str]:
-        return [upload for (upload,) in self._db.execute("SELECT id FROM uploads")]
+        return [upload for (upload,) in self._read("SELECT id FROM uploads WHERE part = ?1")]
 
     def fact(self, name: str) -> Any:
-        return self._one("SELECT value FROM facts WHERE name = ?", name)
+        found = self._read("SELECT value FROM facts WHERE part = ?1 AND name = ?2", name)
+        return found[0][0] if found else None
 
-    def set_fact(self, name: str, value: str | float) -> None:
-        self._write("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, value)
-
-    def clear_facts(self) -> None:
-        self._write("DELETE FROM facts")
+    def set_fact(self, name: str, value: str | float | None) -> None:
+        self._write("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3)", name, value)
 
     def freeze(self, name: str, value: str | float) -> Any:
         """The value first given under this name."""
@@ -135,14 +170,13 @@ class Journal:
             self.set_fact(name, value)
         return self.fact(name)
 
-    def _one(self, query: str, *values: object) -> Any:
-        row = self._db.execute(query, values).fetchone()
-        return row[0] if row else None
+    def _read(self, query: str, *values: object) -> list[Any]:
+        return self._db.execute(query, (self._part, *values)).fetchall()
 
     def _write(self, query: str, *values: object) -> int | None:
         try:
             with self._db:
-                return self._db.execute(query, values).lastrowid
+                return self._db.execute(query, (self._part, *values)).lastrowid
         except sqlite3.Error as error:
             raise RunFolderError(f"Cannot write to the journal: {error}.") from error
 

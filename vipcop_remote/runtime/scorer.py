@@ -19,13 +19,11 @@ from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.cache import passing_journal
 from vipcop_remote.runtime.connection import as_budget, connect
-from vipcop_remote.runtime.journal import Journal, JournalBusy
+from vipcop_remote.runtime.journal import JOURNAL, Journal, JournalBusy
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Outcome, Session, open_backend, open_session
 from vipcop_remote.schema import categorical_positions
 from vipcop_remote.threads import off_loop
-
-JOURNAL = "journal.sqlite"
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,28 +135,28 @@ class Scorer:
             classes = 0 if problem.classes is None else len(np.unique(problem.y[context.rows]))
             backend = self._session.backend
             backend.limits.check(backend.name, len(context.rows), len(context.columns), classes)
-        outcomes = await answers(self._session, problem, contexts, problem.validation)
+        outcomes = await answers(self._session, problem, [(context, problem.validation) for context in contexts])
         return [measure(problem, *pair, problem.validation) for pair in zip(contexts, outcomes, strict=True)]
 
 
 async def answers(
-    session: Session, problem: Problem, contexts: list[Context], queries: Ints, round_: int | None = None
+    session: Session, problem: Problem, pairs: list[tuple[Context, Ints]], round_: int | None = None
 ) -> list[Outcome]:
-    """What the model says about these rows of the problem, given each context."""
+    """What the model says, given each context, about the rows of the problem that come with it."""
 
-    def tables(context: Context) -> tuple[Floats, Floats]:
+    def tables(context: Context, queries: Ints) -> tuple[Floats, Floats]:
         return problem.x[np.ix_(context.rows, context.columns)], problem.x[np.ix_(queries, context.columns)]
 
-    shared = digest(problem.fingerprint, session.backend.identity, queries)
+    shared = digest(problem.fingerprint, session.backend.identity)
     asks = [
         Ask(
-            digest(shared, context.rows, context.columns),
+            digest(shared, queries, context.rows, context.columns),
             Shape(len(context.rows), len(queries), len(context.columns)),
             problem.y[context.rows],
             categorical_positions([problem.columns[position] for position in context.columns]),
-            partial(tables, context),
+            partial(tables, context, queries),
         )
-        for context in contexts
+        for context, queries in pairs
     ]
     return await ask_all(session, asks, None if problem.classes is None else len(problem.classes), round_)
 
@@ -166,7 +164,7 @@ async def answers(
 def measure(problem: Problem, context: Context, outcome: Outcome, queries: Ints) -> Score:
     if isinstance(outcome, VipcopError):
         return Score(context, None, error=outcome)
-    value = problem.metric(problem.y[queries], outcome)
+    value = problem.metric(problem.y[queries], outcome) if problem.can_measure(queries) else math.nan
     if not math.isfinite(value):
         return Score(context, None, outcome, ModelFailed(f"The metric {problem.metric.name} came out as {value}."))
     return Score(context, value, outcome)

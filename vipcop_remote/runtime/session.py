@@ -7,20 +7,22 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from vipcop_remote.backend import Backend, Request, Shape
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import (
     BudgetSpent,
     InputError,
     ModelFailed,
-    QuotaSpent,
     RunFolderError,
     Stopped,
+    TooLarge,
     VipcopError,
 )
 from vipcop_remote.runtime.account import Account, out_of_time
 from vipcop_remote.runtime.breaker import Breaker
-from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.budget import Budget, Ledger
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.dispatch import Dispatch, Line
 from vipcop_remote.runtime.journal import Journal
@@ -48,6 +50,7 @@ class Session:
         self.backend, self.line = backend, line
         self.journal, self.account = line.journal, line.account
         self.on_answer: Callable[[], None] = lambda: None
+        self.new_answers = 0
         self._janitor = Janitor(backend, line)
         self._prices: dict[Shape, int] = {}
         self._running: dict[str, asyncio.Task[Outcome]] = {}
@@ -56,7 +59,9 @@ class Session:
     async def price(self, shape: Shape) -> int:
         if shape not in self._prices:
             self._prices[shape] = await self.backend.price(shape, Dispatch(self.line))
-            if not self._prices[shape] and self.account.caps_tokens:
+            if not self._prices[shape] and (
+                self.account.own.budget.tokens or self.line.connection.ledger.budget.tokens
+            ):
                 raise InputError(f"{self.backend.name} states no price in tokens. Give the budget in calls or seconds.")
         return self._prices[shape]
 
@@ -72,7 +77,7 @@ class Session:
         outcomes: dict[str, Outcome] = {}
         for key in dict.fromkeys(question.key for question in questions):
             if (known := self.journal.outcome(key)) is not None:
-                outcomes[key] = ModelFailed(known) if isinstance(known, str) else known
+                outcomes[key] = known
         new = {question.key: question for question in questions if question.key not in outcomes}
         if new:
             if round_ is not None and not self.journal.keys_from(round_) <= outcomes.keys():
@@ -84,8 +89,7 @@ class Session:
         return [outcomes[question.key] for question in questions]
 
     async def _pay_for(self, new: dict[str, Question], round_: int | None) -> dict[str, Outcome]:
-        if self.line.stopped:
-            raise self.line.stopped
+        self.line.check_running()
         prices = {key: await self.price(question.shape) for key, question in new.items()}
         mine = [key for key in new if key not in self._running]  # a concurrent `ask` may be paying for some already
         # A round starts only if there is time for it and for the final check.
@@ -110,12 +114,15 @@ class Session:
         if dropped := {key: new[key] for key in new if key not in outcomes}:  # their payer was cancelled
             outcomes |= zip(dropped, await self.ask(list(dropped.values())), strict=True)
         failures = {key: each for key, each in outcomes.items() if isinstance(each, VipcopError)}
-        if failures and not self.journal.attempts("answered"):
+        shrinkable = (
+            round_ is not None and len(new) == 1 and all(isinstance(each, TooLarge) for each in failures.values())
+        )
+        if failures and not shrinkable and not self.journal.attempts("answered"):
             raise max(failures.values(), key=lambda each: isinstance(each, ModelFailed))
         if round_ is not None:
             self.journal.set_fact("round_seconds", time.monotonic() - began)
             for key, failure in failures.items():
-                self.journal.gave_up(key, round_, str(failure))
+                self.journal.gave_up(key, round_, failure)
         return outcomes
 
     async def _wait(self, tasks: set[asyncio.Task[Outcome]]) -> None:
@@ -129,21 +136,22 @@ class Session:
         try:
             async with self.line.connection.slots.hold():
                 await self.line.breaker.clear()
-                if (known := self.journal.outcome(question.key)) is not None and not isinstance(known, str):
+                if isinstance(known := self.journal.outcome(question.key), np.ndarray):
                     return known
                 self.account.require(1, tokens)  # before anything is uploaded
                 if (borrowed := self.journal.borrowed(question.key)) is not None:
-                    self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed)
+                    self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed, 0, 0)
                     return borrowed
                 request = question.build()
                 call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)
                 answer = await self.backend.run(request, call)
+            self.new_answers += 1
             self.on_answer()
             return answer
         except (ModelFailed, BudgetSpent) as failure:
             return failure
         except VipcopError as error:
-            return self._stop(Stopped(str(error), "quota") if isinstance(error, QuotaSpent) else error)
+            return self._stop(error)
         finally:
             if call:
                 del self._calls[question.key]
@@ -169,8 +177,9 @@ class Session:
         await self._janitor.finish()
 
 
-def _line(connection: Connection, journal: Journal, budget: Budget) -> Line:
-    return Line(connection, journal, Account(budget, connection, journal), Breaker(journal.attempts("answered") > 0))
+def _line(connection: Connection, journal: Journal, budget: Budget, within: Ledger | None = None) -> Line:
+    account = Account(budget, [connection.ledger, *filter(None, [within])], journal)
+    return Line(connection, journal, account, Breaker(journal.attempts("answered") > 0), None, connection.quota_stop)
 
 
 async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
@@ -195,13 +204,20 @@ async def open_backend(
 
 @asynccontextmanager
 async def open_session(
-    connection: Connection, backend: Backend, journal: Journal, budget: Budget, *, dry: bool = False
+    connection: Connection,
+    backend: Backend,
+    journal: Journal,
+    budget: Budget,
+    *,
+    within: Ledger | None = None,
+    dry: bool = False,
 ) -> AsyncIterator[Session]:
     """A session on an open backend. By the end of the block, no task is left and the uploads are deleted.
 
+    `within` is a budget that it shares with other sessions.
     A `dry` session is only for prices, and leaves the journal as it is.
     """
-    session = Session(backend, _line(connection, journal, budget))
+    session = Session(backend, _line(connection, journal, budget, within))
     if dry:
         yield session
         return

@@ -39,3 +39,18 @@ async def batch_size(session: Session, rows: int, queries: int, columns: int) ->
         if total > 1.2 * lowest or size <= FEWEST_QUERIES:
             return best
         size = even(size * 4 // 5)
+
+
+async def same_price_rows(session: Session, rows: int, available: int, columns: int) -> int | None:
+    """The largest context, to within 2%, that costs no more than one of `rows`. None where there is no tariff."""
+    if not (price := await session.price(Shape(rows, FEWEST_QUERIES, columns))):
+        return None
+    trial = dearer = max(rows, session.backend.limits.most_rows(available, columns))
+    while True:
+        if await session.price(Shape(trial, FEWEST_QUERIES, columns)) <= price:
+            rows = trial
+        else:
+            dearer = trial
+        if dearer <= 1.02 * rows + 1:
+            return rows
+        trial = math.ceil(math.sqrt(rows * dearer))

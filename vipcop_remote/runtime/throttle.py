@@ -18,7 +18,8 @@ from vipcop_remote.errors import InputError
 log = logging.getLogger("vipcop_remote")
 
 LONG_WAIT = 5.0
-_MARGIN = 1.02  # requests do not arrive exactly as far apart as they left
+# Requests do not arrive exactly as far apart as they left. The margin widens while refusals go on.
+_MARGINS = (1.02, 1.02, 1.02, 1.02, 1.04, 1.06)
 _UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 _UNITS |= {"d": 86400, "day": 86400}
 
@@ -46,9 +47,9 @@ class _Lane:
     given: list[Window] = field(default_factory=list)
     sent: list[float] = field(default_factory=list)
 
-    def free_at(self, learned: list[Window]) -> float:
+    def free_at(self, learned: list[Window], margin: float) -> float:
         full = [window for window in self.given + learned if len(self.sent) >= window.requests]
-        return max((self.sent[-window.requests] + window.seconds * _MARGIN for window in full), default=0)
+        return max((self.sent[-window.requests] + window.seconds * margin for window in full), default=0)
 
     def record(self, now: float) -> None:
         self.sent.append(now)
@@ -95,7 +96,8 @@ class Throttle:
 
     def __init__(self, windows: Mapping[str, list[Window]], requests_per_call: Mapping[str, int]) -> None:
         self.windows, self._per_call, self._pace = windows, requests_per_call, _Pace()
-        self.pauses_in_a_row = 0
+        self.pauses_in_a_row = self._pauses = 0
+        self._refused_kind = ""
         self._lanes: dict[str, _Lane] = defaultdict(_Lane, {kind: _Lane(given) for kind, given in windows.items()})
         self._paused_at = self._resume_at = self._announced_until = 0.0
         self._lock = threading.Lock()
@@ -106,7 +108,8 @@ class Throttle:
         while True:
             with self._lock:
                 now, lane = time.monotonic(), self._lanes[kind]
-                free_at = lane.free_at(self._pace.windows(now, self._per_call.get(kind, 0)))
+                margin = _MARGINS[min(self._pauses, len(_MARGINS) - 1)]
+                free_at = lane.free_at(self._pace.windows(now, self._per_call.get(kind, 0)), margin)
                 wait = max(min(self._resume_at, began + longest_pause), free_at) - now
                 if wait <= 0:
                     lane.record(now)
@@ -118,7 +121,7 @@ class Throttle:
             await asyncio.sleep(wait)
 
     def accepted(self, kind: str | None) -> None:
-        if kind in self._per_call:
+        if kind in self._per_call or kind == self._refused_kind:
             self.pauses_in_a_row = 0
 
     def refused(self, kind: str, ticket: float, retry_after: float | None) -> None:
@@ -128,7 +131,8 @@ class Throttle:
                 self._lanes[kind].sent.remove(ticket)
             now, fresh = time.monotonic(), ticket > self._paused_at
             if fresh:
-                self._paused_at = now
+                self._paused_at, self._refused_kind = now, kind
+                self._pauses += kind in self._per_call
                 self.pauses_in_a_row += 1
             backoff = min(0.25 * 2 ** (self.pauses_in_a_row - 1), 30)
             wait = retry_after or backoff

@@ -2,30 +2,57 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints, digest
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import Stopped, VipcopError
+from vipcop_remote.errors import BudgetSpent, Stopped, TooLarge, VipcopError
+from vipcop_remote.routing import Router
 from vipcop_remote.runtime.scorer import answers, measure
-from vipcop_remote.runtime.session import Session
+from vipcop_remote.runtime.session import Outcome, Session
 
 IDLE_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A strategy's best context so far, and what it has learned of each row and column of the problem."""
+    """A strategy's best so far: one context, an average of several, or a router over several."""
 
-    context: Context
+    contexts: list[Context]
     row_values: Floats | None = None
     column_values: Floats | None = None
+    router: Router | None = None
     candidates: Ints | None = None
     """The rows that could have been chosen, if not all the training rows."""
+    learned: Floats | None = None
+    """The part of `row_values` that came from the model's answers, if not all of it."""
     evidence: tuple[Ints, Floats] | None = None
-    """Validation rows and this context's answers for them, to calibrate on if the final check is never made."""
+    """Validation rows and this plan's answers for them, to calibrate on if the final check is never made."""
+
+    @property
+    def rows(self) -> Ints:
+        """The rows of every context, with repeats."""
+        return np.concatenate([context.rows for context in self.contexts])
+
+
+class Cost(NamedTuple):
+    """The most that a strategy can cost, for dry runs and for sharing a budget."""
+
+    calls: int | None
+    """Those of the search itself. None is as many as it is given."""
+    contexts: int = 1
+    rows: int | None = None
+    """The size of a context, if not the search's."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """The best score of one round, on that round's own queries, and the calls made up to then."""
+
+    calls: int
+    value: float
 
 
 @dataclass(eq=False)
@@ -42,11 +69,16 @@ class Search:
     """The most rows to ask about in one call."""
     validation: Ints
     """At most `queries` validation rows."""
+    holdout: Ints
+    """For the final check alone."""
     rng: np.random.Generator
-    rounds: int = 0
+    scout: Session | None = None
+    """A cheaper model that answers the first rounds, until its own budget is spent."""
+    trace: list[Step] = field(default_factory=list)
     failures: int = 0
-    _asked: set[tuple[int, str]] = field(default_factory=set)
+    _rounds: int = 0
     _idle_rounds: int = 0
+    _asked: set[tuple[int, str]] = field(default_factory=set)
 
     @property
     def all_rows_fit(self) -> bool:
@@ -56,31 +88,60 @@ class Search:
     def all_columns_fit(self) -> bool:
         return self.columns == len(self.problem.usable)
 
+    @property
+    def check_queries(self) -> Ints:
+        return np.concatenate([self.validation, self.holdout])
+
     async def ask(self, contexts: list[Context], queries: Ints) -> list[Floats | None]:
         """One round: each context's answers about these rows, or None where the model failed.
 
         Raises `Stopped` when the round cannot be paid for, which is how most searches end.
         """
-        outcomes = await answers(self.session, self.problem, contexts, queries, self.rounds)
-        self.rounds += 1
-        failures = [outcome for outcome in outcomes if isinstance(outcome, VipcopError)]
-        self.failures += len(failures)
-        # Refusals and repeats cost nothing, so the budget alone would never end a search that gets only those.
-        questions = {(hash(context), digest(queries)) for context in contexts}
-        idle = len(failures) == len(contexts) or questions <= self._asked
-        self._asked |= questions
-        self._idle_rounds = self._idle_rounds + 1 if idle else 0
-        if self._idle_rounds >= IDLE_ROUNDS:
-            raise Stopped(str(failures[0])) if failures else Stopped("Nothing new is left to try.", "finished")
-        return [None if isinstance(outcome, VipcopError) else outcome for outcome in outcomes]
+        return [answer for answer, _ in await self._round(contexts, queries)]
 
     async def score(self, contexts: list[Context]) -> Floats:
         """One round on the validation rows: the metric, signed so that more is better, or NaN for a failure."""
-        values = [
-            None if answer is None else measure(self.problem, context, answer, self.validation).value
-            for context, answer in zip(contexts, await self.ask(contexts, self.validation), strict=True)
-        ]
+        values = [value for _, value in await self._round(contexts, self.validation)]
         return self.problem.metric.sign * np.array(values, float)
+
+    async def fits(self, context: Context) -> bool:
+        """Whether the model takes a context this large. It asks the final check's question, so a yes costs nothing."""
+        account = self.session.account
+        keep, account.keep = account.keep, (0, 0)
+        try:
+            outcomes = await answers(self.session, self.problem, [(context, self.check_queries)], self._next_round())
+        finally:
+            account.keep = keep
+        return not isinstance(outcomes[0], TooLarge)
+
+    def _next_round(self) -> int:
+        self._rounds += 1
+        return self._rounds
+
+    async def _outcomes(self, asks: list[tuple[Context, Ints]], round_: int) -> list[Outcome]:
+        if self.scout and self.session.journal.fact("first_round") != round_:
+            try:
+                return await answers(self.scout, self.problem, asks, round_)
+            except BudgetSpent:
+                self.session.journal.set_fact("first_round", round_)
+        self.scout = None
+        return await answers(self.session, self.problem, asks, round_)
+
+    async def _round(self, contexts: list[Context], queries: Ints) -> list[tuple[Floats | None, float | None]]:
+        outcomes = await self._outcomes([(context, queries) for context in contexts], self._next_round())
+        failures = [outcome for outcome in outcomes if isinstance(outcome, VipcopError)]
+        self.failures += len(failures)
+        # Refusals and repeats cost nothing, so the budget alone would never end a search that gets only those.
+        asked = digest(queries)
+        questions = {(hash(context), asked) for context in contexts}
+        self._idle_rounds = self._idle_rounds + 1 if len(failures) == len(contexts) or questions <= self._asked else 0
+        self._asked |= questions
+        if self._idle_rounds >= IDLE_ROUNDS:
+            raise Stopped(str(failures[0])) if failures else Stopped("Nothing new is left to try.", "finished")
+        scores = [measure(self.problem, *pair, queries) for pair in zip(contexts, outcomes, strict=True)]
+        if values := [score.value for score in scores if score.value is not None]:
+            self.trace.append(Step(len(self._asked), max(values, key=lambda value: self.problem.metric.sign * value)))
+        return [(score.answer, score.value) for score in scores]
 
 
 @runtime_checkable
@@ -90,8 +151,7 @@ class Strategy(Protocol):
     @property
     def name(self) -> str: ...
 
-    def most_calls(self, search: Search) -> int:
-        """The most calls that it would make within `search.calls`, for a dry run."""
+    def cost(self, search: Search) -> Cost: ...
 
     def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         """Yield ever better plans. All randomness must come from `search.rng`, and nothing from timing."""

@@ -36,7 +36,10 @@ def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats
     """The calibration for a context, from its answers about validation rows if there are any. None for regression."""
     if problem.classes is None:
         return None
-    metric, shares = problem.metric, problem.class_shares(np.concatenate([problem.train, problem.validation]))
+    metric, shares = (
+        problem.metric,
+        problem.class_shares(np.concatenate([problem.without_made().train, problem.validation])),
+    )
     held = np.log(problem.class_shares(context_rows))
     weights = shares ** -(metric.balance if metric.on_labels else 0)
     if evidence is None:

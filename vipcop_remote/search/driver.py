@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from vipcop_remote.errors import BackendError, Stopped, StopReason
 from vipcop_remote.runtime.account import out_of_time
 from vipcop_remote.search.base import Plan, Search, Strategy
 from vipcop_remote.search.calibration import Calibration, calibrate
-from vipcop_remote.search.check import CHECK_CALLS, Check, final_check
+from vipcop_remote.search.check import BASELINES, Check, final_check
 from vipcop_remote.search.simple import balanced_context
 from vipcop_remote.threads import interrupted, off_loop
+
+CHECK_CALLS = 1 + len(BASELINES)
 
 
 @dataclass
@@ -27,24 +29,28 @@ class Finding:
     detail: str = ""
     calibration: Calibration | None = None
     check: Check | None = None
-    notes: list[str] = field(default_factory=list)
+    checked: bool = False
+
+    @classmethod
+    def before(cls, search: Search) -> "Finding":
+        """A plan with no context yet, unless there is nothing to choose."""
+        if search.all_rows_fit and search.all_columns_fit:
+            return cls(Plan([Context(search.problem.train, search.problem.usable)]), "fits")
+        return cls(Plan([]))
 
 
 async def drive(strategy: Strategy, search: Search, on_stage: Callable[[str], None]) -> Finding:
     """Every way of stopping ends with the best plan so far. Only a backend that never answered is an error."""
-    problem, session = search.problem, search.session
-    first_rng, check_rng = search.rng.spawn(2)
-    if search.all_rows_fit and search.all_columns_fit:
-        whole = Context(problem.train, problem.usable)
-        return Finding(Plan(whole), "fits", calibration=calibrate(problem, whole.rows, None))
-    finding = Finding(Plan(await off_loop(balanced_context, search, first_rng)))
-    checked = False
+    problem, journal = search.problem, search.session.journal
+    check_rng = search.rng.spawn(1)[0]
+    finding = Finding.before(search)
     try:
-        on_stage("Searching")
-        await _search(strategy, search, finding)
-        on_stage("Checking")
-        finding.calibration, finding.check = await final_check(search, finding.plan.context, check_rng)
-        checked = True
+        if finding.reason != "fits":
+            on_stage("Searching")
+            await run_strategy(strategy, search, finding, CHECK_CALLS)
+            on_stage("Checking")
+            trial, finding.check = await final_check(search, finding.plan, check_rng)
+            finding.calibration, finding.checked = trial.calibration, True
     except asyncio.CancelledError:
         if not interrupted():
             raise
@@ -52,32 +58,37 @@ async def drive(strategy: Strategy, search: Search, on_stage: Callable[[str], No
         finding.reason, finding.detail = "interrupted", ""
     except (Stopped, BackendError) as error:
         reason = error.reason if isinstance(error, Stopped) else "backend_failed"
-        unanswered = not session.journal.attempts("answered")
-        if unanswered and (reason in ("backend_failed", "quota") or session.journal.attempts("failed")):
+        if not journal.attempts("answered") and (reason in ("backend_failed", "quota") or journal.attempts("failed")):
             raise
         finding.reason, finding.detail = reason, str(error)
-    if not checked:
-        finding.calibration = calibrate(problem, finding.plan.context.rows, finding.plan.evidence)
-    if search.failures:
-        finding.notes.append(f"Contexts left out because the model gave no answer for them: {search.failures}.")
+    if not finding.checked:
+        await _fall_back(search, finding)
+        evidence = finding.plan.evidence if journal.attempts("answered") else None  # else it is the scout's
+        finding.calibration = calibrate(problem, finding.plan.rows, evidence)
     return finding
 
 
-async def _search(strategy: Strategy, search: Search, finding: Finding) -> None:
-    session, account = search.session, search.session.account
-    price = await session.price(Shape(search.rows, 2 * search.queries, search.columns))
+async def _fall_back(search: Search, finding: Finding) -> None:
+    """A search that is stopped before its strategy has a plan ends with a balanced context."""
+    if not finding.plan.contexts:
+        finding.plan = Plan([await off_loop(balanced_context, search, search.rng.spawn(1)[0])])
 
-    def keep_for_check() -> None:
-        calls = CHECK_CALLS + min(2, session.journal.attempts("failed"))  # a faulty service will fault again
+
+async def run_strategy(strategy: Strategy, search: Search, finding: Finding, later_calls: int) -> None:
+    """Keep `finding` at the strategy's latest plan, and leave enough of the budget for `later_calls`."""
+    session, account = search.session, search.session.account
+    price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
+
+    def keep_for_later() -> None:
+        calls = later_calls + min(2, session.journal.attempts("failed"))  # a faulty service will fault again
         account.keep = (calls, calls * price)
 
-    keep_for_check()
+    keep_for_later()
     try:
         # The session ends late calls. This also ends the strategy's own work, unless it is a replay.
-        async with asyncio.timeout(account.seconds_left()):
-            async with aclosing(strategy.search(search)) as plans:
-                async for finding.plan in plans:
-                    keep_for_check()
+        async with asyncio.timeout(account.seconds_left()), aclosing(strategy.search(search)) as plans:
+            async for finding.plan in plans:
+                keep_for_later()
     except TimeoutError:
         raise out_of_time() from None
     except Stopped as stop:
@@ -86,13 +97,14 @@ async def _search(strategy: Strategy, search: Search, finding: Finding) -> None:
         finding.reason = stop.reason
     finally:
         account.keep = (0, 0)
+    await _fall_back(search, finding)
 
 
 def fill_spare_room(search: Search, plan: Plan, max_rows: int) -> Plan:
     """Where every training row fits, the user's rows that were set aside take up the room that is left."""
     problem = search.problem
-    aside = np.concatenate([search.rng.permutation(part) for part in (problem.validation, problem.holdout)])
-    added = aside[aside < problem.own_rows][: max_rows - len(plan.context.rows)]
-    if not search.all_rows_fit or not len(added):
+    if not search.all_rows_fit:
         return plan
-    return replace(plan, context=Context(np.union1d(plan.context.rows, added), plan.context.columns))
+    aside = np.concatenate([search.rng.permutation(part) for part in (problem.validation, problem.holdout)])
+    added = aside[aside < problem.own_rows][: max_rows - search.rows]
+    return replace(plan, contexts=[Context(np.union1d(each.rows, added), each.columns) for each in plan.contexts])

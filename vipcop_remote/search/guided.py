@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints
-from vipcop_remote.search.base import Plan, Search
+from vipcop_remote.search.base import Cost, Plan, Search
 from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import noisy, top, top_covering
 from vipcop_remote.threads import off_loop
@@ -23,8 +23,8 @@ class Guided:
 
     name: ClassVar[str] = "guided"
 
-    def most_calls(self, search: Search) -> int:
-        return min(search.calls, len(STEPS)) if search.all_rows_fit else search.calls
+    def cost(self, search: Search) -> Cost:
+        return Cost(len(STEPS) if search.all_rows_fit else None)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         state = await off_loop(_State, search)
@@ -58,10 +58,12 @@ class _State:
         self.rows, self.width = self.start(1, 0), search.columns
 
     def plan(self) -> Plan:
-        values = self._agreement.copy()
-        values[self._guide.pool] += 0.1 * np.tanh(self._value)
-        context = self._context(self.rows, self.width)
-        return Plan(context, values, self._guide.column_values, self._guide.pool, self._evidence)
+        guide, learned = self._guide, np.zeros(len(self._agreement))
+        learned[guide.pool] = 0.1 * np.tanh(self._value)
+        contexts, values = [self._context(self.rows, self.width)], self._agreement + learned
+        return Plan(
+            contexts, values, guide.column_values, candidates=guide.pool, learned=learned, evidence=self._evidence
+        )
 
     def start(self, clean: float, hard: float) -> Ints:
         guide = self._guide
@@ -71,7 +73,7 @@ class _State:
     async def race(self, candidates: list[tuple[Ints, int]]) -> None:
         """Ask every candidate the same fresh questions, and move to the one that answers best."""
         search, guide, metric = self._search, self._guide, self._search.problem.metric
-        outside = np.ones(len(guide.pool), bool)
+        outside = guide.pool < search.problem.own_rows  # a made row is no test of anything
         for rows, _ in candidates:
             outside[rows] = False
         validation = search.rng.permutation(search.validation)[: search.queries // (2 if metric.custom else 9) or 1]

@@ -1,13 +1,18 @@
 """Strategies by name."""
 
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from inspect import signature
 from typing import Any
 
 from vipcop_remote.errors import InputError
 from vipcop_remote.search.base import Strategy
+from vipcop_remote.search.ensemble import Ensemble
+from vipcop_remote.search.full import Full
 from vipcop_remote.search.guided import Guided
+from vipcop_remote.search.kmeans import Kmeans
 from vipcop_remote.search.simple import Balanced, Random
+from vipcop_remote.search.tree import Tree
 from vipcop_remote.search.vipcop import Vipcop
 
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
@@ -15,6 +20,10 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "vipcop": Vipcop,
     "random": Random,
     "balanced": Balanced,
+    "ensemble": Ensemble,
+    "full": Full,
+    "kmeans": Kmeans,
+    "tree": Tree,
 }
 
 
@@ -26,3 +35,7 @@ def choose_strategy(strategy: str | Strategy, /, **options: Any) -> Strategy:
     if isinstance(strategy, Strategy) and not isinstance(strategy, type):
         return strategy
     raise InputError(f"Unknown strategy {strategy!r}. Choose from {', '.join(STRATEGIES)}, or pass a strategy object.")
+
+
+def options_of(strategy: Strategy) -> dict[str, Any]:
+    return vars(strategy) if is_dataclass(strategy) else {}

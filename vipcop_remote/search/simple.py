@@ -9,7 +9,7 @@ from sklearn.feature_selection import f_classif, f_regression
 
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.schema import fill_gaps
-from vipcop_remote.search.base import Plan, Search
+from vipcop_remote.search.base import Cost, Plan, Search
 from vipcop_remote.search.sampling import noisy, stratified, top, top_covering
 from vipcop_remote.threads import off_loop
 
@@ -22,11 +22,11 @@ class Random:
 
     name: ClassVar[str] = "random"
 
-    def most_calls(self, search: Search) -> int:
-        return 0
+    def cost(self, search: Search) -> Cost:
+        return Cost(0)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        yield Plan(random_context(search, search.rng))
+        yield Plan([random_context(search, search.rng)])
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Balanced:
 
     name: ClassVar[str] = "balanced"
 
-    def most_calls(self, search: Search) -> int:
-        return 0
+    def cost(self, search: Search) -> Cost:
+        return Cost(0)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        yield Plan(await off_loop(balanced_context, search, search.rng))
+        yield Plan([await off_loop(balanced_context, search, search.rng)])
 
 
 def random_context(search: Search, rng: np.random.Generator) -> Context:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import InputError, positive_number, whole_number
-from vipcop_remote.search.base import Plan, Search
+from vipcop_remote.search.base import Cost, Plan, Search
 from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import noisy, top, top_covering
 from vipcop_remote.search.values import Subset, VipRegression
@@ -64,7 +64,7 @@ class Vipcop:
 
         def rounds_for(runs: int) -> int:
             rounds = 0
-            while self._cost(runs, rounds + 1, batch) <= calls:
+            while self._calls(runs, rounds + 1, batch) <= calls:
                 rounds += 1 + rounds // 200
             return rounds
 
@@ -77,12 +77,12 @@ class Vipcop:
         """How many runs go on after `done` rounds. Pruning cuts them by eta after each quarter."""
         return math.ceil(runs / self.eta ** min(3, 4 * done // max(rounds, 4))) if self.prune else runs
 
-    def _cost(self, runs: int, rounds: int, batch: int) -> int:
+    def _calls(self, runs: int, rounds: int, batch: int) -> int:
         alive = [self._alive(runs, done, rounds) for done in range(rounds)]
         return sum(alive) * batch + (0 if self.literal else alive[-1])
 
-    def most_calls(self, search: Search) -> int:
-        return min(search.calls, self._cost(*self.schedule(search.calls))) if self.rounds else search.calls
+    def cost(self, search: Search) -> Cost:
+        return Cost(self._calls(*self.schedule(search.calls)) if self.rounds else None)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         count, rounds, batch = self.schedule(search.calls)
@@ -105,7 +105,7 @@ class Vipcop:
                 run.learn(subsets, own)
             yield await off_loop(self._best, runs, items)
             if not self.literal and done + 1 >= rounds and (done + 1 - rounds) % math.ceil(rounds / 4) == 0:
-                picks = [items.plan(run, literal=False).context for run in runs]
+                picks = [items.plan(run, literal=False).contexts[0] for run in runs]
                 for run, score in zip(runs, np.nan_to_num(await search.score(picks), nan=-np.inf), strict=True):
                     run.measured = score
                 yield self._best(runs, items)
@@ -117,14 +117,15 @@ class Vipcop:
 
     def _starting_values(self, search: Search, items: "_Items") -> list[Floats]:
         problem = search.problem
+        rows = problem.own_rows + problem.made_rows
         given: Sequence[ArrayLike | None] = (None, None)
         if isinstance(self.start, str):
             guide = Guide(search)
-            given = (guide.starting_values()[: problem.own_rows], guide.column_values)
+            given = (guide.starting_values()[:rows], guide.column_values)
         elif self.start is not None:
             given = self.start
         start = []
-        for axis, (name, count) in enumerate((("row", problem.own_rows), ("column", len(problem.columns)))):
+        for axis, (name, count) in enumerate((("row", rows), ("column", len(problem.columns)))):
             values = np.full(count, 1 / sum(map(len, items.pools))) if given[axis] is None else np.asarray(given[axis])
             if values.shape != (count,) or not np.isfinite(values[items.everything[axis]]).all():
                 raise InputError(f"start needs a finite value for each of the {count:,} {name}s of X.")
@@ -189,4 +190,4 @@ class _Items:
         values = [np.zeros(count) for count in self._search.problem.x.shape]
         for axis, learned in zip(self.axes, run.regression.values, strict=True):
             values[axis][self.everything[axis]] = learned
-        return Plan(self.context(self.pick(run, literal)), values[0], values[1])
+        return Plan([self.context(self.pick(run, literal))], values[0], values[1])

@@ -28,8 +28,7 @@ class Address:
             raise InputError("The backend's URL must start with http:// or https://, and name a valid host and port.")
         if self.url.userinfo:
             raise InputError(f"Take the password out of the URL, and give the token in {variable} or as token=.")
-        self.variable = variable
-        self.token_is_ambient = token is None and bool(os.environ.get(variable, "").strip())
+        self.token_variable = variable if token is None and os.environ.get(variable, "").strip() else None
         self._token = (os.environ.get(variable, "") if token is None else str(token)).strip()
         self.host = self.url.netloc.decode()
         self.shown = str(self.url.copy_with(query=None, fragment=None))

@@ -13,6 +13,7 @@ import orjson
 
 from vipcop_backends.http.address import is_loopback
 from vipcop_backends.http.failures import from_response, from_transport, safe_message
+from vipcop_remote.backend import BYTES_SENT
 from vipcop_remote.errors import Transient
 
 CONNECT_TIMEOUT = 10.0
@@ -52,6 +53,7 @@ class Client:
         mark = _ours.set(True)
         try:
             response = await client.request(method, url, **content)
+            BYTES_SENT.get([]).append(int(response.request.headers.get("content-length", 0)))
         except httpx.RequestError as error:
             raise from_transport(who, error) from None
         finally:

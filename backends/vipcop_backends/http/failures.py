@@ -14,11 +14,11 @@ import orjson
 from vipcop_remote.errors import (
     BackendError,
     Fatal,
-    ModelFailed,
     QuotaSpent,
     Throttled,
     TooLarge,
     Transient,
+    model_failure,
     without_secrets,
 )
 
@@ -73,7 +73,7 @@ def from_status(who: str, status: int, body: Any, wait: float | None = None, sec
         return TooLarge(f"{message} Lower max_rows or max_columns.")
     if status == 408 or (status >= 500 and status != 507):
         return Transient(message, retry_after=None if long_wait else wait)
-    return ModelFailed(message)
+    return model_failure(message)
 
 
 def from_response(who: str, response: httpx.Response) -> BackendError:

@@ -14,7 +14,7 @@ from vipcop_backends.http.client import Client
 from vipcop_backends.priorlabs.api import USAGE, Api, allowances
 from vipcop_backends.priorlabs.cleanup import delete_uploads
 from vipcop_backends.priorlabs.exchange import Exchange
-from vipcop_remote.backend import Backend, Call, Limits, Request, Shape
+from vipcop_remote.backend import Backend, Call, Card, Limits, Request, Shape
 from vipcop_remote.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, VipcopError
 
@@ -56,7 +56,7 @@ class PriorLabs(Backend):
             raise InputError(
                 "Choose the cloud's model with version=, so that its limits and prices are the right ones."
             )
-        self.host = self._address.host
+        self.host, self.token_variable = self._address.host, self._address.token_variable
         self.rates = VENDOR_RATES if self._address.url.host == "api.priorlabs.ai" else {}
         self._version = version
         self._config = {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
@@ -96,6 +96,7 @@ class PriorLabs(Backend):
             if opened._version not in settings["model_limits"]:
                 offered = ", ".join(settings["model_limits"])
                 raise Fatal(f"{self.host} does not offer TabPFN {opened._version}, only {offered}.", billed=False)
+            opened.card = Card(opened._version, self._config.get("n_estimators"), "hosted, on the vendor's terms")
             most = settings["model_limits"][opened._version].get
             file_cells = settings.get("dataset_max_size_bytes", 1 << 62) // 8
             opened.limits = Limits(

@@ -1,7 +1,6 @@
 """The HTTP side of serving: authentication, limits on size and queue, and the reply."""
 
 import asyncio
-import dataclasses
 import hmac
 import socket
 from collections.abc import Callable
@@ -13,8 +12,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.requests import Request as HttpRequest
+from starlette.requests import ClientDisconnect, Request as HttpRequest
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message
@@ -68,7 +66,7 @@ class Handler:
         regression = http.headers.get("vipcop-task") == "regression"
         model = await self._service.model("regression" if regression else "classification")
         return {
-            "vipcop_model": {"name": model.name, "identity": model.identity, "limits": dataclasses.asdict(model.limits)}
+            "vipcop_model": {"name": model.name, "identity": model.identity, "limits": model.limits, "card": model.card}
         }
 
     async def _predict(self, http: HttpRequest) -> dict[str, Any]:

@@ -1,0 +1,126 @@
+"""Measure every method on every table, in every setting that applies. Run it again to resume.
+
+    python -m benchmarks.study.run RESULTS --folder TABLES
+    python -m benchmarks.study.run RESULTS --openml 1461 151
+
+Several processes can share one results folder: each result is a file of its own.
+"""
+
+import argparse
+import asyncio
+import json
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import fetch_openml
+
+from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
+from vipcop_remote import Budget, Full
+from vipcop_remote.data.files import replacing
+from vipcop_remote.runtime.budget import Ledger
+from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.session import open_backend, open_session
+from vipcop_remote.search import verdicts
+from vipcop_remote.search.registry import choose_strategy
+from vipcop_remote.study.boosting import boosted_answers
+from vipcop_remote.study.design import Design
+from vipcop_remote.study.tally import Tally
+
+METHODS = ["guided:32", "vipcop:645", "random", "ensemble", "full", "kmeans", "tree", "balanced", "boosting"]
+SETTINGS = {
+    "original": {},
+    "Saug": {"augment": "rows"},
+    "Faug": {"augment": "columns"},
+    **{kind: {"noise": kind} for kind in ("S1", "S2", "F1", "F2", "F")},
+}
+FULL_ROWS = 5000
+verdicts.RESAMPLES = 2  # the study compares across tables, and has no use for intervals within one
+
+
+def applies(setting: str, splits: Splits) -> bool:
+    """As in the paper: row noise and projections for narrow tables, column noise for wide ones."""
+    rows, columns = splits.x.shape
+    if setting in ("original", "Saug"):
+        return setting == "original" or rows < 50_000
+    return (columns > 100) == (setting in ("F1", "F2", "F"))
+
+
+async def measure(design: Design, tables: dict, connection, method: str) -> dict:
+    """One method, alone, so that its time is its own. Scores are on the test rows."""
+    name, _, calls = method.partition(":")
+    ((seed, data),) = tables.items()
+    problem, began = data.problem, time.perf_counter()
+    if name == "boosting":
+        value = problem.metric(problem.y[problem.holdout], boosted_answers(problem, problem.holdout, seed))
+        return {"raw": value, "delivered": value, "calls": 0, "seconds": time.perf_counter() - began}
+    strategy = Full(FULL_ROWS) if name == "full" else choose_strategy(name)
+    design = Design(**{**vars(design), "strategies": [strategy]})
+    with closing(Journal()) as journal:
+        async with (
+            open_backend(connection, problem.task) as backend,
+            open_session(connection, backend, journal, Budget(), dry=True) as session,
+        ):
+            cells = [cell for cell in await design.cells(tables, [session]) if cell.label in (name, "whole table")]
+            for cell in cells:
+                await cell.run(session, journal, Budget(int(calls) if calls else None), Ledger(Budget(), ""), bool)
+                if cell.failure:
+                    raise cell.failure
+    (entry,) = Tally(problem.metric, len(problem.holdout), cells, []).entries([None], {})
+    junk = entry.junk_columns if entry.junk_rows is None else entry.junk_rows
+    made = np.mean(cells[0].plan.rows >= problem.own_rows)
+    per_draw = {"calls": entry.calls / len(cells), "seconds": (time.perf_counter() - began) / len(cells)}
+    return {"raw": entry.raw_value, "delivered": entry.value, **per_draw, "junk": junk, "made": made}
+
+
+def from_openml(number: int):
+    data = fetch_openml(data_id=number, as_frame=True)
+    return data.data, data.target
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--folder", type=Path, help="Parquet or CSV tables")
+    parser.add_argument("--openml", nargs="+", type=int, default=[], help="data set ids")
+    parser.add_argument("--only", nargs="+", help="table names")
+    parser.add_argument("--model", default="builtin", help=model.__doc__)
+    parser.add_argument("--methods", nargs="+", default=METHODS, help="STRATEGY[:CALLS], or boosting")
+    parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=SETTINGS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    args = parser.parse_args()
+    sources = {path.stem: partial(read, path) for path in table_paths(args.folder, args.only)} if args.folder else {}
+    sources |= {f"openml-{number}": partial(from_openml, number) for number in args.openml}
+    connection, model_name = model(args.model), Path(args.model).stem
+    for seed in args.seeds:
+        for table, load in sources.items():
+            frame, labels = load()
+            if is_regression(labels):
+                continue
+            splits = make_splits(frame, labels, seed)
+            for setting in filter(partial(applies, splits=splits), args.settings):
+                design = Design(
+                    metric="balanced_accuracy",
+                    seeds=[seed],
+                    validation=(splits.x_val, splits.y_val),
+                    test=(splits.x_test, splits.y_test),
+                    largest=False,
+                    **SETTINGS[setting],
+                )
+                tables = None
+                for method in args.methods:
+                    key = {"model": model_name, "table": table, "setting": setting, "seed": seed, "method": method}
+                    path = args.results / ("-".join(map(str, key.values())).replace(":", "") + ".json")
+                    if path.exists() or (method == "boosting" and "augment" in SETTINGS[setting]):
+                        continue  # boosting never sees made items, so its original result stands
+                    tables = tables or design.tables(splits.x, splits.y)
+                    record = json.dumps(key | await measure(design, tables, connection, method))
+                    with replacing(path) as scratch:
+                        scratch.write_text(record)
+                    print(record, flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

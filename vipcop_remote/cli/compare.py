@@ -1,0 +1,106 @@
+"""`vipcop compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from vipcop_remote.cli import options as shared
+from vipcop_remote.cli.console import EXIT_CODES, progress_bar, say
+from vipcop_remote.cli.options import named_values, with_options
+from vipcop_remote.errors import InputError
+
+_MONEY = "Monthly cost"
+
+
+def compare(
+    table: shared.Table,
+    target: shared.Target,
+    backend: Annotated[
+        list[str] | None,
+        Option(help="A model to compare; repeat it. Its own options follow after commas: 'tabpfn,n_estimators=2'."),
+    ] = None,
+    strategy: Annotated[
+        list[str] | None, Option(help="Repeat it. By default guided. random and balanced are added.")
+    ] = None,
+    max_rows: shared.MaxRows = 1000,
+    max_columns: shared.MaxColumns = 100,
+    metric: shared.Metric = None,
+    task: shared.Task = None,
+    seed: Annotated[list[int] | None, Option(help="Repeat it for several splits. By default 0.")] = None,
+    draws: Annotated[int, Option(help="Random contexts to average.")] = 15,
+    augment: shared.Augment = None,
+    noise: Annotated[str | None, Option(help="Spoil the training data: S1, S2, F1, F2 or F.")] = None,
+    largest: Annotated[bool, Option(help="Also try the largest context for the same price.")] = True,
+    boosting: Annotated[bool, Option(help="Also fit gradient boosting on the whole table.")] = True,
+    out: Annotated[Path | None, Option(help="The folder. The same command again resumes it.")] = None,
+    dry_run: shared.DryRun = False,
+    json: shared.Json = False,
+    model_path: shared.ModelPath = None,
+    calls: shared.Calls = None,
+    seconds: shared.Seconds = None,
+    tokens: shared.Tokens = None,
+    monthly_rows: Annotated[int | None, Option(help="Rows to predict each month.", rich_help_panel=_MONEY)] = None,
+    batch_rows: Annotated[int | None, Option(help="How many arrive at a time.", rich_help_panel=_MONEY)] = None,
+    price_per_call: Annotated[float, Option(help="For every remote model.", rich_help_panel=_MONEY)] = 0,
+    price_per_million_tokens: Annotated[float, Option(help="For every remote model.", rich_help_panel=_MONEY)] = 0,
+) -> None:
+    """Compare models and strategies on the same splits. With no budget given, each search gets 32 calls."""
+    from vipcop_remote import Budget, Price
+    from vipcop_remote.comparing import Comparing
+    from vipcop_remote.data.files import read_labelled
+    from vipcop_remote.runs.records import to_json
+    from vipcop_remote.runs.setup import Source
+    from vipcop_remote.study.design import Design
+    from vipcop_remote.threads import blocking
+
+    priced = price_per_call or price_per_million_tokens
+    with progress_bar() as show:
+        design = Design(
+            backends=_connections(backend or ["builtin"], model_path),
+            strategies=strategy or ["guided"],
+            seeds=seed or [0],
+            max_rows=max_rows,
+            max_columns=max_columns,
+            metric=metric,
+            task=task,  # type: ignore[arg-type]
+            budget=Budget(calls, seconds, tokens),
+            run_dir=out,
+            augment=augment,
+            noise=noise,
+            draws=draws,
+            largest=largest,
+            boosting=boosting,
+            prices=Price(price_per_call, price_per_million_tokens) if priced else None,
+            monthly_rows=monthly_rows,
+            batch_rows=batch_rows,
+            on_progress=show,
+            source=Source(str(table), target),
+            runs_under=Path("runs"),
+        )
+        comparing = Comparing(*read_labelled(table, target), design)
+        outcome: Any = blocking(comparing.quotes)() if dry_run else blocking(comparing.run)()
+    if dry_run:
+        total = {"calls": sum(quote.calls for quote in outcome), "stop_reason": "dry_run", "models": outcome}
+        print(to_json(total).decode() if json else "\n\n".join(map(str, outcome)))
+        return
+    print(to_json({**vars(outcome.findings), "run_dir": str(outcome.run_dir)}).decode() if json else outcome)
+    if code := EXIT_CODES.get(outcome.findings.stop_reason):
+        say("The comparison is incomplete. Run the same command again to carry on.")
+        raise typer.Exit(code)
+
+
+def _connections(backends: list[str], model_path: Path | None) -> list[Any]:
+    from vipcop_remote import connect
+
+    named = [with_options(text) for text in backends]
+    local = [name for name, _ in named if name in ("tabpfn", "tabicl")]
+    if model_path and len(local) != 1:
+        raise InputError(
+            "--model-path needs exactly one tabpfn or tabicl backend. Else write 'tabpfn,model_path=FILE'."
+        )
+    return [
+        connect(name, **named_values(None, model_path=model_path if name in local else None) | own)
+        for name, own in named
+    ]

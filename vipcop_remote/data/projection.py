@@ -1,0 +1,35 @@
+"""Random projections of a table's columns, kept so that new rows get the same ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vipcop_remote.context import Floats, Ints
+from vipcop_remote.schema import LARGEST, fill_gaps
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Each made column is a weighted sum of the standardised `sources`. A gap counts as its column's mean."""
+
+    sources: list[int]
+    centre: list[float]
+    scale: list[float]
+    weights: list[list[float]]
+    """A list for each made column."""
+
+    @classmethod
+    def draw(cls, x: Floats, rows: Ints, sources: Ints, count: int, rng: np.random.Generator) -> "Projection":
+        (known,) = fill_gaps(x[np.ix_(rows, sources)])
+        scale = known.std(0)
+        weights = rng.normal(scale=count**-0.5, size=(count, len(sources)))
+        return cls(sources.tolist(), known.mean(0).tolist(), np.where(scale > 0, scale, 1).tolist(), weights.tolist())
+
+    def apply(self, x: Floats) -> Floats:
+        standard = np.nan_to_num((x[:, self.sources] - self.centre) / self.scale)
+        return np.clip(standard @ np.array(self.weights).T, -LARGEST, LARGEST)
+
+    def only(self, made: Ints, columns: Ints) -> "Projection":
+        """These made columns, from a table that holds only the ascending `columns`."""
+        sources = np.searchsorted(columns, self.sources).tolist()
+        return replace(self, sources=sources, weights=[self.weights[at] for at in made])

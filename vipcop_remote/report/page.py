@@ -1,0 +1,72 @@
+"""Reports as self-contained HTML pages, with no script and nothing to fetch."""
+
+import html
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from vipcop_remote.data.files import replacing
+from vipcop_remote.report import comparison, text, words
+from vipcop_remote.runs.summary import Summary
+from vipcop_remote.study.findings import Findings
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Places values between 0 and 100, with round ticks."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: list[float]) -> "Axis":
+        low, high = min(values), max(values)
+        padding = 0.08 * (high - low) or 0.01 * abs(high) or 1
+        return cls(low - padding, high + padding)
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    def ticks(self) -> list[float]:
+        rough = (self.high - self.low) / 4
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
+        return [at * step for at in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("vipcop_remote.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"Axis": Axis, "text": text, "words": words, "comparison": comparison}
+    return environment
+
+
+def run_page(summary: Summary, *, share: bool = False) -> str:
+    """The version to `share` leaves out the rows' contents."""
+    return _templates().get_template("run.html").render(summary=summary, share=share)
+
+
+def comparison_page(findings: Findings) -> str:
+    return _templates().get_template("comparison.html").render(findings=findings)
+
+
+def write_page(path: Path, page: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def framed(page: str) -> str:
+    """For a notebook: a frame keeps the page's style and the notebook's apart."""
+    style = "width:100%;height:720px;border:0"
+    return f'<iframe sandbox title="vipcop report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'

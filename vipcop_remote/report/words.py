@@ -1,0 +1,44 @@
+"""Numbers and phrases, written the same way in every report."""
+
+from vipcop_remote.search.verdicts import Gain
+
+STOPS = {
+    "finished": "it finished",
+    "fits": "there was nothing to search",
+    "budget": "the budget allows no further round",
+    "deadline": "time ran out",
+    "interrupted": "it was interrupted",
+    "quota": "the service's quota is spent",
+    "backend_failed": "the backend failed",
+}
+
+
+def score(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+
+
+def signed(value: float) -> str:
+    return f"{value:+,.0f}" if abs(value) >= 1000 else f"{value:+.4f}" if abs(value) < 10 else f"{value:+.1f}"
+
+
+def interval(gain: Gain) -> str:
+    return f"{signed(gain.low)} to {signed(gain.high)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds * 1000:.0f} ms" if seconds < 0.95 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(lines: list[str]) -> str:
+    """These lines, without control characters that a table or a server may have put in them."""
+    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)

@@ -1,0 +1,43 @@
+"""`full`: the paper's H3."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from vipcop_remote.errors import whole_number
+from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.simple import random_context
+
+SHRINK = 0.9
+
+
+@dataclass(frozen=True)
+class Full:
+    """Every training row, whatever `max_rows` says, with random columns if there are too many.
+
+    It starts at the model's known limit, or at `most_rows`, and shrinks by a tenth whenever the model says that the
+    context is too large.
+    """
+
+    name: ClassVar[str] = "full"
+    most_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.most_rows is not None:
+            whole_number("most_rows", self.most_rows, least=2)
+
+    def cost(self, search: Search) -> Cost:
+        return Cost(0, rows=self._rows(search))
+
+    def _rows(self, search: Search) -> int:
+        rows = len(search.problem.train)
+        return search.session.backend.limits.most_rows(min(rows, self.most_rows or rows), search.columns)
+
+    async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
+        rows = self._rows(search)
+        while True:
+            plan = Plan([random_context(replace(search, rows=rows), search.rng)])
+            yield plan
+            if rows <= 2 or await search.fits(plan.contexts[0]):
+                return
+            rows = max(2, int(SHRINK * rows))

@@ -1,0 +1,46 @@
+"""Sizing a search for its backend and its budget."""
+
+import numpy as np
+
+from vipcop_remote.backend import Backend, Shape
+from vipcop_remote.data.problem import Problem
+from vipcop_remote.errors import InputError
+from vipcop_remote.runtime.session import Session
+from vipcop_remote.runtime.tariff import search_queries
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.sampling import stratified
+
+OPEN_ENDED_CALLS = 256  # what a strategy plans for when only time is capped
+
+
+def require_fit(backend: Backend, problem: Problem, max_rows: int, max_columns: int) -> None:
+    classes = 0 if problem.classes is None else len(np.unique(problem.y[problem.train]))
+    rows = min(max_rows, len(problem.labelled))
+    backend.limits.check(backend.name, rows, min(max_columns, len(problem.usable)), classes)
+    if classes > max_rows:
+        raise InputError(f"A context of {max_rows:,} rows cannot hold all {classes:,} classes.")
+
+
+async def query_count(session: Session, rows: int, columns: int) -> int:
+    """The rows to ask about in a round. The final check asks about twice as many."""
+    backend = session.backend
+    most = backend.limits.most_queries(2 * backend.query_rows, rows, columns) // 2
+    return max(1, min(most, await search_queries(session, rows, columns)))
+
+
+async def start_search(
+    problem: Problem, session: Session, max_rows: int, max_columns: int, seed: int, later_calls: int, queries: int = 0
+) -> Search:
+    """What follows from the tariff and the budget is frozen in the journal, so that a resumed search replays."""
+    journal, budget = session.journal, session.account.own.budget
+    rows, columns = min(int(max_rows), len(problem.train)), min(int(max_columns), len(problem.usable))
+    queries = journal.freeze("queries", journal.fact("queries") or queries or await query_count(session, rows, columns))
+    rng = np.random.default_rng([seed, 1])
+    validation, holdout = (
+        stratified(part, queries, problem.strata, rng) if len(part) > queries else part
+        for part in (problem.validation, problem.holdout)
+    )
+    price = await session.price(Shape(rows, queries, columns))
+    caps = [cap for cap in (budget.calls, budget.tokens and budget.tokens // price) if cap is not None]
+    calls = journal.freeze("planned_calls", max(0, int(min(caps, default=OPEN_ENDED_CALLS)) - later_calls))
+    return Search(problem, session, rows, columns, calls, queries, validation, holdout, rng)

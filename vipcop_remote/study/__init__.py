@@ -1,0 +1,1 @@
+"""Comparing models and strategies on one table, and the paper's noise."""

@@ -1,0 +1,100 @@
+"""One cell of a comparison: a model, a strategy and a seed, with its own part of the journal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vipcop_remote.context import Floats, Ints
+from vipcop_remote.errors import BackendError, Stopped, VipcopError
+from vipcop_remote.runtime.account import Spend
+from vipcop_remote.runtime.budget import Budget, Ledger
+from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.session import Session, open_session
+from vipcop_remote.search.base import Cost, Plan, Search, Strategy
+from vipcop_remote.search.check import try_out
+from vipcop_remote.search.driver import Finding, run_strategy
+from vipcop_remote.search.start import start_search
+from vipcop_remote.search.verdicts import resampled
+from vipcop_remote.study.noise import Noisy
+from vipcop_remote.threads import off_loop
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    """What all the cells of one seed share."""
+
+    seed: int
+    data: Noisy
+    max_rows: int
+    max_columns: int
+    queries: int
+    holdout: Ints
+    resampling: int
+    """The seed of the bootstrap, which is the same wherever the holdout is."""
+
+    def judge(self, raw: Floats, delivered: Floats) -> tuple[float, Floats]:
+        problem = self.data.problem
+        y = problem.y[self.holdout]
+        return problem.metric(y, raw), resampled(problem.metric, y, delivered, self.resampling)
+
+
+@dataclass(eq=False)
+class Cell:
+    model: int
+    label: str
+    strategy: Strategy
+    ground: Ground
+    draw: int = 0
+    source: "Cell | None" = None
+    """For a transfer, the cell whose plan this one tries on its own model."""
+    cost: Cost = field(default=Cost(None))
+    plan: Plan | None = None
+    raw_value: float = np.nan
+    values: Floats | None = None
+    """The metric on the holdout, and on each bootstrap sample of it."""
+    spend: Spend | None = None
+    failure: VipcopError | None = None
+
+    @property
+    def part(self) -> str:
+        source = f" from {self.source.model}" if self.source else ""
+        return f"{self.model} {self.label} {self.ground.seed} {self.draw}{source}"
+
+    async def start(self, session: Session) -> Search:
+        ground = self.ground
+        search = await start_search(
+            ground.data.problem, session, ground.max_rows, ground.max_columns, ground.seed, 1, ground.queries
+        )
+        search.holdout = ground.holdout
+        if self.draw:
+            search.rng = np.random.default_rng([ground.seed, 2, self.draw])
+        return search
+
+    async def run(
+        self, model: Session, journal: Journal, share: Budget, total: Ledger, on_answer: Callable[[], None]
+    ) -> None:
+        """A failure is recorded and not raised, so that the other cells go on."""
+        async with open_session(
+            model.line.connection, model.backend, journal.part(self.part), share, within=total
+        ) as session:
+            session.on_answer = on_answer
+            session.line.earlier_quota_stop = model.line.earlier_quota_stop
+            try:
+                await self._measure(await self.start(session))
+            except (Stopped, BackendError) as failure:
+                self.failure = failure
+            self.spend = session.account.spend()
+
+    async def _measure(self, search: Search) -> None:
+        plan = self.source.plan if self.source else None
+        if plan is None:
+            finding = Finding.before(search)
+            if finding.reason != "fits":
+                await run_strategy(self.strategy, search, finding, later_calls=1)
+            plan = finding.plan
+        (trial,) = await try_out(search, [plan])
+        if isinstance(trial, VipcopError):
+            raise trial
+        self.plan = plan
+        self.raw_value, self.values = await off_loop(self.ground.judge, trial.raw, trial.delivered)
