@@ -49,7 +49,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """The best score of one round, on that round's own queries, and the calls made up to then."""
+    """The best score of one round, on the validation rows that it asked about, and the calls made up to then."""
 
     calls: int
     value: float
@@ -138,10 +138,17 @@ class Search:
         self._asked |= questions
         if self._idle_rounds >= IDLE_ROUNDS:
             raise Stopped(str(failures[0])) if failures else Stopped("Nothing new is left to try.", "finished")
-        scores = [measure(self.problem, *pair, queries) for pair in zip(contexts, outcomes, strict=True)]
+        judged = np.isin(queries, self.validation)
+        scores = [
+            measure(self.problem, context, each if isinstance(each, VipcopError) else each[judged], queries[judged])
+            for context, each in zip(contexts, outcomes, strict=True)
+        ]
         if values := [score.value for score in scores if score.value is not None]:
             self.trace.append(Step(len(self._asked), max(values, key=lambda value: self.problem.metric.sign * value)))
-        return [(score.answer, score.value) for score in scores]
+        return [
+            (None if isinstance(each, VipcopError) else each, score.value)
+            for each, score in zip(outcomes, scores, strict=True)
+        ]
 
 
 @runtime_checkable

@@ -17,6 +17,15 @@ def noisy(log_weights: Floats, rng: np.random.Generator) -> Floats:
     return log_weights - np.log(rng.standard_exponential(len(log_weights)))
 
 
+def weighted_sample(weights: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """A draw without replacement, and each drawn item's chance of being drawn."""
+    if count >= len(weights):
+        return np.arange(len(weights)), np.ones(len(weights))
+    waits = rng.standard_exponential(len(weights)) / weights
+    drawn = top(-waits, count)
+    return drawn, -np.expm1(-weights[drawn] * np.partition(waits, count)[count])
+
+
 def top_covering(values: Floats, count: int, strata: Ints, floor: int = 1) -> Ints:
     """Like `top`, but with the best `floor` items of every stratum, as far as they fit."""
     chosen, sizes = top(values, count), np.bincount(strata)
