@@ -16,11 +16,13 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def private_machine(tmp_path, monkeypatch):
+def private_machine(request, tmp_path, monkeypatch):
     """An empty working folder and cache, no tokens, and retries that hardly wait."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("VIPCOP_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TABPFN_MODEL_CACHE_DIR", str(tmp_path / "weights"))
+    if request.node.get_closest_marker("live"):
+        return
     for name in ("VIPCOP_ENDPOINT_TOKEN", "VIPCOP_SERVE_TOKEN", "TABPFN_TOKEN", "TABPFN_CLIENT_API_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(dispatch, "BACKOFF", wait_fixed(0.002))

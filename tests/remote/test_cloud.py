@@ -129,3 +129,27 @@ def test_the_vendors_rates_are_preset_for_its_own_host_alone():
     assert windows()["fit"] == [(60, 60), (1000, 3600)]
     assert windows(url="https://tabpfn.example") == {}
     assert windows(rate="5/s") == {"predict": [(5, 1)], "fit": [(5, 1)], "upload": [(10, 1)]}
+
+
+def test_an_upload_that_is_listed_under_another_id_is_found_by_its_description():
+    class Renaming(Cloud):
+        def _get_data_summary(self, _):
+            return [{"uid": f"d{uid}", "description": each["description"]} for uid, each in self.uploads.items()]
+
+        def _delete_dataset(self, query):
+            return {
+                "deleted_dataset_uids": [query["dataset_uid"]] * bool(self.uploads.pop(query["dataset_uid"][1:], None))
+            }
+
+    with Renaming() as cloud:
+        search(cloud.connect(), calls=3)
+    assert cloud.billed == 3 and not cloud.uploads
+
+
+async def test_a_paid_prediction_outlasts_an_outage_of_the_poll_route():
+    def outage(request):
+        return "predict_result" in request.path and cloud.log.count(request.path) < 25 and Outgoing(503, {})
+
+    with Cloud("202", script=outage) as cloud:
+        assert None not in await values(cloud.connect(), CONTEXTS[:1])
+    assert cloud.billed == 1

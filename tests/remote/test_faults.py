@@ -163,3 +163,33 @@ def test_predictions_are_batched_and_resumed(fake):
         probabilities = result.predict_proba(many)
         assert len(result.predict(many)) == len(many) and service.billed == 3 + planned
         assert np.allclose(probabilities[-600:], result.predict_proba(X))
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_contexts_that_always_fail_are_left_out_and_do_not_stop_the_run(concurrency):
+    bodies = []
+
+    def script(request):
+        if predicts(request):
+            bodies.extend([request.body] * (request.body not in bodies))
+            return bodies.index(request.body) in (4, 5) and Outgoing(500, {})
+        return None
+
+    with Hosted(script=script) as service:
+        result = search(service.connect(concurrency=concurrency), calls=40)
+    assert result.stop_reason == "budget" and result.summary.check and "no answer for them: 2" in str(result)
+
+
+async def test_a_scorer_stopped_by_the_quota_keeps_its_paid_answers(fake):
+    with fake(quota=8) as service:
+        with pytest.raises(VipcopError, match=RESET):
+            await values(service.connect())
+        service.quota = None
+        assert None not in await values(service.connect(), budget=Budget(calls=4))
+    assert service.billed == len(CONTEXTS)
+
+
+def test_models_on_different_hosts_never_share_answers():
+    first, second = Spy(), Spy(lambda _, __, answer: answer[:, ::-1])
+    first.host, second.host = "a", "b"
+    assert search(first, calls=3).calls == search(second, calls=3).calls == len(second.requests) == 3

@@ -12,7 +12,7 @@ from tests.fakes.models import Spy, messy, neighbours, table
 from tests.fakes.official import official_estimator
 from tests.remote.test_faults import search
 from tests.runtime.test_scorer import CONTEXTS, values
-from vipcop_remote import Context, Scorer, VipcopError, connect, optimize
+from vipcop_remote import Context, Scorer, VipcopError, connect, load, optimize
 
 
 @pytest.mark.parametrize("protocol", ["tabpfn", "azure"])
@@ -84,3 +84,4 @@ def test_a_model_that_changes_during_a_run_is_not_mixed_in():
         assert second.contexts == first.contexts
         with pytest.raises(VipcopError, match="model changed"):
             first.predict(table()[0])
+        assert len(load("run", backend=service.connect()).predict(table()[0])) == 600

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import shutil
 import signal
 import sqlite3
 import tempfile
@@ -21,6 +22,7 @@ from tests.fakes.hosted import Hosted
 from tests.fakes.models import Spy
 from tests.remote.test_faults import X, Y, predicts, search
 from vipcop_remote import Budget, Guided, VipcopError, aoptimize, load, optimize
+from vipcop_remote.runs.setup import read_setup
 from vipcop_remote.runtime.journal import Journal
 
 
@@ -107,6 +109,7 @@ def test_a_remote_run_without_a_folder_is_journalled_in_the_cache():
         first, second = search(service.connect()), search(service.connect())
         assert service.billed == first.calls and first.contexts == second.contexts and "cache" in str(second)
         assert search(service.connect(), calls=7).calls == 7
+        assert service.billed == len(set(service.asked)) <= first.calls + 1, "a smaller budget borrows the answers"
 
 
 def test_seconds_are_a_cap_across_resumes():
@@ -171,3 +174,21 @@ def test_a_newer_or_damaged_run_folder_is_explained():
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(VipcopError, match="newer vipcop-remote"):
         search(Spy(), run_dir="run")
+
+
+def test_a_replay_that_is_cut_short_keeps_the_finished_result():
+    with Hosted(quota=11) as service:
+        first, second = (search(service.connect(), calls, run_dir="run") for calls in (11, 30))
+    assert second.stop_reason == "quota" and load("run").summary.check == first.summary.check
+
+
+def test_a_run_folder_of_the_first_format_opens_predicts_and_keeps_its_answers():
+    folder = shutil.copytree(Path(__file__).parents[1] / "assets/format-1", "run")
+    result, expected = load(folder), pd.read_csv("run/expected.csv", keep_default_na=False)
+    assert np.allclose(result.predict_proba(expected), expected[["probability_churn", "probability_stay"]], atol=1e-4)
+    assert list(result.predict(expected)) == list(expected["prediction"])
+    assert result.summary.check and result.made.columns[result.columns].any() and "<h1>" in result.report()
+    assert read_setup(Path(folder)).budget.calls == 11
+    with contextlib.closing(Journal(Path(folder, "journal.sqlite"))) as journal:
+        assert journal.attempts("answered") == result.calls == 10
+        assert {journal.outcome(key).shape[1] for key in journal.keys_from(1)} == {2}

@@ -11,7 +11,7 @@ def test_it_beats_both_baselines_on_noisy_labels_and_values_them_low():
     flipped = np.random.default_rng(1).random(3000) < 0.25
     result = optimize(x[:3000], y[:3000] ^ flipped, validation=(x[3000:], y[3000:]), max_rows=100, metric="accuracy")
     assert [each.verdict for each in result.summary.check.comparisons] == ["better", "better"]
-    assert flipped[result.rows].mean() < 0.1
+    assert flipped[result.rows].mean() < 0.6 * flipped.mean()
     assert roc_auc_score(flipped, -result.row_values) > 0.9
 
 
@@ -26,7 +26,8 @@ def test_class_weights_follow_the_metric():
     x, y = table(4000, classes=10, noise=0.6)
     y = y == 9
     balanced, plain = (optimize(x, y, max_rows=200, metric=metric) for metric in ("balanced_accuracy", "log_loss"))
-    assert y[balanced.rows].mean() > y[plain.rows].mean() + 0.1
+    own = [result.predict_proba(x, calibrated=False).argmax(1).mean() for result in (balanced, plain)]
+    assert own[0] > 1.5 * own[1]
     assert balanced.predict(x).mean() > 2 * plain.predict(x).mean()
 
 

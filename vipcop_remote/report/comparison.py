@@ -6,7 +6,7 @@ import pandas as pd
 
 from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
 from vipcop_remote.search.verdicts import Gain
-from vipcop_remote.study.findings import Entry, Findings, Transfer
+from vipcop_remote.study.findings import LARGEST, Entry, Findings, Transfer
 
 
 def letter(model: int | None) -> str:
@@ -31,7 +31,7 @@ def conclusion(findings: Findings) -> list[str]:
     if not entries or entries[0].model is None:
         return ["Nothing finished for every seed."]
     best, model = entries[0], findings.models[entries[0].model]
-    sentences = [f"Best: {best.strategy} on {model.name}, with {findings.metric} {score(best.value)}."]
+    sentences = [f"The best {findings.metric} is {score(best.value)}, from {best.strategy} on {model.name}."]
     close = [entry_name(each) for each in entries[1:] if (gain := gain_of(each, "best")) and gain.verdict != "worse"]
     if len(entries) > 1:
         sentences.append(
@@ -126,12 +126,13 @@ def comparison_facts(findings: Findings) -> list[tuple[str, str]]:
     earlier = findings.calls - findings.new_calls
     spent = counted(findings.calls, "call") + (f" ({earlier:,} paid earlier)" if earlier else "")
     return [
-        *model_lines(findings),
         (
             "Task",
             f"{findings.task} of {findings.target!r}, {counted(len(findings.seeds), 'seed')}; "
             f"random is the mean of {counted(findings.draws, 'draw')}",
         ),
+        *[("Largest", "the largest random context that a model takes for the same price")]
+        * any(entry.strategy == LARGEST for entry in findings.entries),
         ("Spent", spent + (f", {findings.tokens:,} tokens" if findings.tokens else "")),
         *([("Stopped", f"{STOPS[findings.stop_reason]}.")] if findings.stop_reason != "finished" else []),
         *(("Note", note) for note in findings.notes),
@@ -144,7 +145,13 @@ def describe_findings(findings: Findings, folder: Path | None) -> str:
         widths = [max(map(len, column)) for column in zip(names, *rows, strict=True)]
         lines += ["", f"{title}:", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in (names, *rows))]
     saved = [("Saved", f"{folder}, with a report.html")] if folder else []
-    return printable([*lines, "", *(f"{name + ':':<10}{text}" for name, text in comparison_facts(findings) + saved)])
+    return printable(
+        [
+            *lines,
+            "",
+            *(f"{name + ':':<10}{text}" for name, text in model_lines(findings) + comparison_facts(findings) + saved),
+        ]
+    )
 
 
 def entry_table(findings: Findings) -> pd.DataFrame:

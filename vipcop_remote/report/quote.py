@@ -69,8 +69,8 @@ async def search_quote(search: Search, cost: Cost) -> Quote:
 
 def what_leaves(search: Search, cost: Cost) -> str:
     return (
-        f"in each call, {cost.rows or search.rows:,} of the {len(search.problem.train):,} training rows with their "
-        f"labels, and up to {max(search.queries, len(search.check_queries)):,} rows without. Those come from the "
+        f"in each call, up to {cost.rows or search.rows:,} of the {len(search.problem.train):,} training rows with "
+        f"their labels, and up to {max(search.queries, len(search.check_queries)):,} rows without. Those come from the "
         "validation rows and, for guided, from the training rows too, so any row's features may be sent"
     )
 

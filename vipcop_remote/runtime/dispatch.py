@@ -167,7 +167,7 @@ class Dispatch:
             raise
         except QuotaSpent as error:
             connection.quota_stop = Stopped(str(error), "quota")
-            raise connection.quota_stop from error
+            raise
         except VipcopError:
             raise
         except TimeoutError as error:
@@ -205,6 +205,8 @@ class Dispatch:
         )
         try:
             return await retrying(attempt)
+        except QuotaSpent as error:
+            raise Stopped(str(error), "quota") from error
         except (Throttled, Transient) as error:
             if billed >= BILLED_ATTEMPTS:
                 raise ModelFailed(f"{error} Gave up after {billed} attempts.") from error

@@ -74,8 +74,9 @@ class _State:
 
     def plan(self) -> Plan:
         guide, learned = self._guide, np.zeros(len(self._agreement))
-        learned[guide.pool] = 0.1 * np.tanh(self._value)
+        learned[guide.pool] = 0.05 * np.arcsinh(self._value)
         contexts, values = [self._context(self.rows, self.width)], self._agreement + learned
+        values[contexts[0].rows] += 0.25  # a row pulls less once it is in, though it has won its place
         return Plan(
             contexts, values, guide.column_values, candidates=guide.pool, learned=learned, evidence=self._evidence
         )

@@ -7,7 +7,7 @@ from vipcop_remote.errors import StopReason
 from vipcop_remote.search.verdicts import Gain
 
 BOOSTING = "gradient boosting"
-LARGEST = "largest for the price"
+LARGEST = "largest"
 
 
 @dataclass(frozen=True)
