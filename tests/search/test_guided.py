@@ -51,3 +51,10 @@ def test_probabilities_keep_the_tables_class_shares(strategy):
     result = optimize(x, y == 49, strategy=strategy, max_rows=32)
     assert (y[result.rows] == 49).mean() > 0.15
     assert 0.01 < result.predict_proba(x)[:, 1].mean() < 0.035
+
+
+def test_it_favours_rows_like_the_validation_rows_that_it_is_given():
+    x, y = table(4000)
+    x[:1500, 2] += 6  # an earlier period, which the validation rows do not come from
+    result = optimize(x[:3000], y[:3000], validation=(np.tile(x[3000:], (2, 1)), np.tile(y[3000:], 2)), max_rows=100)
+    assert (result.rows < 1500).mean() < 0.15

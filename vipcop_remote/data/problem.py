@@ -40,6 +40,8 @@ class Problem:
     validation: Ints
     holdout: Ints
     notes: tuple[str, ...]
+    validation_may_differ: bool
+    """False where the validation rows are a random part of the same rows as the training ones."""
     made_rows: int = 0
     projection: Projection | None = None
     """What made the last columns, if any are made."""
@@ -127,7 +129,19 @@ def build_problem(
         raise InputError(f"The target {target.name!r} has only one class or value in the training rows.")
     chosen = choose_metric(metric, y[labelled], target.classes)
     problem = Problem(
-        x, y, target.classes, columns, target.name, chosen, own_rows, usable, train, given, held, (*notes,)
+        x,
+        y,
+        target.classes,
+        columns,
+        target.name,
+        chosen,
+        own_rows,
+        usable,
+        train,
+        given,
+        held,
+        (*notes,),
+        validation is not None,
     )
     for name, pair, rows in (("validation", validation, given), ("test", test, held)):
         if pair is not None and not problem.can_measure(rows):

@@ -9,6 +9,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.schema import fill_gaps
 from vipcop_remote.search.base import Search
+from vipcop_remote.search.resemblance import resemblance
 from vipcop_remote.search.sampling import stratified, top
 
 MOST_CANDIDATES = 100_000
@@ -57,6 +58,10 @@ class Guide:
         self.clean = self._agreement(self.belief, self.labels)
         self.hard = np.log(1.02 - self.belief.max(1) if self._classify else spread + 0.01)
         self.target = self._target()
+        if problem.validation_may_differ:
+            alike = resemblance(x[: self.real], self._features(search.validation, self._columns), tried, self._seed)
+            self.weights[: self.real] *= alike / alike.mean()
+            self.clean[: self.real] += 0.2 * np.log(alike)
 
     def _target(self) -> Floats:
         """What a good answer for each row would be: a blend of the forest's belief and the row's own label.

@@ -48,7 +48,7 @@ def _junk_rows(problem: Problem, kind: str, rng: np.random.Generator) -> Noisy:
         for at in categorical_positions(problem.columns):
             x[junk, at] = np.clip(np.round(x[junk, at]), 0, max(0, len(problem.columns[at].categories) - 1))
     y[junk] = rng.choice(problem.y[problem.train], len(junk))
-    return Noisy(replace(problem, x=x, y=y), junk, _NONE)
+    return Noisy(replace(problem, x=x, y=y, validation_may_differ=True), junk, _NONE)
 
 
 def _gaussian_like(x: Floats, count: int, rng: np.random.Generator) -> Floats:
