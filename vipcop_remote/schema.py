@@ -1,6 +1,6 @@
 """Column types, fixed once from the training table, and the numbers that a model gets for each."""
 
-import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,14 +10,10 @@ import pandas as pd
 
 from vipcop_remote.context import Floats
 from vipcop_remote.errors import InputError
+from vipcop_remote.spelling import GAP, find_spelling, read_dates, read_numbers, seconds, strays
 
 LARGEST = float(np.finfo(np.float32).max)  # models compute in float32, where anything larger is infinite
-_GAP = re.compile(r"(?i)|na|n/a|#n/a|nan|nat|<na>|null|none|[?.-]")
-_NUMBER = re.compile(r"(?i)[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
-_COMMA_NUMBER = re.compile(r"(?i)[-+]?(0|[1-9]\d*)(,\d+)?(e[-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})*(\.\d+)?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
-_EPOCH = pd.Timestamp(0, unit="s", tz="UTC").as_unit("us")
+MOST_STRAYS, FEWEST_READ = 3, 20  # so few other words among so many numbers or dates are slips, not categories
 
 
 @dataclass(frozen=True)
@@ -27,8 +23,8 @@ class Column:
     name: str
     kind: Literal["number", "date", "category"]
     categories: list[str] = field(default_factory=list)
-    comma: str | None = None
-    """What a comma meant in the training table's numbers: "." for decimals, "" for thousands."""
+    spelling: str | None = None
+    """How the training table wrote its numbers or dates, if as text."""
 
     @classmethod
     def infer(cls, name: str, values: pd.Series) -> "Column":
@@ -37,12 +33,15 @@ class Column:
         if values.dtype.kind == "M":
             return cls(name, "date")
         words = _words(values)[1]
-        filled = [word for word in words if not _GAP.fullmatch(word)]
-        if filled and not isinstance(values.dtype, pd.CategoricalDtype):
-            if (comma := _number_spelling(name, filled)) is not None:
-                return cls(name, "number", comma=comma if any("," in word for word in filled) else None)
-            if all(map(_DATE.fullmatch, filled)):
-                return cls(name, "date")
+        filled = [word for word in words if not GAP.fullmatch(word)]
+        kinds: tuple[Literal["number", "date"], ...] = ("number", "date")
+        for kind in kinds if filled and not isinstance(values.dtype, pd.CategoricalDtype) else ():
+            if spelling := find_spelling(name, filled, kind):
+                return cls(name, kind, spelling=spelling)
+            if len(filled) >= FEWEST_READ and len(strays(filled[:FEWEST_READ], kind)) <= MOST_STRAYS:
+                odd = strays(filled, kind)
+                if 0 < len(odd) <= MOST_STRAYS and not odd[0].isdigit():
+                    raise cls(name, kind)._refuse(odd[0])
         return cls(name, "category", sorted(set(words) - {""}))
 
     def encode(self, values: pd.Series) -> Floats:
@@ -52,10 +51,9 @@ class Column:
         if self.kind == "number" and values.dtype.kind == "m":
             return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
         if self.kind == "date" and values.dtype.kind == "M":
-            return _seconds(values)
+            return seconds(values)
         codes, words = _words(values)
-        read = {"category": self._category_codes, "number": self._numbers, "date": self._dates}[self.kind]
-        return np.append(read(words), np.nan)[codes]
+        return np.append(self._category_codes(words) if self.kind == "category" else self._read(words), np.nan)[codes]
 
     def decode(self, numbers: Floats) -> pd.Series:
         """Values that people can read, and that `encode` turns back into the same numbers."""
@@ -71,21 +69,16 @@ class Column:
         known = {word: code for code, word in enumerate(self.categories)}
         return np.array([known.get(word, np.nan) for word in words], float)
 
-    def _numbers(self, words: list[str]) -> Floats:
-        filled = [word for word in words if not _GAP.fullmatch(word)]
-        if (spelling := _number_spelling(self.name, filled, self.comma)) is None:
-            raise self._refuse(next((word for word in filled if not _NUMBER.fullmatch(word)), filled[0]))
-        return np.array([np.nan if _GAP.fullmatch(word) else float(word.replace(",", spelling)) for word in words])
-
-    def _dates(self, words: list[str]) -> Floats:
-        seconds = _seconds(pd.to_datetime(pd.Series(words, dtype=object), format="ISO8601", utc=True, errors="coerce"))
-        for position in np.flatnonzero(np.isnan(seconds)):
-            if not _GAP.fullmatch(words[position]):
-                raise self._refuse(words[position])
-        return seconds
+    def _read(self, words: list[str]) -> Floats:
+        filled = [word for word in words if not GAP.fullmatch(word)]
+        if (spelling := find_spelling(self.name, filled, self.kind, self.spelling)) is None:
+            raise self._refuse([*strays(filled, self.kind), filled[0]][0])
+        return (read_numbers if self.kind == "number" else read_dates)(words, spelling)
 
     def _refuse(self, word: str) -> InputError:
-        return InputError(f"Column {self.name!r} holds {self.kind}s, and {word[:40]!r} cannot be read as one.")
+        return InputError(
+            f"Column {self.name!r} holds {self.kind}s, and {word[:40]!r} cannot be read as one. Correct or empty that cell."
+        )
 
 
 def infer_columns(frame: pd.DataFrame) -> list[Column]:
@@ -128,27 +121,6 @@ def _words(values: pd.Series) -> tuple[Any, list[str]]:
 
 def _word(value: object) -> str:
     """One spelling for a value, whether it came typed from Parquet or as text from CSV."""
-    word = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    word = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    word = (word if word.isascii() else unicodedata.normalize("NFKC", word)).strip()
     return word.capitalize() if word.lower() in ("true", "false") else word
-
-
-def _number_spelling(name: str, words: list[str], known: str | None = None) -> str | None:
-    """What to replace commas with so that every word is a number, or None if some word is not one."""
-    if all(map(_NUMBER.fullmatch, words)):
-        return ""
-    decimal = all(map(_COMMA_NUMBER.fullmatch, words))
-    thousands = all(_THOUSANDS.fullmatch(word) or _NUMBER.fullmatch(word) for word in words)
-    if decimal and thousands:
-        if known is not None:
-            return known
-        example = next(word for word in words if "," in word)
-        raise InputError(
-            f"In column {name!r}, the comma in {example!r} could mark decimals or thousands. "
-            "Save the numbers with a decimal point and no thousands separator."
-        )
-    return "." if decimal else "" if thousands else None
-
-
-def _seconds(dates: pd.Series) -> Floats:
-    since = pd.to_datetime(dates, utc=True).dt.as_unit("us") - _EPOCH
-    return (since / pd.Timedelta(1, "s").as_unit("us")).to_numpy(float, na_value=np.nan)

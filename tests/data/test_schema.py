@@ -29,6 +29,12 @@ def test_a_saved_context_encodes_to_the_same_numbers(values):
         (["1.5", " 2 ", "NA", "?", "1e3"], "number", [1.5, 2, np.nan, np.nan, 1000]),
         (["1,5", "2"], "number", [1.5, 2]),
         (["1,200.5", "3"], "number", [1200.5, 3]),
+        (["1.200,5", "(3)", "4-", "\u22121", "#DIV/0!"], "number", [1200.5, -3, -4, -1, np.nan]),
+        (["1.200", "3.100"], "number", [1.2, 3.1]),
+        (["13/01/1970", "02/01/1970"], "date", [12 * 86400, 86400]),
+        (["1/13/1970 0:01", "1/2/1970 0:00"], "date", [12 * 86400 + 60, 86400]),
+        (["2 Jan 1970"], "date", [86400]),
+        (["1", "2", "3+"], "category", [0, 1, 2]),
         (["NA", "EU", None], "category", [1, 0, np.nan]),
         (["007", "7"], "category", [0, 1]),
         (["TRUE", "false"], "category", [1, 0]),
@@ -41,6 +47,19 @@ def test_text_is_typed_by_what_it_holds(words, kind, numbers):
     assert np.array_equal(column.encode(pd.Series(words)), numbers, equal_nan=True)
 
 
-def test_an_ambiguous_comma_is_not_guessed():
-    with pytest.raises(VipcopError, match=r"'price'.*'1,200'"):
-        Column.infer("price", pd.Series(["1,200", "5"]))
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        (["1,200", "5"], "1,200"),
+        (["01/02/2024", "03/03/2024"], "01/02/2024"),
+        ([*map(str, range(30)), "about 7"], "about 7"),
+    ],
+)
+def test_what_is_ambiguous_or_stray_is_named_and_not_guessed(words, named):
+    with pytest.raises(VipcopError, match=f"'price'.*'{named}'"):
+        Column.infer("price", pd.Series(words))
+
+
+def test_new_rows_are_read_in_the_training_tables_spelling():
+    assert Column.infer("a", pd.Series(["1,5"])).encode(pd.Series(["2,693"])) == [2.693]
+    assert Column.infer("a", pd.Series(["13/01/1970"])).encode(pd.Series(["02/01/1970"])) == [86400]

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from vipcop_remote.errors import InputError
 
-_MODEL, _BUDGET = "Model", "Budget (hard caps)"
+MODEL, _BUDGET = "Model", "Budget (hard caps)"
 
 Run = Annotated[Path, Argument(help="A run folder.", show_default=False)]
 Table = Annotated[Path, Argument(help="A CSV or Parquet file.", show_default=False)]
@@ -23,34 +23,14 @@ Task = Annotated[str | None, Option(help="classification or regression, if the l
 Augment = Annotated[str | None, Option(help="Add made candidates: rows, columns or both.")]
 SearchBackend = Annotated[
     str | None,
-    Option(help="A cheaper model for the first rounds. Its options follow after commas.", rich_help_panel=_MODEL),
+    Option(help="A cheaper model for the first rounds. Its options follow after commas.", rich_help_panel=MODEL),
 ]
-Backends = Annotated[
-    list[str] | None,
-    Option(
-        "--backend",
-        help="builtin, tabpfn, tabicl, priorlabs, or a /predict URL. Repeat it for replicas of one model.",
-        rich_help_panel=_MODEL,
-    ),
-]
-ModelPath = Annotated[Path | None, Option(help="A checkpoint file for tabpfn or tabicl.", rich_help_panel=_MODEL)]
-Settings = Annotated[
-    list[str] | None,
-    Option("--option", metavar="NAME=VALUE", help="A backend option, such as version=v3.", rich_help_panel=_MODEL),
-]
-Concurrency = Annotated[int | None, Option(help="Calls in flight at once.", rich_help_panel=_MODEL)]
-Rate = Annotated[str | None, Option(help="Calls allowed, such as '60/min, 1000/hour'.", rich_help_panel=_MODEL)]
-Timeout = Annotated[float | None, Option(help="Seconds that one request may take.", rich_help_panel=_MODEL)]
-Insecure = Annotated[bool, Option("--insecure", help="Allow a token over plain HTTP.", rich_help_panel=_MODEL)]
+ModelPath = Annotated[Path | None, Option(help="A checkpoint file for tabpfn or tabicl.", rich_help_panel=MODEL)]
 Calls = Annotated[int | None, Option(help="Calls in all, retries included.", rich_help_panel=_BUDGET)]
 Seconds = Annotated[float | None, Option(help="Seconds in all.", rich_help_panel=_BUDGET)]
 Tokens = Annotated[int | None, Option(help="Vendor tokens in all.", rich_help_panel=_BUDGET)]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what it would cost and send, and do nothing.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-
-
-def one_backend(backends: list[str] | None) -> str | list[str] | None:
-    return backends[0] if backends and len(backends) == 1 else backends or None
 
 
 def named_values(pairs: list[str] | None, **given: Any) -> dict[str, Any]:

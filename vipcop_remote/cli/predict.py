@@ -9,22 +9,17 @@ from typer import Option
 
 from vipcop_remote.cli import options as shared
 from vipcop_remote.cli.console import say
-from vipcop_remote.cli.options import named_values, one_backend
+from vipcop_remote.cli.model import Model, with_model
 from vipcop_remote.errors import InputError
 
 
+@with_model
 def predict(
+    model: Model,
     run: shared.Run,
     table: shared.Table,
     out: Annotated[Path | None, Option(help="A CSV, TSV or Parquet file. By default, CSV on standard output.")] = None,
     dry_run: shared.DryRun = False,
-    backend: shared.Backends = None,
-    model_path: shared.ModelPath = None,
-    option: shared.Settings = None,
-    concurrency: shared.Concurrency = None,
-    rate: shared.Rate = None,
-    timeout: shared.Timeout = None,
-    insecure: shared.Insecure = False,
     calls: shared.Calls = None,
     seconds: shared.Seconds = None,
     tokens: shared.Tokens = None,
@@ -37,14 +32,11 @@ def predict(
     from vipcop_remote.runs.folder import read
 
     saved, budget = read(run), Budget(calls, seconds, tokens)
-    model = named_values(
-        option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
-    )
     result = Result(
         saved,
         run,
-        saved.summary.model.reconnect(saved.summary.run_id, one_backend(backend), **model),
-        bool(backend or model_path or option),
+        saved.summary.model.reconnect(saved.summary.run_id, model.backend, **model.options),
+        bool(model.backend or model.options.keys() - {"concurrency", "rate", "timeout"}),
     )
     rows = read_table(table)
     if dry_run:

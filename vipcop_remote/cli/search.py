@@ -10,14 +10,17 @@ from typer import Option
 
 from vipcop_remote.cli import options as shared
 from vipcop_remote.cli.console import EXIT_CODES, progress_bar, say
-from vipcop_remote.cli.options import named_values, one_backend, with_options
+from vipcop_remote.cli.model import Model, with_model
+from vipcop_remote.cli.options import named_values, with_options
 from vipcop_remote.errors import RunFolderError
 
 if TYPE_CHECKING:
     from vipcop_remote.job import Options
 
 
+@with_model
 def optimize(
+    model: Model,
     table: shared.Table,
     target: shared.Target,
     max_rows: shared.MaxRows = 1000,
@@ -33,14 +36,7 @@ def optimize(
     out: Annotated[Path | None, Option(help="The run folder. By default, one under ./runs.")] = None,
     dry_run: shared.DryRun = False,
     json: shared.Json = False,
-    backend: shared.Backends = None,
     search_backend: shared.SearchBackend = None,
-    model_path: shared.ModelPath = None,
-    option: shared.Settings = None,
-    concurrency: shared.Concurrency = None,
-    rate: shared.Rate = None,
-    timeout: shared.Timeout = None,
-    insecure: shared.Insecure = False,
     calls: shared.Calls = None,
     seconds: shared.Seconds = None,
     tokens: shared.Tokens = None,
@@ -51,12 +47,9 @@ def optimize(
     from vipcop_remote.runs.setup import Source
     from vipcop_remote.search.registry import choose_strategy
 
-    model = named_values(
-        option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
-    )
     scout, scout_options = with_options(search_backend)
     options = Options(
-        backend=connect(one_backend(backend) or "builtin", **model),
+        backend=connect(model.backend or "builtin", **model.options),
         max_rows=max_rows,
         max_columns=max_columns,
         strategy=choose_strategy(strategy, **named_values(strategy_option)),
@@ -73,18 +66,13 @@ def optimize(
     _run(options, dry_run, json)
 
 
+@with_model
 def resume(
+    model: Model,
     run: shared.Run,
     table: Annotated[Path | None, Option(help="The training table, if it has moved.")] = None,
     json: shared.Json = False,
-    backend: shared.Backends = None,
     search_backend: shared.SearchBackend = None,
-    model_path: shared.ModelPath = None,
-    option: shared.Settings = None,
-    concurrency: shared.Concurrency = None,
-    rate: shared.Rate = None,
-    timeout: shared.Timeout = None,
-    insecure: shared.Insecure = False,
     calls: shared.Calls = None,
     seconds: shared.Seconds = None,
     tokens: shared.Tokens = None,
@@ -98,16 +86,13 @@ def resume(
     setup = read_setup(run)
     if setup.source is None:
         raise RunFolderError(f"{run} was started from Python. Resume it by making the same optimize() call again.")
-    model = named_values(
-        option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
-    )
     settings: dict[str, Any] = dict(setup.settings)
     settings["strategy"] = choose_strategy(settings["strategy"], **settings.pop("strategy_options"))
     settings["augment"] = Augment(**settings["augment"])
     scout, scout_options = with_options(search_backend)
     options = Options(
         search_backend=setup.search_model and setup.search_model.reconnect(setup.run_id, scout, **scout_options),
-        backend=setup.model.reconnect(setup.run_id, one_backend(backend), **model),
+        backend=setup.model.reconnect(setup.run_id, model.backend, **model.options),
         budget=replace(setup.budget, **named_values(None, calls=calls, seconds=seconds, tokens=tokens)),
         run_dir=run,
         source=replace(setup.source, path=str(table.absolute())) if table else setup.source,

@@ -7,10 +7,12 @@ from typer import Option
 
 from vipcop_remote.cli import options as shared
 from vipcop_remote.cli.console import say
-from vipcop_remote.cli.options import named_values, one_backend
+from vipcop_remote.cli.model import Model, with_model
 
 
+@with_model
 def serve(
+    model: Model,
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     token: Annotated[
@@ -19,21 +21,11 @@ def serve(
     ] = None,
     max_megabytes: Annotated[float, Option(min=0, help="The largest request body.")] = 128,
     queue: Annotated[int, Option(min=1, help="Requests waiting or running, beyond which it answers 429.")] = 128,
-    backend: shared.Backends = None,
-    model_path: shared.ModelPath = None,
-    option: shared.Settings = None,
-    concurrency: shared.Concurrency = None,
-    rate: shared.Rate = None,
-    timeout: shared.Timeout = None,
-    insecure: shared.Insecure = False,
     calls: shared.Calls = None,
     tokens: shared.Tokens = None,
 ) -> None:
     """Put a backend behind the self-hosted TabPFN /predict protocol."""
     from vipcop_remote import Budget, connect, serving
 
-    model = named_values(
-        option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
-    )
-    connection = connect(one_backend(backend) or "builtin", budget=Budget(calls, None, tokens), **model)
+    connection = connect(model.backend or "builtin", budget=Budget(calls, None, tokens), **model.options)
     asyncio.run(serving.serve(connection, host, port, token and token.strip(), int(max_megabytes * 1e6), queue, say))

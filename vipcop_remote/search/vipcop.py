@@ -78,8 +78,9 @@ class Vipcop:
         return math.ceil(runs / self.eta ** min(3, 4 * done // max(rounds, 4))) if self.prune else runs
 
     def _calls(self, runs: int, rounds: int, batch: int) -> int:
-        alive = [self._alive(runs, done, rounds) for done in range(rounds)]
-        return sum(alive) * batch + (0 if self.literal else alive[-1])
+        quarters = [min(rounds, math.ceil(at * max(rounds, 4) / 4)) for at in range(5)]
+        drawn = sum(self._alive(runs, start, rounds) * (end - start) for start, end in itertools.pairwise(quarters))
+        return drawn * batch + (0 if self.literal else self._alive(runs, rounds - 1, rounds))
 
     def cost(self, search: Search) -> Cost:
         return Cost(self._calls(*self.schedule(search.calls)) if self.rounds else None)
