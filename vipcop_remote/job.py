@@ -14,7 +14,7 @@ from vipcop_remote.backend import Backend
 from vipcop_remote.context import Task
 from vipcop_remote.data.augment import Augment, augmented, choose_augment
 from vipcop_remote.data.problem import build_problem, split
-from vipcop_remote.errors import whole_number
+from vipcop_remote.errors import InputError, whole_number
 from vipcop_remote.metrics import MetricLike
 from vipcop_remote.report.page import REPORT, run_page, write_page
 from vipcop_remote.report.quote import Quote, search_quote
@@ -34,7 +34,7 @@ from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.search.base import Search, Strategy
 from vipcop_remote.search.driver import CHECK_CALLS, drive, fill_spare_room
 from vipcop_remote.search.registry import choose_strategy, options_of
-from vipcop_remote.search.start import require_fit, start_search
+from vipcop_remote.search.start import query_count, require_fit, start_search
 from vipcop_remote.threads import off_loop
 
 log = logging.getLogger("vipcop_remote")
@@ -87,6 +87,8 @@ class Job:
         if rows > options.max_rows or columns > options.max_columns:
             problem = split(problem, rng)
         self._problem = augmented(problem, self._augment, rng)
+        if self._problem.projection and rows <= options.max_rows and columns <= options.max_columns:
+            raise InputError("Every made column would fit the context, so none would be tested. Lower max_columns.")
         self._data = self._problem.fingerprint
 
     async def run(self) -> Result:
@@ -163,14 +165,14 @@ class Job:
     async def _search(self, stack: AsyncExitStack, journal: Journal, backend: Backend, scout: Backend | None) -> Search:
         options = self._options
         session = await stack.enter_async_context(open_session(self._connection, backend, journal, self._budget))
-        search = await start_search(
-            self._problem, session, options.max_rows, options.max_columns, options.seed, CHECK_CALLS
-        )
-        if scout and self._scout:
-            scouting = open_session(self._scout, scout, journal.part("scout"), Budget(calls=options.search_calls))
-            search.scout = await stack.enter_async_context(scouting)
-            search.calls += options.search_calls
-        return search
+        sizes = options.max_rows, options.max_columns
+        if not (scout and self._scout):
+            return await start_search(self._problem, session, *sizes, options.seed, CHECK_CALLS)
+        budget = Budget(options.search_calls, self._budget.seconds and self._budget.seconds / 2)
+        scouting = await stack.enter_async_context(open_session(self._scout, scout, journal.part("scout"), budget))
+        queries = min([await query_count(each, self._problem, *sizes) for each in (session, scouting)])
+        search = await start_search(self._problem, session, *sizes, options.seed, CHECK_CALLS, queries)
+        return replace(search, scout=scouting, calls=search.calls + options.search_calls)
 
     def _reporter(self, sessions: list[Session]) -> Callable[[str], None]:
         """Tell `on_progress` of every answer, and return the function that announces a new stage."""

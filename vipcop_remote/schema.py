@@ -77,7 +77,8 @@ class Column:
 
     def _refuse(self, word: str) -> InputError:
         return InputError(
-            f"Column {self.name!r} holds {self.kind}s, and {word[:40]!r} cannot be read as one. Correct or empty that cell."
+            f"Column {self.name!r} holds {self.kind}s, and {word[:40]!r} cannot be read as one. "
+            "Correct or empty that cell."
         )
 
 

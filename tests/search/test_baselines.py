@@ -6,7 +6,7 @@ from sklearn.tree import DecisionTreeClassifier
 from tests.fakes.hosted import Hosted
 from tests.fakes.http import Outgoing
 from tests.fakes.models import Spy, messy, neighbours, table
-from vipcop_remote import Budget, Ensemble, Limits, dry_run, load, optimize
+from vipcop_remote import Budget, Ensemble, Limits, VipcopError, dry_run, load, optimize
 from vipcop_remote.routing import Router
 
 X, Y = table(columns=8)
@@ -86,3 +86,17 @@ def test_a_cheap_model_can_do_most_of_the_search():
     assert optimize(X, Y, **options).contexts == result.contexts and len(dear.requests) == 11
     assert optimize(X, Y, budget=Budget(calls=16), **options).calls == len(dear.requests) <= 16
     assert len(cheap.requests) == 32
+
+
+def test_the_main_backend_takes_over_from_a_search_backend_that_fails():
+    with Hosted(quota=10) as service:
+        result = optimize(X, Y, backend=Spy(), search_backend=service.connect(), max_rows=40)
+    assert result.summary.check and result.calls == 11 and "took over" in str(result)
+
+
+def test_full_says_so_when_the_budget_ends_before_the_model_takes_it():
+    with (
+        Hosted(script=lambda _: Outgoing(413, {})) as service,
+        pytest.raises(VipcopError, match="432 rows as too large"),
+    ):
+        optimize(X, Y, backend=service.connect(), strategy="full", max_rows=40, budget=Budget(calls=2))

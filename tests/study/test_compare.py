@@ -61,9 +61,7 @@ def test_it_resumes_after_a_quota_and_then_costs_nothing(fake):
         assert stopped.findings.stop_reason == "quota" and "No result for guided" in str(stopped)
         service.quota = None
         resumed, again = attempt(), attempt()
-        assert service.billed == len(set(service.asked)) + 1, (
-            "only the transfer repeats a context: the models are equal"
-        )
+        assert service.billed == len(set(service.asked))
         assert again.findings.new_calls == 0 and again.table()["value"].equals(resumed.table()["value"])
         with pytest.raises(VipcopError, match="different max_rows"):
             attempt(max_rows=50)
@@ -132,3 +130,38 @@ def test_the_command_and_the_environments_token(monkeypatch):
         )
     assert findings["calls"] <= 50 and len(findings["entries"]) == 9
     assert json.loads(run("report", "both", "--json").stdout)["entries"] == findings["entries"]
+
+
+def test_no_question_is_paid_for_twice_across_strategies():
+    with Hosted() as service:
+        comparison = compare(*table(400), backends=[service.connect()], strategies=["full", "ensemble"], **SMALL)
+    assert service.billed == len(set(service.asked)) == comparison.findings.calls
+
+
+def test_a_token_budget_goes_on_the_search_before_the_random_draws():
+    with Cloud() as cloud:
+        options = {"backends": [cloud.connect()], "max_rows": 40, "boosting": False}
+        with pytest.raises(VipcopError, match="at least 40,000 tokens"):
+            compare(X, Y, budget=Budget(tokens=30_000), **options)
+        comparison = compare(X, Y, budget=Budget(tokens=210_000), **options)
+    assert (comparison.findings.draws, entry(comparison, 0, "guided").calls) == (
+        2,
+        17,
+    ) and cloud.tokens_billed <= 210_000
+
+
+def test_a_resume_that_stops_early_keeps_the_finished_findings():
+    with Hosted() as service:
+        first = compare(X, Y, backends=[service.connect()], budget=Budget(calls=14), run_dir="both", **SMALL)
+        service.quota = service.billed
+        second = compare(X, Y, backends=[service.connect()], budget=Budget(calls=40), run_dir="both", **SMALL)
+    assert second.findings.stop_reason == "quota" and second.findings.entries == first.findings.entries
+    assert "cut guided" in str(first)
+
+
+def test_boosting_copes_with_a_tiny_table_and_an_almost_empty_column():
+    x, y = table(45, noise=0)
+    x[:, 2:] = np.nan
+    x[[0, 1], [2, 3]] = 1
+    comparison = compare(x, y, backends=[Spy()], strategies=[], max_rows=20, draws=1, seeds=range(8))
+    assert entry(comparison, None, "gradient boosting").value > 0.7

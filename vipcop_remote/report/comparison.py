@@ -39,7 +39,9 @@ def conclusion(findings: Findings) -> list[str]:
         )
     for entry in findings.entries:
         if entry.model is None and (gain := gain_of(entry, "best")):
-            outcome = f"does {gain.verdict}" if gain.verdict in ("better", "worse") else "is not measurably different"
+            outcome = (
+                "cannot be told apart on so few rows" if gain.verdict.startswith("too") else f"does {gain.verdict}"
+            )
             sentences.append(
                 f"Gradient boosting on the whole table, with no model calls, {outcome}: {score(entry.value)}."
             )

@@ -10,6 +10,8 @@ from vipcop_remote.runtime.tariff import same_price_rows
 from vipcop_remote.search.base import Cost, Search
 from vipcop_remote.search.check import BASELINES
 
+SHRINKING = "If the model refuses a large context for its size, each smaller try is one more call, within the budget."
+
 
 @dataclass(frozen=True)
 class Quote:
@@ -56,12 +58,14 @@ async def search_quote(search: Search, cost: Cost) -> Quote:
     notes = [*problem.notes, *await _size_advice(search)]
     if search.all_rows_fit and search.all_columns_fit:
         return await quote(session, 0, 0, "nothing, since there is no search", [], notes)
+    if cost.rows:
+        notes.append(SHRINKING)
     if search.scout:
         scout = search.scout.backend
         notes.append(f"The first rounds go to {scout.name}{f', on {scout.host}' if scout.host else ''}.")
     if cost.calls is None and not any(budget.calls or budget.tokens for budget in session.account.budgets):
         notes.append("Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost.")
-    calls, tokens = await most_spent(search, cost, len(BASELINES))
+    calls, tokens = await _most_spent(search, cost, len(BASELINES))
     return await quote(
         session, calls, tokens, what_leaves(search, cost), [problem.columns[at].name for at in problem.usable], notes
     )
@@ -75,7 +79,7 @@ def what_leaves(search: Search, cost: Cost) -> str:
     )
 
 
-async def most_spent(search: Search, cost: Cost, baselines: int) -> tuple[int, int]:
+async def _most_spent(search: Search, cost: Cost, baselines: int) -> tuple[int, int]:
     """Upper bounds on the calls and tokens of a search and its check."""
     session, rows, columns = search.session, cost.rows or search.rows, search.columns
     queries = min(search.queries, len(search.problem.train) - search.rows + len(search.validation))

@@ -77,7 +77,7 @@ def _predictor(problem: Problem, finding: Finding, rows: Ints, columns: Ints) ->
 
 
 def _notes(search: Search, rows: Ints) -> list[str]:
-    problem, notes = search.problem, list(search.problem.notes)
+    problem, notes = search.problem, [*search.problem.notes, *search.notes]
     if search.all_rows_fit and len(rows) == len(problem.labelled):
         notes.append(f"All {len(rows):,} rows fit the context, so no row search was paid for.")
     elif search.all_rows_fit:

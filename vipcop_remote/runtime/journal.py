@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,7 +23,7 @@ CREATE TABLE IF NOT EXISTS attempts (
 );
 CREATE INDEX IF NOT EXISTS attempts_by_state ON attempts (part, state);
 CREATE TABLE IF NOT EXISTS outcomes (
-    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB, PRIMARY KEY (part, key)
+    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB, PRIMARY KEY (key, part)
 );
 CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (part, round, key);
 CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
@@ -43,7 +44,8 @@ class Journal:
 
     def __init__(self, path: Path | None = None) -> None:
         self._part = ""
-        self._borrowed: dict[str, bytes] = {}
+        self._borrowed: dict[tuple[str, str], bytes] = {}
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,18 +76,23 @@ class Journal:
         self._db.close()
 
     def part(self, name: str) -> "Journal":
-        """A journal of its own in the same file, for one of several sessions of a run."""
+        """A journal of its own in the same file, for one of several sessions of a run.
+
+        Parts named "family/member" are about the same model, and borrow each other's answers.
+        """
         part = copy.copy(self)
         part._part = name
         return part
 
     def grand_total(self) -> tuple[int, int]:
-        """Attempts and tokens over all parts."""
-        return self._db.execute("SELECT count(*), coalesce(sum(tokens), 0) FROM attempts").fetchone()
+        """Attempts and tokens over all parts, without borrowed answers, which took no time."""
+        return self._db.execute(
+            "SELECT count(*), coalesce(sum(tokens), 0) FROM attempts WHERE seconds IS NOT NULL"
+        ).fetchone()
 
     def reset_if_unused(self) -> bool:
         """If no part has paid for or uploaded anything, forget what was frozen, and say so."""
-        if self.grand_total()[0] or self._db.execute("SELECT 1 FROM uploads").fetchone():
+        if self._db.execute("SELECT 1 FROM attempts UNION ALL SELECT 1 FROM uploads").fetchone():
             return False
         self._db.executescript("DELETE FROM facts; DELETE FROM outcomes;")
         return True
@@ -100,7 +107,9 @@ class Journal:
     def failed(self, attempt: int) -> None:
         self._write("UPDATE attempts SET state = 'failed' WHERE part = ?1 AND id = ?2", attempt)
 
-    def answered(self, attempt: int, key: str, round_: int | None, answer: Floats, seconds: float, sent: int) -> None:
+    def answered(
+        self, attempt: int, key: str, round_: int | None, answer: Floats, seconds: float | None, sent: int
+    ) -> None:
         blob = io.BytesIO()
         np.save(blob, answer, allow_pickle=False)
         settled = "UPDATE attempts SET state = 'answered', seconds = ?, bytes = ? WHERE id = ?"
@@ -126,10 +135,22 @@ class Journal:
     def borrow_from(self, other: Path) -> None:
         """Have the answers of another journal to hand, unless it is in use."""
         with suppress(sqlite3.Error), closing(sqlite3.connect(other, timeout=0)) as lender:
-            self._borrowed |= lender.execute("SELECT key, answer FROM outcomes WHERE answer IS NOT NULL")
+            found = lender.execute("SELECT part, key, answer FROM outcomes WHERE answer IS NOT NULL")
+            self._borrowed |= {(part, key): answer for part, key, answer in found}
 
     def borrowed(self, key: str) -> Floats | None:
-        return _array(self._borrowed.pop(key)) if key in self._borrowed else None
+        query = "SELECT answer FROM outcomes WHERE part != ?1 AND key = ?2 AND part LIKE ?3 AND answer IS NOT NULL"
+        found = self._read(query, key, f"{self._family}/%")
+        blob = found[0][0] if found else self._borrowed.pop((self._part, key), None)
+        return _array(blob) if blob else None
+
+    def turn(self, key: str) -> asyncio.Lock:
+        """Held while a question is out, so that another part of the family waits and borrows the answer."""
+        return self._turns.setdefault((self._family, key), asyncio.Lock())
+
+    @property
+    def _family(self) -> str:
+        return self._part.partition("/")[0]
 
     def attempts(self, state: str | None = None) -> int:
         """How many attempts were answered, failed or lost; by default, all three."""

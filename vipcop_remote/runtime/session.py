@@ -134,13 +134,13 @@ class Session:
     async def _answer(self, question: Question, tokens: int, round_: int | None) -> Outcome:
         call = None
         try:
-            async with self.line.connection.slots.hold():
+            async with self.journal.turn(question.key), self.line.connection.slots.hold():
                 await self.line.breaker.clear()
                 if isinstance(known := self.journal.outcome(question.key), np.ndarray):
                     return known
                 self.account.require(1, tokens)  # before anything is uploaded
                 if (borrowed := self.journal.borrowed(question.key)) is not None:
-                    self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed, 0, 0)
+                    self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed, None, 0)
                     return borrowed
                 request = question.build()
                 call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)

@@ -8,7 +8,7 @@ import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints, digest
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import BudgetSpent, Stopped, TooLarge, VipcopError
+from vipcop_remote.errors import BackendError, Stopped, TooLarge, VipcopError
 from vipcop_remote.routing import Router
 from vipcop_remote.runtime.scorer import answers, measure
 from vipcop_remote.runtime.session import Outcome, Session
@@ -73,7 +73,8 @@ class Search:
     """For the final check alone."""
     rng: np.random.Generator
     scout: Session | None = None
-    """A cheaper model that answers the first rounds, until its own budget is spent."""
+    """A cheaper model that answers the first rounds, until its own budget is spent or it fails."""
+    notes: list[str] = field(default_factory=list)
     trace: list[Step] = field(default_factory=list)
     failures: int = 0
     _rounds: int = 0
@@ -122,8 +123,14 @@ class Search:
         if self.scout and self.session.journal.fact("first_round") != round_:
             try:
                 return await answers(self.scout, self.problem, asks, round_)
-            except BudgetSpent:
+            except (Stopped, BackendError) as error:
+                if not isinstance(error, Stopped) or error.reason not in ("budget", "deadline"):
+                    if not self.scout.journal.attempts("answered"):
+                        raise
+                    self.session.journal.set_fact("scout_failure", str(error))
                 self.session.journal.set_fact("first_round", round_)
+        if self.scout and (failure := self.session.journal.fact("scout_failure")):
+            self.notes.append(f"The search backend stopped early, and the main one took over. {failure}")
         self.scout = None
         return await answers(self.session, self.problem, asks, round_)
 

@@ -58,7 +58,11 @@ async def drive(strategy: Strategy, search: Search, on_stage: Callable[[str], No
         finding.reason, finding.detail = "interrupted", ""
     except (Stopped, BackendError) as error:
         reason = error.reason if isinstance(error, Stopped) else "backend_failed"
-        if not journal.attempts("answered") and (reason in ("backend_failed", "quota") or journal.attempts("failed")):
+        if (
+            not journal.attempts("answered")
+            and not search.trace
+            and (reason in ("backend_failed", "quota") or journal.attempts("failed"))
+        ):
             raise
         finding.reason, finding.detail = reason, str(error)
     if not finding.checked:
@@ -103,7 +107,7 @@ async def run_strategy(strategy: Strategy, search: Search, finding: Finding, lat
 def fill_spare_room(search: Search, plan: Plan, max_rows: int) -> Plan:
     """Where every training row fits, the user's rows that were set aside take up the room that is left."""
     problem = search.problem
-    if not search.all_rows_fit:
+    if not search.all_rows_fit or len(plan.contexts[0].rows) < search.rows:
         return plan
     aside = np.concatenate([search.rng.permutation(part) for part in (problem.validation, problem.holdout)])
     added = aside[aside < problem.own_rows][: max_rows - search.rows]

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from vipcop_remote.errors import whole_number
+from vipcop_remote.errors import BudgetSpent, Stopped, whole_number
 from vipcop_remote.search.base import Cost, Plan, Search
 from vipcop_remote.search.simple import random_context
 
@@ -30,14 +30,21 @@ class Full:
         return Cost(0, rows=self._rows(search))
 
     def _rows(self, search: Search) -> int:
-        rows = len(search.problem.train)
-        return search.session.backend.limits.most_rows(min(rows, self.most_rows or rows), search.columns)
+        rows, limits = len(search.problem.train), search.session.backend.limits
+        if limits.row_pairs and len(search.check_queries):
+            rows = min(rows, limits.row_pairs // len(search.check_queries))
+        return limits.most_rows(min(rows, self.most_rows or rows), search.columns)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        rows = self._rows(search)
+        rows, refused = self._rows(search), 0
         while True:
             plan = Plan([random_context(replace(search, rows=rows), search.rng)])
             yield plan
-            if rows <= 2 or await search.fits(plan.contexts[0]):
-                return
-            rows = max(2, int(SHRINK * rows))
+            try:
+                if rows <= 2 or await search.fits(plan.contexts[0]):
+                    return
+            except BudgetSpent as spent:
+                if refused:
+                    raise Stopped(f"The model still refused {refused:,} rows as too large. {spent}") from spent
+                raise
+            rows, refused = max(2, int(SHRINK * rows)), rows

@@ -44,7 +44,7 @@ class Guided:
         state = await off_loop(_State, search)
         yield state.plan()
         widths = sorted({max(1, search.columns // part) for part in WIDTHS}, reverse=True)
-        if not search.all_columns_fit and len(widths) > 1:
+        if (not search.all_columns_fit or search.problem.projection) and len(widths) > 1:
             await state.race([(state.rows, width) for width in widths])
             yield state.plan()
         if search.all_rows_fit:

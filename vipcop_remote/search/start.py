@@ -13,6 +13,10 @@ from vipcop_remote.search.sampling import stratified
 OPEN_ENDED_CALLS = 256  # what a strategy plans for when only time is capped
 
 
+def context_size(problem: Problem, max_rows: int, max_columns: int) -> tuple[int, int]:
+    return min(int(max_rows), len(problem.train)), min(int(max_columns), len(problem.usable))
+
+
 def require_fit(backend: Backend, problem: Problem, max_rows: int, max_columns: int) -> None:
     classes = 0 if problem.classes is None else len(np.unique(problem.y[problem.train]))
     rows = min(max_rows, len(problem.labelled))
@@ -21,9 +25,9 @@ def require_fit(backend: Backend, problem: Problem, max_rows: int, max_columns: 
         raise InputError(f"A context of {max_rows:,} rows cannot hold all {classes:,} classes.")
 
 
-async def query_count(session: Session, rows: int, columns: int) -> int:
+async def query_count(session: Session, problem: Problem, max_rows: int, max_columns: int) -> int:
     """The rows to ask about in a round. The final check asks about twice as many."""
-    backend = session.backend
+    backend, (rows, columns) = session.backend, context_size(problem, max_rows, max_columns)
     most = backend.limits.most_queries(2 * backend.query_rows, rows, columns) // 2
     return max(1, min(most, await search_queries(session, rows, columns)))
 
@@ -33,8 +37,10 @@ async def start_search(
 ) -> Search:
     """What follows from the tariff and the budget is frozen in the journal, so that a resumed search replays."""
     journal, budget = session.journal, session.account.own.budget
-    rows, columns = min(int(max_rows), len(problem.train)), min(int(max_columns), len(problem.usable))
-    queries = journal.freeze("queries", journal.fact("queries") or queries or await query_count(session, rows, columns))
+    rows, columns = context_size(problem, max_rows, max_columns)
+    queries = journal.freeze(
+        "queries", journal.fact("queries") or queries or await query_count(session, problem, rows, columns)
+    )
     rng = np.random.default_rng([seed, 1])
     validation, holdout = (
         stratified(part, queries, problem.strata, rng) if len(part) > queries else part

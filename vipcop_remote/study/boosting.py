@@ -11,8 +11,16 @@ def boosted_answers(problem: Problem, queries: Ints, seed: int) -> Floats:
     """Classes are weighted where the metric judges labels and weighs classes equally."""
     own = problem.without_made()
     x, y, asked = own.x[np.ix_(own.train, own.usable)], own.y[own.train], own.x[np.ix_(queries, own.usable)]
+    filled = ~np.isnan(x).all(0)
+    x, asked = x[:, filled], asked[:, filled]
     bins = int(np.clip(len(x) // 40, 16, 255))  # on a short, wide table, finer bins only cost time
-    options = {"max_bins": bins, "l2_regularization": 1, "early_stopping": False, "random_state": seed}
+    options = {
+        "max_bins": bins,
+        "min_samples_leaf": int(np.clip(len(x) // 10, 1, 20)),
+        "l2_regularization": 1,
+        "early_stopping": False,
+        "random_state": seed,
+    }
     if own.classes is None:
         return HistGradientBoostingRegressor(**options).fit(x, y).predict(asked)
     weights = own.class_shares(own.train)[y] ** -(own.metric.balance * own.metric.on_labels)

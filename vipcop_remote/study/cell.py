@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.errors import BackendError, Stopped, VipcopError
+from vipcop_remote.errors import BackendError, Stopped, StopReason, VipcopError
 from vipcop_remote.runtime.account import Spend
 from vipcop_remote.runtime.budget import Budget, Ledger
 from vipcop_remote.runtime.journal import Journal
@@ -49,6 +49,9 @@ class Cell:
     source: "Cell | None" = None
     """For a transfer, the cell whose plan this one tries on its own model."""
     cost: Cost = field(default=Cost(None))
+    price: int = 0
+    """The tokens of its dearest call."""
+    reason: StopReason = "finished"
     plan: Plan | None = None
     raw_value: float = np.nan
     values: Floats | None = None
@@ -57,9 +60,14 @@ class Cell:
     failure: VipcopError | None = None
 
     @property
+    def is_open(self) -> bool:
+        """Whether it is a search that takes as many calls as it is given."""
+        return self.cost.calls is None and self.source is None
+
+    @property
     def part(self) -> str:
         source = f" from {self.source.model}" if self.source else ""
-        return f"{self.model} {self.label} {self.ground.seed} {self.draw}{source}"
+        return f"{self.model}/{self.label} {self.ground.seed} {self.draw}{source}"
 
     async def start(self, session: Session) -> Search:
         ground = self.ground
@@ -92,7 +100,7 @@ class Cell:
             finding = Finding.before(search)
             if finding.reason != "fits":
                 await run_strategy(self.strategy, search, finding, later_calls=1)
-            plan = finding.plan
+            plan, self.reason = finding.plan, finding.reason
         (trial,) = await try_out(search, [plan])
         if isinstance(trial, VipcopError):
             raise trial

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vipcop_remote.backend import Shape
 from vipcop_remote.context import Task
 from vipcop_remote.data.augment import Augment, augmented, choose_augment
 from vipcop_remote.data.problem import build_problem, split
@@ -22,7 +23,7 @@ from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.full import Full
 from vipcop_remote.search.registry import choose_strategy
 from vipcop_remote.search.sampling import stratified
-from vipcop_remote.search.start import query_count
+from vipcop_remote.search.start import context_size, query_count
 from vipcop_remote.study.cell import Cell, Ground
 from vipcop_remote.study.findings import LARGEST
 from vipcop_remote.study.money import Price
@@ -126,12 +127,21 @@ class Design:
                 for model in range(len(sessions))
                 if cell.model in free and model != cell.model and cell.cost.calls != 0
             ]
+        for cell in cells:
+            problem, ground = cell.ground.data.problem, cell.ground
+            rows, columns = context_size(problem, cell.cost.rows or self.max_rows, self.max_columns)
+            probes = len(problem.train) * cell.is_open
+            queries = max(
+                min(ground.queries, probes + len(problem.validation)),
+                min(ground.queries, len(problem.validation)) + len(ground.holdout),
+            )
+            cell.price = await sessions[cell.model].price(Shape(rows, queries, columns))
         return cells
 
     async def _ground(self, seed: int, data: Noisy, sessions: list[Session]) -> Ground:
         problem = data.problem
-        rows, columns = min(self.max_rows, len(problem.train)), min(self.max_columns, len(problem.usable))
-        queries = room = min([await query_count(session, rows, columns) for session in sessions])
+        rows, columns = context_size(problem, self.max_rows, self.max_columns)
+        queries = room = min([await query_count(session, problem, rows, columns) for session in sessions])
         if self.test is not None:
             wanted = queries + len(problem.holdout)
             room = min(session.backend.limits.most_queries(wanted, rows, columns) for session in sessions) - queries

@@ -1,6 +1,6 @@
 """A comparison's folder: how it was started, its journal and its findings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.records import read_record, to_json, write_record
 from vipcop_remote.runs.setup import SETUP, require_same
 from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.study.findings import Findings
 
 STARTED = "compare.json"
 FINDINGS = "findings.json"
@@ -42,3 +43,14 @@ def claim(folder: Path, journal: Journal, started: Started) -> None:
             folder, earlier.settings, started.settings, earlier.data == started.data, earlier.models, started.models
         )
     write_record(folder / STARTED, started)
+
+
+def keep(folder: Path, findings: Findings) -> Findings:
+    """Save the findings, unless they are from a resume that stopped early and so has less than those already there."""
+    if (folder / FINDINGS).exists():
+        earlier = read_record(folder / FINDINGS, Findings)
+        if findings.stop_reason != "finished" and len(findings.entries) < len(earlier.entries):
+            ending = {name: getattr(findings, name) for name in ("calls", "new_calls", "tokens", "stop_reason")}
+            findings = replace(earlier, **ending)
+    write_record(folder / FINDINGS, findings)
+    return findings

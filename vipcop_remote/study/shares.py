@@ -5,37 +5,51 @@ from collections.abc import Sequence
 from vipcop_remote.errors import InputError
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.study.cell import Cell
+from vipcop_remote.study.findings import LARGEST
 
 SEARCH_CALLS = 32  # for each search, where calls are not capped
 USEFUL_CALLS = 17
+LARGEST_CALLS = 4  # it is an extra, so it may not go on shrinking at the searches' expense
 
 
-def is_open(cell: Cell) -> bool:
-    """Whether it is a search that takes as many calls as it is given."""
-    return cell.cost.calls is None and cell.source is None
-
-
-def fixed_calls(cells: Sequence[Cell]) -> int:
-    return sum(cell.cost.contexts + (0 if cell.source else cell.cost.calls or 0) for cell in cells if not is_open(cell))
+def least_spend(cells: Sequence[Cell], search_calls: int) -> tuple[int, int]:
+    """The calls and tokens of these cells, if each open-ended search makes `search_calls`."""
+    calls = [
+        search_calls if cell.is_open else cell.cost.contexts + (0 if cell.source else cell.cost.calls or 0)
+        for cell in cells
+    ]
+    return sum(calls), sum(count * cell.price for count, cell in zip(calls, cells, strict=True))
 
 
 def affordable_draws(cells: Sequence[Cell], budget: Budget, wanted: int) -> int:
     """Random draws give way to the searches, down to one."""
-    searches = sum(map(is_open, cells))
-    for draws in range(wanted, 0, -1):
-        needed = fixed_calls([cell for cell in cells if cell.draw < draws])
-        if budget.calls is None or needed + USEFUL_CALLS * searches <= budget.calls:
-            return draws
-    if budget.calls is not None and needed + searches > budget.calls:
-        raise InputError(
-            f"This comparison needs at least {needed + searches:,} calls, and about "
-            f"{needed + SEARCH_CALLS * searches:,} for its searches to be useful. The budget is {budget.calls:,}."
-        )
-    return 1
+
+    def needs(draws: int, search_calls: int) -> tuple[int, int]:
+        return least_spend([cell for cell in cells if cell.draw < draws], search_calls)
+
+    caps = (budget.calls, budget.tokens)
+    for unit, cap, least, useful in zip(("calls", "tokens"), caps, needs(1, 1), needs(1, SEARCH_CALLS), strict=True):
+        if cap and least > cap:
+            raise InputError(
+                f"This comparison needs at least {least:,} {unit}, and about {useful:,} for its searches to be "
+                f"useful. The budget is {cap:,}."
+            )
+    fitting = (
+        draws
+        for draws in range(wanted, 0, -1)
+        if all(need <= (cap or need) for need, cap in zip(needs(draws, USEFUL_CALLS), caps, strict=True))
+    )
+    return next(fitting, 1)
 
 
-def search_share(budget: Budget, searches: int, priced_searches: int, calls: int, tokens: int) -> Budget:
-    """Equal parts of what is left after `calls` and `tokens`. `priced_searches` is 0 for a model without a tariff."""
-    own_calls = SEARCH_CALLS if budget.calls is None else max(1, (budget.calls - calls) // searches)
-    own_tokens = max(1, (budget.tokens - tokens) // priced_searches) if budget.tokens and priced_searches else None
-    return Budget(calls=own_calls, tokens=own_tokens)
+def share(cell: Cell, cells: Sequence[Cell], budget: Budget, spent: tuple[int, int]) -> Budget:
+    """The open-ended searches get equal parts of what the others have `spent`, and the transfers need, leaves."""
+    if not cell.is_open:
+        return Budget(calls=LARGEST_CALLS if cell.label == LARGEST else None)
+    searches, later = [each for each in cells if each.is_open], least_spend([each for each in cells if each.source], 0)
+    calls = SEARCH_CALLS if budget.calls is None else max(1, (budget.calls - spent[0] - later[0]) // len(searches))
+    if not budget.tokens or not cell.price:
+        return Budget(calls)
+    return Budget(
+        calls, tokens=max(1, (budget.tokens - spent[1] - later[1]) // sum(bool(each.price) for each in searches))
+    )
