@@ -1,10 +1,12 @@
 """`builtin`: kernel ridge regression in closed form. It needs no download, and it is not a foundation model."""
 
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from threadpoolctl import ThreadpoolController
 
 from vipcop_remote.backend import Backend, Card, Limits, Request
 from vipcop_remote.context import Floats
@@ -14,6 +16,8 @@ from vipcop_remote.threads import off_loop
 RIDGE = 0.1
 MOST_LEVELS = 32  # rarer categories of a column share one indicator
 BLOCK_CELLS = 130_000  # a block of the kernel stays in the processor's cache
+THREADED_ROWS = 4000
+_TURN, _THREADS = threading.Lock(), ThreadpoolController()
 
 
 class Builtin(Backend):
@@ -29,7 +33,13 @@ class Builtin(Backend):
         return {"backend": "builtin"}
 
     async def predict(self, request: Request) -> Floats:
-        return await off_loop(kernel_ridge, request)
+        return await off_loop(_in_turn, request)
+
+
+def _in_turn(request: Request) -> Floats:
+    """Small products gain nothing from BLAS threads, which spin while they wait and so crawl on a busy machine."""
+    with _TURN, _THREADS.limit(limits=1 if len(request.x) < THREADED_ROWS else None, user_api="blas"):
+        return kernel_ridge(request)
 
 
 def kernel_ridge(request: Request) -> Floats:
