@@ -21,7 +21,7 @@ def draw(scores: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
     cells = original.pivot_table(["raw", "calls", "seconds"], ["table", "seed"], "method").dropna()
     means = cells.mean().unstack(0)
     _anytime(panels["B"], means)
-    _frontier(panels["C"], means)
+    _frontier(panels["C"], means[means.index.isin([*scores.columns, "boosting"])])
     for axes in (panels["B"], panels["C"]):
         axes.set(xscale="log", ylabel="balanced accuracy, likeliest class")
         axes.xaxis.set_major_formatter(ScalarFormatter())
@@ -57,7 +57,7 @@ def _anytime(axes: Axes, means: pd.DataFrame) -> None:
     for name, style in (("balanced", "--"), ("random", ":")):
         axes.axhline(means.loc[name, "raw"], color=GREY, linestyle=style, label=name)
     axes.set(title="Quality against calls", xlabel="calls")
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="center left")
 
 
 def _frontier(axes: Axes, means: pd.DataFrame) -> None:
@@ -67,6 +67,6 @@ def _frontier(axes: Axes, means: pd.DataFrame) -> None:
     axes.scatter(means["seconds"], means["raw"], color=GREY, s=14)
     for at, (method, row) in enumerate(means.iterrows()):
         axes.annotate(
-            method, (row["seconds"], row["raw"]), xytext=(3, -9 if at % 2 else 4), textcoords="offset points", size=8
+            method, (row["seconds"], row["raw"]), xytext=(4, -9 if at % 2 else 4), textcoords="offset points", size=8
         )
     axes.set(title="Quality against time", xlabel="seconds, the model's included")

@@ -58,7 +58,7 @@ def duels(scores: pd.DataFrame, own: str) -> pd.DataFrame:
     rivals = [name for name in scores if name not in (own, "boosting")]
     rows = {
         setting: [
-            f"{improvement(part[own], part[name]):+.1f}% ({permutation_p(part[own], part[name], 'greater'):.3f})"
+            f"{improvement(part[own], part[name]):+.1f}% ({permutation_p(part[own], part[name], 'greater'):.2g})"
             for name in rivals
         ]
         for setting in SETTINGS
@@ -87,7 +87,10 @@ def report(model: str, results: pd.DataFrame, folder: Path | None) -> None:
         print(markdown("Junk among the rows or columns chosen", by_setting(junk), "{:.0%}"))
     print(markdown("The paper's Table 3 (TabPFN v1) / ours", beside_the_paper(raw.loc["original"])))
     original = results[results["setting"] == "original"]
-    print(markdown("Cost, original", original.groupby("method")[["calls", "seconds"]].mean().T, "{:.1f}"))
+    first = original[original["seed"] == original["seed"].min()].groupby("method")[["calls", "raw"]].mean()
+    curves = first[first.index.str.contains(":")].sort_values(["raw"])
+    shown = {"calls": curves["calls"].map("{:.0f}".format), "likeliest class": curves["raw"].map("{:.3f}".format)}
+    print(markdown("By budget, original, first seed", pd.DataFrame(shown).T))
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         figures.draw(raw.drop(columns="boosting", errors="ignore"), original, folder / f"{model}.png")
