@@ -56,7 +56,7 @@ async def quote(session: Session, calls: int, tokens: int, sends: str, columns: 
 async def search_quote(search: Search, cost: Cost) -> Quote:
     problem, session = search.problem, search.session
     notes = [*problem.notes, *await _size_advice(search)]
-    if search.all_rows_fit and search.all_columns_fit:
+    if search.everything_fits:
         return await quote(session, 0, 0, "nothing, since there is no search", [], notes)
     if cost.rows:
         notes.append(SHRINKING)
@@ -104,7 +104,7 @@ async def _size_advice(search: Search) -> list[str]:
     """Say so if the table needs no search, or if the tariff charges nothing for a far larger context."""
     backend, problem = search.session.backend, search.problem
     rows, width = len(problem.labelled), len(problem.usable)
-    if search.all_rows_fit and search.all_columns_fit:
+    if search.everything_fits:
         size = (
             "fits the context as it is, so it is used whole"
             if search.rows == rows

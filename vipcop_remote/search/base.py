@@ -90,6 +90,10 @@ class Search:
         return self.columns == len(self.problem.usable)
 
     @property
+    def everything_fits(self) -> bool:
+        return self.all_rows_fit and self.all_columns_fit
+
+    @property
     def check_queries(self) -> Ints:
         return np.concatenate([self.validation, self.holdout])
 

@@ -34,7 +34,7 @@ class Finding:
     @classmethod
     def before(cls, search: Search) -> "Finding":
         """A plan with no context yet, unless there is nothing to choose."""
-        if search.all_rows_fit and search.all_columns_fit:
+        if search.everything_fits:
             return cls(Plan([Context(search.problem.train, search.problem.usable)]), "fits")
         return cls(Plan([]))
 

@@ -111,7 +111,7 @@ class Design:
             if not len(data.problem.holdout):
                 raise InputError("There are too few validation rows to hold any out, so nothing can be compared.")
             tables[seed] = replace(data, problem=augmented(data.problem, choose_augment(self.augment), rng))
-            assert tables[seed].problem.fingerprint  # computed here, away from the event loop
+            _ = tables[seed].problem.fingerprint  # cached here, away from the event loop
         return tables
 
     async def cells(self, tables: dict[int, Noisy], sessions: list[Session]) -> list[Cell]:
@@ -151,7 +151,7 @@ class Design:
     async def _cells(self, ground: Ground, model: int, session: Session) -> list[Cell]:
         strategies = self.labelled_strategies()
         search = await Cell(model, "", strategies["random"], ground).start(session)
-        if search.all_rows_fit and search.all_columns_fit:
+        if search.everything_fits:
             strategies = {"whole table": strategies["balanced"]}
         elif self.largest and not search.all_rows_fit:
             available = len(search.problem.train)
