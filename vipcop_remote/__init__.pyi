@@ -21,5 +21,7 @@ from .search.ensemble import Ensemble as Ensemble
 from .search.full import Full as Full
 from .search.guided import Guided as Guided
 from .search.kmeans import Kmeans as Kmeans
+from .search.routed import Routed as Routed
+from .search.sizing import AutoRows as AutoRows
 from .search.vipcop import Vipcop as Vipcop
 from .study.money import Price as Price

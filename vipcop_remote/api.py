@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from vipcop_remote.comparing import Comparing, Comparison
 from vipcop_remote.context import Task
@@ -15,6 +15,7 @@ from vipcop_remote.runs.folder import read
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.search.base import Strategy
+from vipcop_remote.search.sizing import AutoRows
 from vipcop_remote.study.design import Design
 from vipcop_remote.threads import blocking, off_loop
 
@@ -24,7 +25,7 @@ async def aoptimize(
     y: Any,
     *,
     backend: Any = Options.backend,
-    max_rows: int = Options.max_rows,
+    max_rows: int | Literal["auto"] | AutoRows = Options.max_rows,
     max_columns: int = Options.max_columns,
     strategy: str | Strategy = Options.strategy,
     metric: MetricLike = None,
@@ -43,7 +44,8 @@ async def aoptimize(
     Args:
         X, y: A DataFrame as it is (text, gaps, dates) or an array, and its labels.
         backend: Anything that `connect` takes, or its result.
-        max_rows, max_columns: The size of the context.
+        max_rows, max_columns: The size of the context. `max_rows="auto"`, or an `AutoRows`, finds the cheapest
+            size that is about as good as the best.
         strategy: A name, or a strategy object such as `Vipcop(rounds=16)`.
         metric: A name or a function `(y_true, prediction)`. By default roc_auc, or rmse for regression.
         task: "classification" or "regression". By default it follows from the metric, else from the labels.

@@ -17,7 +17,7 @@ VipcopError
 import re
 from typing import Literal
 
-StopReason = Literal["finished", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed"]
+StopReason = Literal["finished", "plateau", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed"]
 
 
 class VipcopError(Exception):

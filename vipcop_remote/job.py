@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.search.base import Search, Strategy
 from vipcop_remote.search.driver import CHECK_CALLS, drive, fill_spare_room
 from vipcop_remote.search.registry import choose_strategy, options_of
+from vipcop_remote.search.sizing import AutoRows, choose_rows, sized
 from vipcop_remote.search.start import query_count, require_fit, start_search
 from vipcop_remote.threads import off_loop
 
@@ -48,7 +49,7 @@ class Options:
     """The options of `optimize`, and two that only the command line sets."""
 
     backend: Any = "builtin"
-    max_rows: int = 1000
+    max_rows: int | Literal["auto"] | AutoRows = 1000
     max_columns: int = 100
     strategy: str | Strategy = "guided"
     metric: MetricLike = None
@@ -70,12 +71,14 @@ class Job:
     """Construction checks every option and types the data. It blocks, and calls no model."""
 
     def __init__(self, table: Any, labels: Any, options: Options) -> None:
-        for name, least in (("max_rows", 2), ("max_columns", 1), ("seed", 0), ("search_calls", 1)):
+        for name, least in (("max_columns", 1), ("seed", 0), ("search_calls", 1)):
             whole_number(name, getattr(options, name), least)
         self._options, self._augment = options, choose_augment(options.augment)
         self._strategy, self._connection = choose_strategy(options.strategy), connect(options.backend)
+        self._max_rows = choose_rows(options.max_rows)
         self._scout = None if options.search_backend is None else connect(options.search_backend)
         require_one_token_host([each.backend for each in (self._connection, self._scout) if each])
+        self._searcher = sized(self._strategy, self._max_rows)
         self._budget = as_budget(options.budget)
         if self._budget == Budget():
             self._budget = Budget(calls=DEFAULT_CALLS_AFTER_SCOUT if self._scout else DEFAULT_CALLS)
@@ -84,10 +87,11 @@ class Job:
         problem = build_problem(table, labels, options.validation, options.metric, options.task, from_text=from_text)
         rows, columns = max(len(problem.train), self._augment.rows), max(len(problem.usable), self._augment.columns)
         rng = np.random.default_rng([options.seed, 0])
-        if rows > options.max_rows or columns > options.max_columns:
+        fits = isinstance(self._max_rows, int) and rows <= self._max_rows and columns <= options.max_columns
+        if not fits:
             problem = split(problem, rng)
         self._problem = augmented(problem, self._augment, rng)
-        if self._problem.projection and rows <= options.max_rows and columns <= options.max_columns:
+        if self._problem.projection and fits:
             raise InputError("Every made column would fit the context, so none would be tested. Lower max_columns.")
         self._data = self._problem.fingerprint
 
@@ -103,8 +107,9 @@ class Job:
                         mark_named(setup.run_id, model.recipe)
             search = await self._search(stack, journal, backend, scout)
             sessions = [search.session, *filter(None, [search.scout])]
-            finding = await drive(self._strategy, search, self._reporter(sessions))
-            finding.plan = fill_spare_room(search, finding.plan, self._options.max_rows)
+            finding = await drive(self._searcher, search, self._reporter(sessions))
+            if isinstance(self._max_rows, int):
+                finding.plan = fill_spare_room(search, finding.plan, self._max_rows)
             spend, scouted = sessions[0].account.spend(), sessions[1].account.spend() if scout else None
             saved = await off_loop(assemble, search, finding, setup, spend, scouted, journal.fact("model_version"))
             if folder:
@@ -116,12 +121,13 @@ class Job:
         async with AsyncExitStack() as stack:
             backend, scout, _ = await self._open(stack)
             search = await self._search(stack, stack.enter_context(closing(Journal())), backend, scout)
-            return await search_quote(search, self._strategy.cost(search))
+            return await search_quote(search, self._searcher.cost(search))
 
     async def _open(self, stack: AsyncExitStack) -> tuple[Backend, Backend | None, Setup]:
         options, problem = self._options, self._problem
         earlier = read_setup(self._run_dir) if self._run_dir and (self._run_dir / SETUP).exists() else None
         backends, records = [], []
+        rows = self._max_rows if isinstance(self._max_rows, int) else self._max_rows.least(problem)
         for connection, record in (
             (self._connection, earlier and earlier.model),
             (self._scout, earlier and earlier.search_model),
@@ -131,10 +137,11 @@ class Job:
                     connection, problem.task, record.recipe if record else None, self._budget.seconds
                 )
                 backends.append(await stack.enter_async_context(opening))
-                require_fit(backends[-1], problem, options.max_rows, options.max_columns)
+                require_fit(backends[-1], problem, rows, options.max_columns)
                 records.append(ModelRecord.of(backends[-1], connection))
         settings = {
-            **{name: getattr(options, name) for name in ("max_rows", "max_columns", "seed", "search_calls")},
+            **{name: getattr(options, name) for name in ("max_columns", "seed", "search_calls")},
+            "max_rows": self._max_rows,
             "strategy": self._strategy.name,
             "strategy_options": options_of(self._strategy),
             "metric": problem.metric.recorded,
@@ -165,7 +172,11 @@ class Job:
     async def _search(self, stack: AsyncExitStack, journal: Journal, backend: Backend, scout: Backend | None) -> Search:
         options = self._options
         session = await stack.enter_async_context(open_session(self._connection, backend, journal, self._budget))
-        sizes = options.max_rows, options.max_columns
+        rows = self._max_rows
+        if isinstance(rows, AutoRows):
+            columns = min(options.max_columns, len(self._problem.usable))
+            rows = journal.freeze("rows", await rows.start(session, self._problem, columns))
+        sizes = rows, options.max_columns
         if not (scout and self._scout):
             return await start_search(self._problem, session, *sizes, options.seed, CHECK_CALLS)
         budget = Budget(options.search_calls, self._budget.seconds and self._budget.seconds / 2)

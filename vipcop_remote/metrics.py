@@ -39,6 +39,11 @@ class Metric:
         return f"{self.name} ({self.custom})" if self.custom else self.name
 
     @property
+    def is_score(self) -> bool:
+        """Whether it runs from 0 up to 1, so that differences mean the same on every table."""
+        return self.greater_is_better and not self.custom
+
+    @property
     def sign(self) -> int:
         """Multiplies a value into one where more is better."""
         return 1 if self.greater_is_better else -1

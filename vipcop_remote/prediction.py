@@ -14,7 +14,7 @@ from vipcop_remote.context import Floats, Ints, digest
 from vipcop_remote.data.frames import matching
 from vipcop_remote.errors import RunFolderError, VipcopError
 from vipcop_remote.report.quote import Quote, quote
-from vipcop_remote.routing import combine, share_out
+from vipcop_remote.routing import combine, share_out, tilted
 from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runs.summary import Part, Summary
 from vipcop_remote.runtime.budget import Budget
@@ -56,11 +56,11 @@ class Prediction:
         async with self._session(budget, dry=False) as (session, key):
             batches, asks = await self._asks(session, key)
             answers = []
-            for outcome in await ask_all(session, asks, classes):
+            for (part, _), outcome in zip(batches, await ask_all(session, asks, classes), strict=True):
                 if isinstance(outcome, VipcopError):
                     raise outcome
-                answers.append(outcome)
-            return combine(batches, answers, len(self.queries)), session.account.new_calls
+                answers.append(tilted(outcome, part.class_weights))
+            return combine([rows for _, rows in batches], answers, len(self.queries)), session.account.new_calls
 
     async def quote(self) -> Quote:
         async with self._session(Budget(), dry=True) as (session, key):
@@ -95,7 +95,7 @@ class Prediction:
             classes = len(np.unique(self.saved.y[part.rows])) if predictor.calibration else 0
             backend.limits.check(backend.name, len(part.rows), len(part.columns), classes)
 
-    async def _asks(self, session: Session, key: str) -> tuple[list[Ints], list[Ask]]:
+    async def _asks(self, session: Session, key: str) -> tuple[list[tuple[Part, Ints]], list[Ask]]:
         predictor, journal = self.saved.summary.predictor, session.journal
         shares = share_out(predictor.router, len(predictor.parts), self.queries, np.arange(len(self.queries)))
         batches, asks = [], []
@@ -107,7 +107,7 @@ class Prediction:
             journal.set_fact(f"batch {at}", size)
             categorical = categorical_positions([predictor.columns[position] for position in part.columns])
             for start in range(0, len(share), size):
-                batches.append(batch := share[start : start + size])
+                batches.append((part, batch := share[start : start + size]))
                 shape, tables = Shape(rows, len(batch), columns), partial(self._tables, part, batch)
                 asks.append(Ask(f"{key} {at} {start}", shape, self.saved.y[part.rows], categorical, tables))
         return batches, asks

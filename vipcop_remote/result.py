@@ -35,6 +35,7 @@ class Result:
         contexts: Each context. With several, `rows` and `columns` are those in any of them.
         row_values, column_values: A value for each row and column; see docs/strategies.md for their meaning.
         row_searched: False for rows that were never candidates, such as validation rows.
+        column_searched: False for columns that the model never saw, whose values come from local models alone.
         classes: The order of the probability columns, or None for regression.
         calls: Attempts on `backend` that may have been billed, over every start and resume of the run.
         stop_reason: Why the search ended.
@@ -57,7 +58,7 @@ class Result:
         self.columns: Ints = pd.Index(summary.table_columns + summary.made_columns).get_indexer(self.column_names)
         self.contexts = [Context(self.rows[part.rows], self.columns[part.columns]) for part in summary.predictor.parts]
         self.row_values, self.column_values = saved.row_values, saved.column_values
-        self.row_searched = saved.row_searched
+        self.row_searched, self.column_searched = saved.row_searched, saved.column_searched
         self.made = Made(
             np.arange(len(self.row_values)) >= summary.table_rows,
             np.arange(len(self.column_values)) >= len(summary.table_columns),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vipcop_remote.context import Floats, Ints
 
@@ -57,6 +58,14 @@ def share_out(router: Router | None, contexts: int, x: Floats, rows: Ints) -> li
         return [np.arange(len(rows))] * contexts
     routes = router.route(x, rows)
     return [np.flatnonzero(routes == at) for at in range(contexts)]
+
+
+def tilted(answer: Floats, class_weights: ArrayLike | None) -> Floats:
+    """A context's probabilities, weighed to stand for its part of the table."""
+    if class_weights is None:
+        return answer
+    weighed = answer * np.asarray(class_weights)
+    return weighed / weighed.sum(1, keepdims=True)
 
 
 def combine(parts: Sequence[Ints], answers: Sequence[Floats], rows: int) -> Floats:

@@ -1,6 +1,6 @@
 """One typed table, and which of its rows serve which purpose."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,22 @@ class Problem:
     made_rows: int = 0
     projection: Projection | None = None
     """What made the last columns, if any are made."""
+    kept: Ints = field(default_factory=lambda: _NONE)
+    """The columns that every context must hold."""
+    units: Ints | None = None
+    """Where rows depend on each other, a number for each row's group or stretch of time."""
+    times: Floats | None = None
+
+    def cells(self, rows: Ints, columns: Ints, dtype: type = float) -> np.ndarray:
+        """A copy of part of `x`, gathered a column at a time, which is how `x` is stored."""
+        table: np.ndarray = np.empty((len(rows), len(columns)), dtype, order="F")
+        for at, column in enumerate(columns):
+            table[:, at] = self.x[:, column].take(rows)
+        return table
+
+    @property
+    def own_train(self) -> Ints:
+        return self.train[self.train < self.own_rows]
 
     @property
     def task(self) -> Task:
@@ -61,9 +77,7 @@ class Problem:
         return rows[rows < self.own_rows + self.made_rows]
 
     def without_made(self) -> "Problem":
-        return replace(
-            self, train=self.train[self.train < self.own_rows], usable=self.usable[self.usable < self.own_columns]
-        )
+        return replace(self, train=self.own_train, usable=self.usable[self.usable < self.own_columns])
 
     @cached_property
     def fingerprint(self) -> str:

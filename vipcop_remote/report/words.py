@@ -4,6 +4,7 @@ from vipcop_remote.search.verdicts import Gain
 
 STOPS = {
     "finished": "it finished",
+    "plateau": "more calls had stopped paying, so the rest of the budget was not spent",
     "fits": "there was nothing to search",
     "budget": "the budget allows no further round",
     "deadline": "time ran out",

@@ -28,6 +28,8 @@ class Saved:
     row_values: Floats
     row_searched: np.ndarray
     column_values: Floats
+    column_searched: np.ndarray | None
+    """None for a folder of format 1, which did not record it."""
 
     @property
     def classes(self) -> Labels | None:
@@ -57,6 +59,8 @@ def save(folder: Path, saved: Saved) -> None:
         "made": rows >= summary.table_rows,
     }
     column_flags = {"chosen": names.isin(summary.column_names), "made": names.isin(summary.made_columns)}
+    if saved.column_searched is not None:
+        column_flags["searched"] = saved.column_searched
     tables = {
         "context": saved.context_table(),
         "row_values": pd.DataFrame({"row": rows, "value": saved.row_values, **row_flags}),
@@ -86,6 +90,8 @@ def read(folder: Path) -> Saved:
         y = labels.to_numpy(float) if summary.classes is None else pd.Index(summary.classes).get_indexer(labels)
         if len(y) != len(summary.rows) or (summary.classes and y.min() < 0):
             raise InputError("context.parquet does not match summary.json.")
-        return Saved(summary, x, y, rows["value"].to_numpy(), rows["searched"].to_numpy(), columns["value"].to_numpy())
+        seen = columns["searched"].to_numpy() if "searched" in columns else None
+        values = rows["value"].to_numpy(), rows["searched"].to_numpy(), columns["value"].to_numpy()
+        return Saved(summary, x, y, *values, seen)
     except (InputError, KeyError) as error:
         raise RunFolderError(f"The run in {folder} is damaged: {error}") from error

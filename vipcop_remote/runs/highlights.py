@@ -11,17 +11,17 @@ from vipcop_remote.search.base import Plan
 COLUMNS, ROWS, CELLS, CELL_LENGTH = 20, 8, 8, 60
 
 
-def highlights(problem: Problem, plan: Plan, columns: Ints) -> Highlights:
+def highlights(problem: Problem, plan: Plan, columns: Ints, seen: np.ndarray) -> Highlights:
     valued_columns: list[ValuedColumn] = []
     shown = columns
     if plan.column_values is not None and np.ptp(plan.column_values):
         ranked = problem.usable[np.argsort(-plan.column_values[problem.usable], kind="stable")]
         valued_columns = [
-            ValuedColumn(problem.columns[at].name, float(plan.column_values[at]), at in columns)
+            ValuedColumn(problem.columns[at].name, float(plan.column_values[at]), at in columns, bool(seen[at]))
             for at in ranked[:COLUMNS]
         ]
         shown = ranked[np.isin(ranked, columns)]
-    own, shown = problem.without_made().train, shown[:CELLS]
+    own, shown = problem.own_train, shown[:CELLS]
     best: list[ValuedRow] = []
     worst: list[ValuedRow] = []
     if plan.row_values is not None and np.ptp(plan.row_values[own]):

@@ -10,7 +10,7 @@ from vipcop_remote.routing import Router
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runtime.account import Spend
 from vipcop_remote.schema import Column
-from vipcop_remote.search.base import Step
+from vipcop_remote.search.base import Size, Step
 from vipcop_remote.search.calibration import Calibration
 from vipcop_remote.search.check import Check
 
@@ -21,6 +21,8 @@ class Part:
 
     rows: list[int]
     columns: list[int]
+    class_weights: list[float] | None = None
+    """What its probabilities are weighed by, so that routed contexts agree on the class shares."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class ValuedColumn:
     name: str
     value: float
     chosen: bool
+    searched: bool = True
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ class Summary:
     stop_reason: StopReason
     stop_detail: str
     notes: list[str]
+    sizes: list[Size] | None = None
+    """Those that `max_rows="auto"` tried."""
 
     @property
     def column_names(self) -> list[str]:

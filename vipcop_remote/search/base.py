@@ -12,8 +12,19 @@ from vipcop_remote.errors import BackendError, Stopped, TooLarge, VipcopError
 from vipcop_remote.routing import Router
 from vipcop_remote.runtime.scorer import answers, measure
 from vipcop_remote.runtime.session import Outcome, Session
+from vipcop_remote.search.sampling import top
+from vipcop_remote.threads import off_loop
 
 IDLE_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Size:
+    """A number of rows, its best context's metric on validation rows, and a call's price in tokens, or 0."""
+
+    rows: int
+    value: float
+    tokens: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +37,14 @@ class Plan:
     router: Router | None = None
     candidates: Ints | None = None
     """The rows that could have been chosen, if not all the training rows."""
+    tilts: list[Floats | None] | None = None
+    """For each context, class weights that put its answers on the same footing as the others'."""
+    sizes: list[Size] | None = None
+    """The sizes that were tried, where the size was the search's to choose."""
+    forest: Floats | None = None
+    """The guide's answers to the final check's questions, which show how much one context leaves unused."""
     learned: Floats | None = None
-    """The part of `row_values` that came from the model's answers, if not all of it."""
+    """What the model's answers said of each row, where `row_values` holds more than that."""
     evidence: tuple[Ints, Floats] | None = None
     """Validation rows and this plan's answers for them, to calibrate on if the final check is never made."""
 
@@ -77,6 +94,7 @@ class Search:
     notes: list[str] = field(default_factory=list)
     trace: list[Step] = field(default_factory=list)
     failures: int = 0
+    columns_seen: set[int] = field(default_factory=set)
     _rounds: int = 0
     _idle_rounds: int = 0
     _asked: set[tuple[int, str]] = field(default_factory=set)
@@ -96,6 +114,18 @@ class Search:
     @property
     def check_queries(self) -> Ints:
         return np.concatenate([self.validation, self.holdout])
+
+    @property
+    def calls_asked(self) -> int:
+        """The distinct questions so far. Unlike the calls paid for, this is the same in a replay."""
+        return len(self._asked)
+
+    def top_columns(self, keys: Floats) -> Ints:
+        """A context's worth of positions in `usable`: those that must stay, and then those with the largest keys."""
+        return top(np.where(np.isin(self.problem.usable, self.problem.kept), np.inf, keys), self.columns)
+
+    def record(self, value: float) -> None:
+        self.trace.append(Step(self.calls_asked, value))
 
     async def ask(self, contexts: list[Context], queries: Ints) -> list[Floats | None]:
         """One round: each context's answers about these rows, or None where the model failed.
@@ -138,28 +168,34 @@ class Search:
         self.scout = None
         return await answers(self.session, self.problem, asks, round_)
 
-    async def _round(self, contexts: list[Context], queries: Ints) -> list[tuple[Floats | None, float | None]]:
-        outcomes = await self._outcomes([(context, queries) for context in contexts], self._next_round())
+    async def ask_each(self, asks: list[tuple[Context, Ints]]) -> list[Floats | None]:
+        """Like `ask`, where each context has its own queries. It leaves the trace to the caller."""
+        outcomes = await self._outcomes(asks, self._next_round())
         failures = [outcome for outcome in outcomes if isinstance(outcome, VipcopError)]
         self.failures += len(failures)
         # Refusals and repeats cost nothing, so the budget alone would never end a search that gets only those.
-        asked = digest(queries)
-        questions = {(hash(context), asked) for context in contexts}
-        self._idle_rounds = self._idle_rounds + 1 if len(failures) == len(contexts) or questions <= self._asked else 0
+        questions = {(hash(context), digest(queries)) for context, queries in asks}
+        self._idle_rounds = self._idle_rounds + 1 if len(failures) == len(asks) or questions <= self._asked else 0
         self._asked |= questions
         if self._idle_rounds >= IDLE_ROUNDS:
             raise Stopped(str(failures[0])) if failures else Stopped("Nothing new is left to try.", "finished")
-        judged = np.isin(queries, self.validation)
-        scores = [
-            measure(self.problem, context, each if isinstance(each, VipcopError) else each[judged], queries[judged])
-            for context, each in zip(contexts, outcomes, strict=True)
-        ]
-        if values := [score.value for score in scores if score.value is not None]:
-            self.trace.append(Step(len(self._asked), max(values, key=lambda value: self.problem.metric.sign * value)))
-        return [
-            (None if isinstance(each, VipcopError) else each, score.value)
-            for each, score in zip(outcomes, scores, strict=True)
-        ]
+        self.columns_seen.update(*(context.columns.tolist() for context, _ in asks))
+        return [None if isinstance(each, VipcopError) else each for each in outcomes]
+
+    async def _round(self, contexts: list[Context], queries: Ints) -> list[tuple[Floats | None, float | None]]:
+        said = await self.ask_each([(context, queries) for context in contexts])
+
+        def judge() -> list[float | None]:
+            judged = np.isin(queries, self.validation)
+            return [
+                None if each is None else measure(self.problem, context, each[judged], queries[judged]).value
+                for context, each in zip(contexts, said, strict=True)
+            ]
+
+        values = await off_loop(judge)
+        if known := [value for value in values if value is not None]:
+            self.record(max(known, key=lambda value: self.problem.metric.sign * value))
+        return list(zip(said, values, strict=True))
 
 
 @runtime_checkable

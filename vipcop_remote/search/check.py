@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vipcop_remote.context import Floats
+from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import BudgetSpent, VipcopError
-from vipcop_remote.routing import combine, share_out
+from vipcop_remote.routing import combine, share_out, tilted
 from vipcop_remote.runtime.scorer import answers
 from vipcop_remote.search.base import Plan, Search
 from vipcop_remote.search.calibration import Calibration, calibrate
 from vipcop_remote.search.simple import balanced_context, random_context
-from vipcop_remote.search.verdicts import Gain, gain_on, resampled
+from vipcop_remote.search.verdicts import Gain, gain_on, independent, resampled
 from vipcop_remote.threads import off_loop
 
 BASELINES = ("random", "balanced")
@@ -32,6 +32,8 @@ class Check:
     rows: int
     value: float
     comparisons: list[Gain]
+    forest: Gain | None = None
+    """Against the local forest, which learned from the whole table."""
 
 
 async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError]:
@@ -46,16 +48,21 @@ async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError
     ]
     outcomes = iter(await answers(search.session, problem, asks))
 
-    def trial(plan: Plan, parts: list[np.ndarray]) -> Trial | VipcopError:
-        own = [next(outcomes) for _ in parts]
-        if failure := next((each for each in own if isinstance(each, VipcopError)), None):
-            return failure
-        fitted, raw = np.split(combine(parts, own, len(queries)), [len(search.validation)])  # type: ignore[arg-type]
-        calibration = calibrate(problem, plan.rows, (search.validation, fitted))
-        return Trial(calibration, raw, as_delivered(problem, calibration, raw))
+    def trial(plan: Plan, parts: list[Ints]) -> Trial | VipcopError:
+        own, said = {at: next(outcomes) for at, part in enumerate(parts) if len(part)}, []
+        for at, outcome in own.items():
+            if isinstance(outcome, VipcopError):
+                return outcome
+            said.append(tilted(outcome, plan.tilts[at] if plan.tilts else None))
+        return _trial(search, plan.rows, combine([parts[at] for at in own], said, len(queries)))
 
-    used = ([part for part in parts if len(part)] for parts in shares)
-    return await off_loop(lambda: list(map(trial, plans, used)))
+    return await off_loop(lambda: list(map(trial, plans, shares)))
+
+
+def _trial(search: Search, context_rows: Ints, answer: Floats) -> Trial:
+    fitted, raw = np.split(answer, [len(search.validation)])
+    calibration = calibrate(search.problem, context_rows, (search.validation, fitted))
+    return Trial(calibration, raw, as_delivered(search.problem, calibration, raw))
 
 
 def as_delivered(problem: Problem, calibration: Calibration | None, answer: Floats) -> Floats:
@@ -70,9 +77,8 @@ async def final_check(search: Search, plan: Plan, rng: np.random.Generator) -> t
     problem, plans = search.problem, [plan]
     if len(search.holdout):
         own = problem.without_made()
-        plain = replace(
-            search, problem=own, rows=min(search.rows, len(own.train)), columns=min(search.columns, len(own.usable))
-        )
+        rows = min(len(plan.rows) if plan.sizes else search.rows, len(own.train))
+        plain = replace(search, problem=own, rows=rows, columns=min(search.columns, len(own.usable)))
         plans += [Plan([random_context(plain, rng)]), Plan([await off_loop(balanced_context, plain, rng)])]
     while True:
         try:
@@ -85,20 +91,22 @@ async def final_check(search: Search, plan: Plan, rng: np.random.Generator) -> t
     if isinstance(chosen, VipcopError):
         raise chosen
     baselines = {name: each for name, each in zip(BASELINES, others, strict=False) if isinstance(each, Trial)}
-    return chosen, await off_loop(_judge, search, chosen, baselines, int(rng.integers(2**31)))
+    return chosen, await off_loop(_judge, search, plan, chosen, baselines, int(rng.integers(2**31)))
 
 
-def _judge(search: Search, chosen: Trial, baselines: dict[str, Trial], seed: int) -> Check | None:
+def _judge(search: Search, plan: Plan, chosen: Trial, baselines: dict[str, Trial], seed: int) -> Check | None:
     if not search.problem.can_measure(search.holdout):
         return None
-    y, metric = search.problem.y[search.holdout], search.problem.metric
-    own = resampled(metric, y, chosen.delivered, seed)
-    gains = [
-        gain_on(metric, name, own, resampled(metric, y, each.delivered, seed), len(y))
-        for name, each in baselines.items()
-    ]
-    return (
-        Check(len(y), float(own[0]), [each for each in gains if np.isfinite(each.gain)])
-        if np.isfinite(own[0])
-        else None
-    )
+    problem = search.problem
+    y, metric = problem.y[search.holdout], problem.metric
+    units = None if problem.units is None else problem.units[search.holdout]
+    own = resampled(metric, y, chosen.delivered, seed, units)
+
+    def gain(name: str, other: Trial) -> Gain:
+        return gain_on(metric, name, own, resampled(metric, y, other.delivered, seed, units), independent(y, units))
+
+    if not np.isfinite(own[0]):
+        return None
+    gains = [each for name, trial in baselines.items() if np.isfinite((each := gain(name, trial)).gain)]
+    forest = None if plan.forest is None else gain("forest", _trial(search, problem.own_train, plan.forest))
+    return Check(len(y), float(own[0]), gains, forest if forest and np.isfinite(forest.gain) else None)

@@ -15,6 +15,7 @@ from vipcop_remote.search.base import Plan, Search, Strategy
 from vipcop_remote.search.calibration import Calibration, calibrate
 from vipcop_remote.search.check import BASELINES, Check, final_check
 from vipcop_remote.search.simple import balanced_context
+from vipcop_remote.search.sizing import Sizing
 from vipcop_remote.threads import interrupted, off_loop
 
 CHECK_CALLS = 1 + len(BASELINES)
@@ -32,9 +33,9 @@ class Finding:
     checked: bool = False
 
     @classmethod
-    def before(cls, search: Search) -> "Finding":
+    def before(cls, search: Search, strategy: Strategy) -> "Finding":
         """A plan with no context yet, unless there is nothing to choose."""
-        if search.everything_fits:
+        if search.everything_fits and not isinstance(strategy, Sizing):
             return cls(Plan([Context(search.problem.train, search.problem.usable)]), "fits")
         return cls(Plan([]))
 
@@ -43,7 +44,7 @@ async def drive(strategy: Strategy, search: Search, on_stage: Callable[[str], No
     """Every way of stopping ends with the best plan so far. Only a backend that never answered is an error."""
     problem, journal = search.problem, search.session.journal
     check_rng = search.rng.spawn(1)[0]
-    finding = Finding.before(search)
+    finding = Finding.before(search, strategy)
     try:
         if finding.reason != "fits":
             on_stage("Searching")
@@ -84,7 +85,8 @@ async def run_strategy(strategy: Strategy, search: Search, finding: Finding, lat
     price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
 
     def keep_for_later() -> None:
-        calls = later_calls + min(2, session.journal.attempts("failed"))  # a faulty service will fault again
+        calls = later_calls + max(0, len(finding.plan.contexts) - 1)
+        calls += min(2, session.journal.attempts("failed"))  # a faulty service will fault again
         account.keep = (calls, calls * price)
 
     keep_for_later()
@@ -96,7 +98,7 @@ async def run_strategy(strategy: Strategy, search: Search, finding: Finding, lat
     except TimeoutError:
         raise out_of_time() from None
     except Stopped as stop:
-        if session.line.stopped or stop.reason not in ("budget", "deadline", "finished"):
+        if session.line.stopped or stop.reason not in ("budget", "deadline", "finished", "plateau"):
             raise
         finding.reason = stop.reason
     finally:

@@ -1,58 +1,61 @@
-"""One round's questions for `guided`, and what the answers say about contexts and about rows."""
+"""One round's questions about rows, and what the answers say about contexts and about rows."""
 
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.guide import Guide
+from vipcop_remote.search.guide import Field, Guide
 from vipcop_remote.search.sampling import weighted_sample
 
 SHARPNESS = 4  # how closely a metric of labels is imitated by one that is smooth
 
 
 class Exam:
-    """Fresh training rows from outside the contexts (probes), and then some validation rows.
+    """Fresh rows of a field (probes), and then some validation rows.
 
-    Probes favour rare classes and rows near a boundary, and are weighted back to what the metric cares about.
+    Probes favour rare classes and rows near a boundary, and are weighted back to what the metric cares about. They
+    come from outside the contexts, but for `rare` rows, which no context leaves out.
     """
 
-    def __init__(self, search: Search, guide: Guide, inside: Ints, validation: Ints) -> None:
-        self._guide, self._problem, self._validation = guide, search.problem, validation
-        classify = search.problem.classes is not None
-        outside = np.ones(len(guide.pool), bool)
-        outside[inside] = outside[guide.real :] = False  # a made row is no test of anything
-        rows = np.flatnonzero(outside)
-        interest = guide.weights[rows] ** 0.7 * np.exp(guide.hard[rows] * classify)
+    def __init__(
+        self, search: Search, guide: Guide, field: Field, inside: Ints, rare: np.ndarray, validation: Ints
+    ) -> None:
+        self._field, self._problem, labelling = field, search.problem, guide.labelling
+        outside = np.ones(len(field.rows), bool)
+        outside[inside] = False
+        rows = np.flatnonzero(field.askable & (outside | rare))
+        interest = field.weights[rows] ** 0.7 * np.exp(field.hard[rows] * bool(labelling.classes))
         drawn, chance = weighted_sample(interest, search.queries - len(validation), search.rng)
-        self.probes = rows[drawn]
-        self.queries = np.concatenate([guide.pool[self.probes], validation])
-        weights, labels = guide.weights[self.probes] / chance, guide.as_labels(validation)
+        self.probes, self._rare = rows[drawn], rare[rows[drawn]]
+        self.queries = np.concatenate([field.rows[self.probes], validation])
+        self.unseen = np.concatenate([outside[self.probes], np.ones(len(validation), bool)])
+        self.judged = np.isin(self.queries, search.validation)
+        weights = field.weights[self.probes] / chance
         weights *= len(weights) / (weights.sum() or 1)
-        self._weights = np.concatenate([weights, labels @ guide.class_weights if classify else np.ones(len(labels))])
-        self._target = np.vstack([guide.target[self.probes], labels])
+        weights = np.concatenate([weights, labelling.weights(validation, guide.class_weights)])
+        self.weights = weights / weights.sum()
+        self.target = np.vstack([field.target[self.probes], labelling.of(validation)])
 
-    def loss(self, answer: Floats) -> float:
-        metric = self._problem.metric
-        if metric.custom:
-            return -metric.sign * metric(self._problem.y[self._validation], answer[len(self.probes) :])
-        if metric.on_labels:
+    def losses(self, answer: Floats) -> Floats:
+        """Each query's part in a smooth loss, for an answer in the form of labels."""
+        if self._problem.metric.on_labels:
             sharp = answer**SHARPNESS
-            return -self._weights @ ((sharp * self._target).sum(1) / sharp.sum(1))
-        return self._weights @ ((self._guide.as_answer(answer) - self._target) ** 2).sum(1)
+            return self.weights * (1 - (sharp * self.target).sum(1) / sharp.sum(1))
+        return self.weights * ((answer - self.target) ** 2).sum(1)
 
     def gains(self, context: Ints, answer: Floats) -> Floats:
-        """For every row of the pool, how far its label would pull the answers for its neighbours the right way.
+        """For every row of the field, how far its label would pull the answers for its neighbours the right way.
 
         A row's pull on a probe is residual . (label - answer), shared with the context's rows in their region.
         """
-        guide, count = self._guide, len(self.probes)
-        said, target = guide.as_answer(answer[:count]), self._target[:count]
-        residual = (target - said) * self._weights[:count, None]
-        if self._problem.metric.on_labels:  # a probe that is already safely right has little more to give
+        field, count = self._field, len(self.probes)
+        said, target = answer[:count], self.target[:count]
+        residual = (target - said) * self.weights[:count, None]
+        if self._problem.metric.on_labels:  # little can be won on a probe that is safely right, or hopelessly wrong
             right = target.argmax(1)[:, None] == np.arange(target.shape[1])
             lead = said[right] - np.where(right, 0, said).max(1)
-            residual *= np.exp(-SHARPNESS * np.maximum(lead, 0))[:, None]
-        crowd = guide.regions[context].sum(0) + 1
-        pulls = guide.regions[self.probes].T @ np.column_stack([residual, (residual * said).sum(1)]) / crowd[:, None]
-        near = guide.regions @ pulls
-        return (near[:, :-1] * guide.labels).sum(1) - near[:, -1]
+            residual *= np.exp(-SHARPNESS * np.maximum(lead, -0.5 * lead * ~self._rare))[:, None]
+        crowd = field.regions[context].sum(0) + 1
+        pulls = field.regions[self.probes].T @ np.column_stack([residual, (residual * said).sum(1)]) / crowd[:, None]
+        near = field.regions @ pulls.astype(np.float32)
+        return np.einsum("ij,ij->i", near[:, :-1], field.labels) - near[:, -1]

@@ -1,32 +1,29 @@
-"""`guided`: start from a forest's advice, then learn from every prediction that a call returns."""
+"""`guided`: start from local models' advice, then learn from every prediction that a call returns."""
 
-import itertools
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints
-from vipcop_remote.errors import whole_number
+from vipcop_remote.errors import Stopped, whole_number
+from vipcop_remote.search import columns as wide
 from vipcop_remote.search.base import Cost, Plan, Search
-from vipcop_remote.search.exam import Exam
+from vipcop_remote.search.columns import ColumnSearch
 from vipcop_remote.search.guide import Guide
-from vipcop_remote.search.sampling import noisy, stratified, top, top_covering
+from vipcop_remote.search.rankings import FOLDS
+from vipcop_remote.search.rows import RowSearch
+from vipcop_remote.search.sampling import stratified
 from vipcop_remote.threads import off_loop
 
-WIDTHS = (1, 2, 4, 8)  # the column race divides the limit by these
-STARTS = ((0, 0), (1, 0), (3, 0.5), (3, 1))  # how much a start favours clean rows, and rows near a boundary
-FIRST_SWAP = 0.3  # the largest share of the context that is swapped; later rounds swap less and less
-MEMORY = 0.3
-
-Candidate = tuple[Ints, int]
-"""Positions in the guide's pool, and how many of its best columns."""
+CHOSEN = 1.25  # a row's value is this much higher for having won its place
 
 
 @dataclass(frozen=True)
 class Guided:
-    """Race the number of columns, then four kinds of start, then `batch` sizes of swap in every round.
+    """Search the columns, if they do not all fit, and the rows, with `batch` sizes of swap in every round.
 
     A larger `batch` makes more calls at once and so ends sooner, but it learns a little less from each call.
     """
@@ -38,83 +35,108 @@ class Guided:
         whole_number("batch", self.batch)
 
     def cost(self, search: Search) -> Cost:
-        return Cost(len(WIDTHS) if search.all_rows_fit else None)
+        return Cost(None)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        state = await off_loop(_State, search)
-        yield state.plan()
-        widths = sorted({max(1, search.columns // part) for part in WIDTHS}, reverse=True)
-        if (not search.all_columns_fit or search.problem.projection) and len(widths) > 1:
-            await state.race([(state.rows, width) for width in widths])
-            yield state.plan()
-        if search.all_rows_fit:
-            return
-        await state.race([(state.start(*weights), state.width) for weights in STARTS])
-        yield state.plan()
-        for step in itertools.count():
-            shares = FIRST_SWAP / (1 + step / 4) / np.geomspace(1, self.batch, self.batch)
-            await state.race(await off_loop(state.swaps, shares))
-            yield state.plan()
+        course = Course(search, self.batch)
+        async for plan in course.begin():
+            yield plan
+        while True:
+            yield await course.step()
 
 
-class _State:
-    def __init__(self, search: Search) -> None:
-        self._search, self._guide, problem = search, Guide(search), search.problem
-        self._agreement = self._guide.agreement()
-        self._floor = 1
-        if problem.classes is not None:  # a class keeps this part of an equal share, so a rare one is not swapped out
-            self._floor = max(1, search.rows // (len(problem.classes) * (4 if problem.metric.balance == 1 else 20)))
-        count = max(
-            2, search.queries // (2 if problem.metric.custom else 9), search.queries - self._guide.real + search.rows
-        )
-        self._validation = stratified(search.validation, min(count, search.queries), problem.strata, search.rng)
-        self._value = np.zeros(len(self._guide.pool))
-        self._evidence: tuple[Ints, Floats] | None = None
-        self.rows, self.width = self.start(1, 0), search.columns
+class Course:
+    """The guided search, a round at a time, for the strategies that build on it."""
 
-    def plan(self) -> Plan:
-        guide, learned = self._guide, np.zeros(len(self._agreement))
-        learned[guide.pool] = 0.05 * np.arcsinh(self._value)
-        contexts, values = [self._context(self.rows, self.width)], self._agreement + learned
-        values[contexts[0].rows] += 0.25  # a row pulls less once it is in, though it has won its place
+    guide: Guide
+    rows: RowSearch
+    _columns: ColumnSearch | None = None
+
+    def __init__(self, search: Search, batch: int = Guided.batch, validation_share: float = 1 / 9) -> None:
+        self._search, self._batch = search, batch
+        self._validation_share = max(validation_share, 0.5 * bool(search.problem.metric.custom))
+
+    async def begin(self) -> AsyncGenerator[Plan, None]:
+        """The guide waits for the first round on columns, since it judges rows far better without useless ones."""
+        search, shortlist, heard = self._search, self._search.problem.usable, None
+        if not search.all_columns_fit or search.problem.projection:
+            self._columns = columns = await off_loop(ColumnSearch, search)
+            yield Plan([Context(columns.some_rows(search.problem.train), columns.best)], None, columns.values)
+            heard, shortlist = await self._column_round(columns), columns.shortlist
+        self.guide = await off_loop(Guide, search, shortlist)
+        if heard:
+            self.guide.hear(*heard)
+        self.rows = await off_loop(self.row_search, search.rows)
+        yield await off_loop(self.plan)
+
+    @property
+    def has_its_width(self) -> bool:
+        return not self._columns or self._columns.rounds >= FOLDS
+
+    def row_search(self, size: int) -> RowSearch:
+        """A new search for `size` rows, on the best columns so far."""
+        search, guide = self._search, self.guide
+        count = max(2, round(search.queries * self._validation_share), search.queries - len(guide.candidates) + size)
+        validation = stratified(search.validation, min(count, search.queries), search.problem.strata, search.rng)
+        columns = self._columns.best if self._columns else self._ranking
+        return RowSearch(search, guide, guide.field(size), size, columns, validation[: count * self._probes_training])
+
+    async def step(self) -> Plan:
+        """One round. Once the width is settled, the columns get the share of the calls that fits of the rows."""
+        columns, rows = self._columns, self.rows
+        if columns and not columns.is_spent:
+            share = rows.size / len(self.guide.candidates)
+            due = (1 - share) * wide.BATCH * (columns.rounds - FOLDS + 1) <= share * self._batch * rows.rounds
+            if due or rows.is_spent or not self.has_its_width:
+                if heard := await self._column_round(columns):
+                    self.guide.hear(*heard)
+                if not np.array_equal(rows.best.columns, columns.best):
+                    rows.best, rows.evidence = rows.best._replace(columns=columns.best), None
+                return await off_loop(self.plan)
+        if rows.is_spent:
+            raise Stopped("", "plateau")
+        await self.row_round(rows)
+        return await off_loop(self.plan)
+
+    async def row_round(self, rows: RowSearch) -> None:
+        candidates, exam = await off_loop(rows.propose, self._batch, narrow=not self._columns)
+        answers = await self._search.ask([rows.context(each) for each in candidates], exam.queries)
+        await off_loop(rows.learn, candidates, exam, answers)
+
+    def plan(self, contexts: list[Context] | None = None, evidence: tuple[Ints, Floats] | None = None) -> Plan:
+        """By default, that of the search's own context."""
+        if contexts is None:
+            contexts, evidence = [self.rows.context()], self.rows.evidence
+        values = self.guide.trust()
+        learned = np.zeros(len(values))
+        learned[self.rows.field.rows] = self.rows.value
+        values[np.unique(np.concatenate([context.rows for context in contexts]))] *= CHOSEN
         return Plan(
-            contexts, values, guide.column_values, candidates=guide.pool, learned=learned, evidence=self._evidence
+            contexts,
+            values,
+            self._columns.values if self._columns else self.guide.column_values,
+            candidates=self.guide.candidates,
+            learned=learned,
+            evidence=evidence,
+            forest=self._forest_on_holdout,
         )
 
-    def start(self, clean: float, hard: float) -> Ints:
-        guide = self._guide
-        keys = noisy(np.log(guide.weights) + clean * guide.clean + hard * guide.hard, self._search.rng)
-        return top_covering(keys, self._search.rows, guide.strata, self._floor)
+    @property
+    def _probes_training(self) -> bool:
+        return self._search.problem.units is None
 
-    async def race(self, candidates: list[Candidate]) -> None:
-        """Set every candidate the same fresh exam, move to the one that does best, and learn from its answers."""
-        exam = Exam(self._search, self._guide, np.concatenate([rows for rows, _ in candidates]), self._validation)
-        answers = await self._search.ask([self._context(*candidate) for candidate in candidates], exam.queries)
-        await off_loop(self._move, exam, candidates, answers)
+    @cached_property
+    def _ranking(self) -> Ints:
+        problem = self._search.problem
+        values = np.where(np.isin(problem.usable, problem.kept), np.inf, self.guide.column_values[problem.usable])
+        return problem.usable[np.argsort(-values, kind="stable")]
 
-    def _move(self, exam: Exam, candidates: list[Candidate], answers: list[Floats | None]) -> None:
-        answered = [
-            (candidate, answer) for candidate, answer in zip(candidates, answers, strict=True) if answer is not None
-        ]
-        if answered:
-            (self.rows, self.width), answer = min(answered, key=lambda pair: exam.loss(pair[1]))
-            gain = exam.gains(self.rows, answer)
-            self._value = MEMORY * self._value + gain / (gain.std() + 1e-12)
-            self._evidence = self._validation, answer[len(exam.probes) :]
+    @cached_property
+    def _forest_on_holdout(self) -> Floats | None:
+        search = self._search
+        return self.guide.labelling.plain(self.guide.answer(search.check_queries)) if len(search.holdout) else None
 
-    def swaps(self, shares: Floats) -> list[Candidate]:
-        """Candidates that swap the least valued rows of the context for well valued, clean rows outside it."""
-        search, guide = self._search, self._guide
-        wanted = 3 * (np.log(np.maximum(self._value, 1e-6)) + guide.clean)
-        wanted[self.rows] = -np.inf
-        candidates = []
-        for count in np.clip(search.rows * shares, 1, len(wanted) - search.rows).astype(int):
-            rows = np.concatenate([self.rows, top(noisy(wanted, search.rng), count)])
-            keys = np.concatenate([self._value[self.rows], np.full(count, np.inf)])
-            candidates.append(
-                (np.sort(rows[top_covering(keys, search.rows, guide.strata[rows], self._floor)]), self.width)
-            )
-        return candidates
-
-    def _context(self, rows: Ints, width: int) -> Context:
-        return Context(self._guide.pool[rows], np.sort(self._guide.ranking[:width]))
+    async def _column_round(self, columns: ColumnSearch) -> tuple[Ints, Floats] | None:
+        asked = await off_loop(columns.propose)
+        said = await off_loop(columns.learn, asked, await self._search.ask(asked.contexts, asked.queries))
+        return None if said is None else (asked.queries, said)

@@ -51,7 +51,9 @@ def _columns(search: Search, context: Context) -> Context:
     problem = search.problem
     rows = stratified(problem.train, ROWS_TO_COMPARE_COLUMNS, problem.strata, search.rng)
     points = _standardised(problem.x[np.ix_(rows, problem.usable)]).T
-    return Context(context.rows, problem.usable[np.sort(_representatives(points, search.columns, search.rng))])
+    keys = search.rng.random(len(points))
+    keys[_representatives(points, search.columns, search.rng)] += 1
+    return Context(context.rows, problem.usable[search.top_columns(keys)])
 
 
 def _rows(search: Search, context: Context) -> Context:

@@ -11,6 +11,7 @@ from vipcop_remote.search.ensemble import Ensemble
 from vipcop_remote.search.full import Full
 from vipcop_remote.search.guided import Guided
 from vipcop_remote.search.kmeans import Kmeans
+from vipcop_remote.search.routed import Routed
 from vipcop_remote.search.simple import Balanced, Random
 from vipcop_remote.search.tree import Tree
 from vipcop_remote.search.vipcop import Vipcop
@@ -18,6 +19,7 @@ from vipcop_remote.search.vipcop import Vipcop
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "guided": Guided,
     "vipcop": Vipcop,
+    "routed": Routed,
     "random": Random,
     "balanced": Balanced,
     "ensemble": Ensemble,

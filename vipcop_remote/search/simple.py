@@ -10,7 +10,7 @@ from sklearn.feature_selection import f_classif, f_regression
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.schema import fill_gaps
 from vipcop_remote.search.base import Cost, Plan, Search
-from vipcop_remote.search.sampling import noisy, stratified, top, top_covering
+from vipcop_remote.search.sampling import noisy, stratified, top_covering
 from vipcop_remote.threads import off_loop
 
 MOST_SCORED_CELLS = 20_000_000
@@ -48,7 +48,7 @@ class Balanced:
 def random_context(search: Search, rng: np.random.Generator) -> Context:
     problem = search.problem
     rows = top_covering(rng.random(len(problem.train)), search.rows, problem.strata[problem.train])
-    return Context(problem.train[rows], problem.usable[top(rng.random(len(problem.usable)), search.columns)])
+    return Context(problem.train[rows], problem.usable[search.top_columns(rng.random(len(problem.usable)))])
 
 
 def balanced_context(search: Search, rng: np.random.Generator) -> Context:
@@ -63,14 +63,14 @@ def balanced_context(search: Search, rng: np.random.Generator) -> Context:
 
 def f_score_columns(search: Search, rng: np.random.Generator) -> Ints:
     usable = search.problem.usable
-    return usable if search.all_columns_fit else usable[top(f_scores(search, rng), search.columns)]
+    return usable if search.all_columns_fit else usable[search.top_columns(f_scores(search, rng))]
 
 
 def f_scores(search: Search, rng: np.random.Generator) -> Floats:
     """Each usable column's F statistic against the target, on the training rows."""
     problem = search.problem
     rows = stratified(problem.train, max(1000, MOST_SCORED_CELLS // len(problem.usable)), problem.strata, rng)
-    (x,) = fill_gaps(problem.x[np.ix_(rows, problem.usable)])
+    (x,) = fill_gaps(problem.cells(rows, problem.usable))
     varied, scores = np.ptp(x, axis=0) > 0, np.zeros(x.shape[1])
     if varied.any():
         with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import InputError, positive_number, whole_number
 from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.columns import ColumnSearch
 from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import noisy, top, top_covering
 from vipcop_remote.search.values import Subset, VipRegression
@@ -121,8 +122,9 @@ class Vipcop:
         rows = problem.own_rows + problem.made_rows
         given: Sequence[ArrayLike | None] = (None, None)
         if isinstance(self.start, str):
-            guide = Guide(search)
-            given = (guide.starting_values()[:rows], guide.column_values)
+            columns = None if search.all_columns_fit else ColumnSearch(search)
+            guide = Guide(search, columns.best if columns else problem.usable)
+            given = (guide.starting_values()[:rows], columns.values if columns else guide.column_values)
         elif self.start is not None:
             given = self.start
         start = []
@@ -163,7 +165,11 @@ class _Items:
 
     def _top(self, keys: list[Floats]) -> list[Ints]:
         return [
-            top(values, size) if axis or self._strata is None else top_covering(values, size, self._strata)
+            self._search.top_columns(values)
+            if axis
+            else top(values, size)
+            if self._strata is None
+            else top_covering(values, size, self._strata)
             for axis, values, size in zip(self.axes, keys, self.sizes, strict=True)
         ]
 

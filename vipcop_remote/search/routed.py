@@ -1,0 +1,108 @@
+"""`routed`: a small decision tree sends each query to a context that was chosen for its part of the table."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from sklearn.ensemble import RandomForestRegressor
+
+from vipcop_remote.context import Floats, Ints
+from vipcop_remote.errors import Stopped, whole_number
+from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.guided import Course
+from vipcop_remote.search.labels import features
+from vipcop_remote.search.layout import Layout
+from vipcop_remote.search.sampling import top
+from vipcop_remote.threads import off_loop
+
+OVERLAP = 1.25  # the contexts may together be this much larger than the table
+AS_GOOD = 1.005  # fewer contexts win if their loss is within this factor
+PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Routed:
+    """Search for one context, race two routers, find how many contexts pay, and then improve each of them.
+
+    Args:
+        contexts: The most to use, and so the most calls for each batch predicted. Trying them and checking them takes
+            three calls each, so a small budget lowers it.
+    """
+
+    name: ClassVar[str] = "routed"
+    contexts: int = 32
+
+    def __post_init__(self) -> None:
+        whole_number("contexts", self.contexts)
+
+    def cost(self, search: Search) -> Cost:
+        return Cost(None, max(1, self._most(search)))
+
+    def _most(self, search: Search) -> int:
+        fit = int(OVERLAP * len(search.problem.train) / search.rows)
+        return min(self.contexts, fit, (search.calls - max(search.calls_asked, 4)) // 3)
+
+    async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
+        course = Course(search)
+        async for plan in course.begin():
+            yield plan
+        while self._most(search) > 1 and not course.rows.is_spent:
+            if course.rows.rounds and search.calls_asked >= min(search.calls // 10, 32):
+                async for plan in self._route(search, course):
+                    yield plan
+                break
+            yield await course.step()
+        while True:  # one context is enough
+            yield await course.step()
+
+    async def _route(self, search: Search, course: Course) -> AsyncGenerator[Plan, None]:
+        """Returns only if one context is as good as several."""
+        single = Layout(search, course)
+        await single.measure()
+        tried, most = [single], self._most(search)
+
+        async def attempt(count: int, columns: Ints) -> Layout:
+            layout = await off_loop(Layout, search, course, count, columns)
+            if layout.count > 1:
+                await layout.measure()
+                tried.append(layout)
+            return layout
+
+        def choice() -> Layout:
+            least = min(each.loss for each in tried)
+            good = [each for each in tried if each.loss <= AS_GOOD * least]
+            return min(good, key=lambda each: (each.count, each.loss))
+
+        everything = course.rows.best.columns
+        routers = [everything] if len(everything) <= 2 else [everything, await off_loop(_worst_two, search, course)]
+        half = max(2, most // 2)
+        for columns in routers if most >= 2 else ():
+            await attempt(half, columns)
+            yield await off_loop(choice().plan)
+        if len(tried) > 1:
+            columns = min(tried[1:], key=lambda each: each.loss).router_columns
+            if most > half:
+                await attempt(most, columns)
+                yield await off_loop(choice().plan)
+            while 2 < choice().count <= half and half > 3:
+                await attempt(half := half // 2, columns)
+                yield await off_loop(choice().plan)
+        if (layout := choice()) is single:
+            return
+        plan, least, idle = await off_loop(layout.plan), layout.loss, 0
+        while idle < PATIENCE and await layout.improve():
+            idle += 1
+            if layout.loss < least:
+                plan, least, idle = await off_loop(layout.plan), layout.loss, 0
+            yield plan
+        raise Stopped("", "plateau")
+
+
+def _worst_two(search: Search, course: Course) -> Ints:
+    """The two columns that best say where one context goes wrong. Cutting along them shows the model more detail."""
+    assert course.rows.misses is not None
+    (rows, misses, weights), columns = course.rows.misses, course.rows.best.columns
+    seed = int(search.rng.integers(2**31))
+    forest = RandomForestRegressor(24, min_samples_leaf=5, max_features=0.5, random_state=seed, n_jobs=-1)
+    told: Floats = misses[:, 0] if misses.shape[1] <= 2 else misses
+    return columns[top(forest.fit(features(search.problem, rows, columns), told, weights).feature_importances_, 2)]

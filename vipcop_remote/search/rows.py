@@ -1,0 +1,167 @@
+"""The search for one context's rows: race some starts, then swap rows by what every prediction says about them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vipcop_remote.context import Context, Floats, Ints
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.exam import Exam
+from vipcop_remote.search.guide import Field, Guide
+from vipcop_remote.search.sampling import noisy, top, top_covering
+
+STARTS = ((1, 0), (3, 1))  # how much a start favours clean rows, and rows near a boundary
+RECENT = 8  # a start for a table in time order favours the last row over the first by this log weight
+FIRST_SWAP = 0.3  # the largest share of the context that is swapped; later rounds swap less and less
+MOST_CUT = 0.1  # columns are tried without only while they hold less than this share of the forest's importance
+MEMORY = 0.6
+FEWEST_ROUNDS = 10
+WORTH_A_ROUND = 2e-4  # the share of the loss that a round must remove
+
+
+class Candidate(NamedTuple):
+    rows: Ints
+    """Positions in the field."""
+    columns: Ints
+    """The best first."""
+
+
+class RowSearch:
+    """Each round, `propose` gives some contexts and an exam for them, and `learn` moves to the one that did best."""
+
+    def __init__(
+        self,
+        search: Search,
+        guide: Guide,
+        field: Field,
+        size: int,
+        columns: Ints,
+        validation: Ints,
+        *,
+        floors: bool = True,
+    ) -> None:
+        self._search, self._guide, self.field, self._validation = search, guide, field, validation
+        self.size, metric, classes = size, search.problem.metric, guide.labelling.classes
+        self._open = np.flatnonzero(np.isfinite(field.favour))
+        # A class keeps this part of an equal share, so that a rare one is not swapped out.
+        self._floor = max(1, size // (classes * (4 if metric.balance == 1 else 20))) if classes and floors else 1
+        self._rare = (np.bincount(field.strata)[field.strata] <= self._floor) & bool(classes)
+        self.value = np.zeros(len(field.rows))
+        """Each row's pull on the answers, mostly in the last few rounds."""
+        self._losses: list[float] = []
+        self._cut = 0.25
+        """The share of the columns to try without."""
+        self._next_cut = 1
+        self.best = Candidate(self.start(1, 0), columns)
+        self.evidence: tuple[Ints, Floats] | None = None
+        """Validation rows, and the answers that the best context gave for them."""
+        self.misses: tuple[Ints, Floats, Floats] | None = None
+        """The last exam's rows, how far their answers fell short of the target, and their weights."""
+
+    def context(self, candidate: Candidate | None = None) -> Context:
+        rows, columns = candidate or self.best
+        return Context(np.sort(self.field.rows[rows]), np.sort(columns))
+
+    def start(self, clean: float, hard: float, extra: Floats | float = 0) -> Ints:
+        field = self.field
+        keys = noisy(field.favour + np.log(field.weights) + clean * field.clean + hard * field.hard, self._search.rng)
+        return self._open[top_covering((keys + extra)[self._open], self.size, field.strata[self._open], self._floor)]
+
+    @property
+    def rounds(self) -> int:
+        return len(self._losses)
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the later half of the rounds has, even allowing for noise, gained too little on those before."""
+        count = self.rounds
+        if len(self._open) <= self.size or count < FEWEST_ROUNDS:
+            return len(self._open) <= self.size
+        before, lately = np.array(self._losses[count // 4 : count // 2]), np.array(self._losses[count // 2 :])
+        noise = np.diff(lately).std() * np.sqrt((1 / len(before) + 1 / len(lately)) / 2)
+        return bool(before.mean() - lately.mean() + noise < WORTH_A_ROUND * count / 2 * (lately.mean() + 0.1))
+
+    def propose(self, count: int, *, narrow: bool = False, fresh: bool = True) -> tuple[list[Candidate], Exam]:
+        """`count` sizes of swap. The first round races `fresh` starts, or else tests the context as it stands.
+
+        With `narrow`, some rounds try the largest swap with fewer columns too.
+        """
+        columns = self.best.columns
+        if self.rounds:
+            shares = FIRST_SWAP / (1 + (self.rounds - 1) / 4) ** 0.8 / np.geomspace(1, count, count)
+            slight = int((self._guide.column_values[columns[::-1]].cumsum() < MOST_CUT).sum())
+            width = len(columns) - min(slight, max(1, round(self._cut * len(columns))))
+            cut = (
+                narrow
+                and self.rounds >= self._next_cut
+                and max(2, len(self._search.problem.kept)) <= width < len(columns)
+            )
+            candidates = [Candidate(self._swap(share), columns) for share in shares[: max(1, count - cut)]]
+            candidates += [Candidate(candidates[0].rows, columns[:width])] * cut
+        else:
+            candidates = [Candidate(rows, columns) for rows in self._starts()] if fresh else [self.best]
+        inside = np.concatenate([each.rows for each in candidates])
+        return candidates, Exam(self._search, self._guide, self.field, inside, self._rare, self._validation)
+
+    def learn(self, candidates: list[Candidate], exam: Exam, answers: list[Floats | None]) -> None:
+        labelling, problem = self._guide.labelling, self._search.problem
+        said = {at: labelling.matrix(answer) for at, answer in enumerate(answers) if answer is not None}
+        losses = {at: exam.losses(answer) for at, answer in said.items()}
+        last = len(candidates) - 1
+        if len(candidates[last].columns) < len(self.best.columns):  # a column is dropped only on clear evidence
+            saved = losses[0] - losses[last] if {0, last} <= losses.keys() else np.zeros(1)
+            if saved.sum() <= 1.5 * np.linalg.norm(saved - saved.mean()):
+                losses.pop(last, None)
+                self._cut, self._next_cut = self._cut / 2, 2 * self.rounds + 1
+        if not losses:
+            return
+        rows, metric = exam.queries[exam.judged], problem.metric
+
+        def loss(at: int) -> float:
+            if metric.custom:
+                return -metric.sign * metric(problem.y[rows], labelling.plain(said[at])[exam.judged])
+            return float(losses[at].sum())
+
+        won = min(losses, key=loss)
+        self.best, answer = candidates[won], said[won]
+        gain = exam.gains(self.best.rows, answer)
+        self.value = MEMORY * self.value + gain / (gain.std() + 1e-30)
+        self._losses.append(float(losses[won].sum()))
+        self._guide.hear(exam.queries[exam.unseen], answer[exam.unseen])
+        self.evidence = rows, labelling.plain(answer)[exam.judged]
+        self.misses = exam.queries, exam.target - answer, exam.weights
+
+    def _starts(self) -> list[Ints]:
+        starts, times = [self.start(*weights) for weights in STARTS], self._search.problem.times
+        if times is not None:
+            lateness = np.argsort(np.argsort(times[self.field.rows], kind="stable")) / len(self.field.rows)
+            starts.append(self.start(*STARTS[0], RECENT * lateness))
+        return starts
+
+    def _swap(self, share: float) -> Ints:
+        """Swap the least valued rows of the context for well valued, clean rows outside it."""
+        field, rows, rng = self.field, self.best.rows, self._search.rng
+        count = int(np.clip(self.size * share, 1, len(self._open) - self.size))
+        wanted = field.favour + 3 * (np.log(np.maximum(self.value, 1e-6)) + field.clean)
+        wanted[rows] = -np.inf
+        keys = noisy(wanted, rng)
+        offered = top(keys, min(3 * count, len(self._open) - self.size))
+        added = offered[self._spread_out(offered, keys[offered] / 3, count) > -np.inf]
+        own = self.value[rows]
+        unwanted = self._spread_out(rows, -own / (own.std() + 1e-30), min(2 * count, len(rows)))
+        both, keys = np.concatenate([rows, added]), np.concatenate([-unwanted, np.full(count, np.inf)])
+        return np.sort(both[top_covering(np.minimum(keys, 1e9), self.size, field.strata[both], self._floor)])
+
+    def _spread_out(self, rows: Ints, keys: Floats, count: int) -> Floats:
+        """Pick `count` of these rows, a few at a time, and after each pick lower the keys of its neighbours.
+
+        Neighbours have much the same value, and changing them all at once overshoots. The result is each row's key
+        when it was picked, or minus infinity.
+        """
+        regions, keys, picked = self.field.regions[rows], keys.copy(), np.full(len(rows), -np.inf)
+        each = regions.indices.reshape(len(rows), -1)
+        for part in np.array_split(np.arange(count), min(count, 12)):
+            now = top(keys, len(part))
+            picked[now], keys[now] = keys[now], -np.inf
+            keys -= regions @ np.bincount(each[now].ravel(), minlength=regions.shape[1]) / each.shape[1]
+        return picked
