@@ -8,14 +8,18 @@ from .api import (
     dry_run_compare as dry_run_compare,
     load as load,
     optimize as optimize,
+    read_options as read_options,
+    stream as stream,
 )
 from .backend import Backend as Backend, Limits as Limits, Request as Request
 from .context import Context as Context
 from .data.augment import Augment as Augment
 from .errors import VipcopError as VipcopError
+from .estimators import ContextClassifier as ContextClassifier, ContextRegressor as ContextRegressor
 from .result import Result as Result
 from .runtime.budget import Budget as Budget
 from .runtime.connection import connect as connect
+from .runtime.progress import Progress as Progress
 from .runtime.scorer import Score as Score, Scorer as Scorer
 from .search.ensemble import Ensemble as Ensemble
 from .search.full import Full as Full

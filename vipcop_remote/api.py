@@ -1,22 +1,28 @@
 """The functions that users call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from vipcop_remote.comparing import Comparing, Comparison
 from vipcop_remote.context import Task
 from vipcop_remote.data.augment import Augment
-from vipcop_remote.job import Job, Options
+from vipcop_remote.data.roles import Name
+from vipcop_remote.job import Job
 from vipcop_remote.metrics import MetricLike
+from vipcop_remote.options import Options
+from vipcop_remote.report.bar import with_bar
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result
 from vipcop_remote.runs.folder import read
 from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.connection import connect
 from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.search.base import Strategy
 from vipcop_remote.search.sizing import AutoRows
+from vipcop_remote.streaming import Stream
 from vipcop_remote.study.design import Design
+from vipcop_remote.team import BUDGET, COMMANDS_ONLY, TeamFile
 from vipcop_remote.threads import blocking, off_loop
 
 
@@ -32,7 +38,13 @@ async def aoptimize(
     task: Task | None = None,
     budget: Budget | None = None,
     validation: tuple[Any, Any] | None = None,
+    time: Name | None = None,
+    group: Name | None = None,
+    id: Name | None = None,
+    ignore: Sequence[Name] | None = None,
+    keep: Sequence[Name] | None = None,
     run_dir: str | Path | None = None,
+    start_from: str | Path | Result | None = None,
     seed: int = Options.seed,
     augment: str | Augment | None = None,
     search_backend: Any = None,
@@ -51,12 +63,18 @@ async def aoptimize(
         task: "classification" or "regression". By default it follows from the metric, else from the labels.
         budget: Hard caps, retries and the final check included. By default `Budget(calls=32)`.
         validation: `(X_val, y_val)`. By default a fifth of `X` is set aside.
+        time, group: A column to split by, so that contexts are judged on later rows, or on groups that they lack.
+        id: A column that names the rows. It is carried into the outputs.
+        ignore, keep: Columns that no model gets, and columns that every context holds. The three above are
+            ignored unless they are kept.
         run_dir: Where to save the run. The same call again resumes it.
+        start_from: An earlier run. The search starts from its context, and the verdict says whether it was beaten.
         seed: One seed gives one result, at any concurrency.
         augment: "rows", "columns", "both" or an `Augment`, to add made items to the candidates.
         search_backend: A cheaper model for the first `search_calls` calls. `backend` then answers only the last
             rounds and the final check, and `budget`, which is its alone, is 11 calls by default.
-        on_progress: Called with a `Progress` after every answer.
+        on_progress: Called with a `Progress` after every answer and every round. By default, `optimize`
+            draws a bar if standard error is a terminal.
     """
     options = {name: value for name, value in locals().items() if name not in ("X", "y")}
     return await (await off_loop(Job, X, y, Options(**options))).run()
@@ -67,8 +85,31 @@ async def adry_run(X: Any, y: Any, **options: Any) -> Quote:
     return await (await off_loop(Job, X, y, Options(**options))).quote()
 
 
-optimize = blocking(aoptimize)
+optimize = with_bar(blocking(aoptimize))
 dry_run = blocking(adry_run)
+
+
+def stream(X: Any, y: Any, **options: Any) -> Stream:
+    """`aoptimize` as a stream of `Progress` events, each with the best contexts so far.
+
+    async with stream(X, y, backend=backend) as search:
+        async for progress in search:
+            ...
+        result = await search.result()
+    """
+    return Stream(lambda listener: aoptimize(X, y, **options, on_progress=listener))
+
+
+def read_options(path: str | Path, **changes: Any) -> dict[str, Any]:
+    """Arguments for `optimize` from a TOML file, with these `changes`. A backend's name is looked up in the file."""
+    team = TeamFile.read(path)
+    options = {name: value for name, value in team.defaults.items() if name not in COMMANDS_ONLY} | changes
+    if caps := {name: options.pop(name) for name in BUDGET if name in options}:
+        options.setdefault("budget", Budget(**caps))
+    for name in {"backend", "search_backend"} & options.keys():
+        backend, own = team.resolve(options[name])
+        options[name] = backend and connect(backend, **own)
+    return options
 
 
 def load(run_dir: str | Path, *, backend: Any = None) -> Result:
@@ -89,5 +130,5 @@ async def adry_run_compare(X: Any, y: Any, **options: Any) -> list[Quote]:
     return await (await off_loop(Comparing, X, y, Design(**options))).quotes()
 
 
-compare = blocking(acompare)
+compare = with_bar(blocking(acompare))
 dry_run_compare = blocking(adry_run_compare)

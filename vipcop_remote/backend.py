@@ -148,6 +148,10 @@ class Backend:
         """Arguments for `connect` that give this model again, as JSON without secrets. None if there are none."""
         return None
 
+    def without_secrets(self) -> dict[str, Any] | None:
+        """Where there is no `recipe`, arguments for `connect` that may be pickled. None if there are none."""
+        return {"backend": self}
+
     def pinned(self, recipe: dict[str, Any]) -> "Backend":
         """This backend, held to the model version in an earlier run's recipe unless it has one of its own."""
         return self

@@ -16,15 +16,13 @@ from vipcop_remote.report.comparison import describe_findings, entry_table
 from vipcop_remote.report.page import REPORT, comparison_page, framed, write_page
 from vipcop_remote.report.quote import SHRINKING, Quote, quote, what_leaves
 from vipcop_remote.runs.model import ModelRecord
+from vipcop_remote.runs.opening import open_journal, open_model
 from vipcop_remote.runs.records import plain
-from vipcop_remote.runs.setup import require_free
 from vipcop_remote.runtime.budget import Budget, Ledger
-from vipcop_remote.runtime.cache import cache_folder
 from vipcop_remote.runtime.connection import as_budget, connect, require_one_token_host
-from vipcop_remote.runtime.journal import JOURNAL, Journal, journal_when_free
-from vipcop_remote.runtime.session import Session, open_backend, open_session
+from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runtime.session import Session, open_session
 from vipcop_remote.search.registry import options_of
-from vipcop_remote.search.start import require_fit
 from vipcop_remote.study.cell import Cell
 from vipcop_remote.study.conclude import conclude
 from vipcop_remote.study.design import Design
@@ -115,11 +113,10 @@ class Comparing:
 
     async def _open(self, stack: AsyncExitStack) -> list[Cell]:
         design, earlier = self._design, earlier_start(self._folder)
-        recipes = dict(enumerate(model.recipe for model in earlier.models)) if earlier else {}
+        recorded = dict(enumerate(earlier.models if earlier else ()))
+        needs = self._problem, design.max_rows, design.max_columns, self._budget.seconds
         for at, connection in enumerate(self._connections):
-            opening = open_backend(connection, self._problem.task, recipes.get(at), self._budget.seconds)
-            backend = await stack.enter_async_context(opening)
-            require_fit(backend, self._problem, design.max_rows, design.max_columns)
+            backend = await open_model(stack, connection, recorded.get(at), *needs)
             pricing = open_session(connection, backend, stack.enter_context(closing(Journal())), Budget(), dry=True)
             self._sessions.append(await stack.enter_async_context(pricing))
         cells = await design.cells(self._tables, self._sessions)
@@ -134,19 +131,15 @@ class Comparing:
             "metric": self._problem.metric.recorded,
             "augment": choose_augment(design.augment),
             "strategies": {label: options_of(strategy) for label, strategy in self._strategies.items()},
+            **({"keep": self._problem.roles.keep} if self._problem.roles.keep else {}),
         }
         data = digest(*(table.problem.fingerprint for table in self._tables.values()))
         models = [ModelRecord.of(session.backend, session.line.connection) for session in self._sessions]
         started = Started(data, plain(settings), models)
-        if self._folder:
-            require_free(self._folder, STARTED)
-            journal = Journal(self._folder / JOURNAL)
-        elif design.runs_under or any(model.host for model in models):
-            self._folder = (design.runs_under or cache_folder("runs")) / started.name
-            journal = await journal_when_free(self._folder / JOURNAL)
-        else:
-            journal = Journal()
-        stack.enter_context(closing(journal))
+        remote = any(model.host for model in models)
+        self._folder, journal = await open_journal(
+            stack, self._folder, STARTED, design.runs_under, remote, lambda under: (under / started.name, [])
+        )
         if self._folder:
             claim(self._folder, journal, started)
             log.info("Comparison folder: %s", self._folder)

@@ -3,6 +3,7 @@
 VipcopError
     InputError           the table, an option or a name is wrong; nothing was paid
     RunFolderError       a run folder cannot be opened or continued
+        Diverged
     BackendError         one request failed; a backend raises these and the runtime acts on the kind
         Throttled        wait, then send it again
         Transient        send it again
@@ -15,6 +16,9 @@ VipcopError
 """
 
 import re
+import shlex
+import sys
+from importlib.metadata import requires
 from typing import Literal
 
 StopReason = Literal["finished", "plateau", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed"]
@@ -30,6 +34,10 @@ class InputError(VipcopError, ValueError):
 
 class RunFolderError(VipcopError):
     """A run folder cannot be opened or continued."""
+
+
+class Diverged(RunFolderError):
+    """A replay asks what its journal did not record."""
 
 
 class BackendError(VipcopError):
@@ -97,10 +105,14 @@ def without_secrets(text: str) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
-    """The error for an optional dependency that is not installed."""
-    return InputError(
-        f"{purpose} needs the '{extra}' extra. In a clone of vipcop-remote, run: pip install \".[{extra}]\""
-    )
+    """The error for an optional dependency that is not installed.
+
+    The project is not on PyPI, so the command names the extra's own packages, which are.
+    """
+    needed = [each.partition(";") for each in requires("vipcop-remote") or ()]
+    packages = [f'"{name.strip()}"' for name, _, marker in needed if re.search(f"""['"]{extra}['"]""", marker)]
+    command = " ".join([shlex.quote(sys.executable), "-m pip install", *packages])
+    return InputError(f"{purpose} needs the '{extra}' extra. Install it with: {command}")
 
 
 def whole_number(name: str, value: object, least: int = 1) -> None:

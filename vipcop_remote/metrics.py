@@ -1,6 +1,6 @@
 """Metrics. Each takes class codes and a probability for every class, or true and predicted numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, SupportsFloat
@@ -104,13 +104,15 @@ def task_of(metric: MetricLike) -> Task | None:
     return METRICS[metric].task
 
 
-def choose_metric(metric: MetricLike, y: Labels, classes: Labels | None) -> Metric:
-    """The metric for these labels: codes into `classes`, or numbers where `classes` is None."""
+def choose_metric(metric: MetricLike, y: Labels, classes: Labels | None, shares: Sequence[float] = ()) -> Metric:
+    """The metric for these labels: codes into `classes`, or numbers. `shares` are the classes' in training."""
     if callable(metric):
         return _from_function(metric, y, classes)
     chosen = METRICS[metric or ("rmse" if classes is None else "roc_auc")]
     if chosen.name == "average_precision" and classes is not None and classes.dtype.kind == "O":
-        rarer = int(np.bincount(y, minlength=2)[:2].argmin())  # words have no "1" to mark the positive class
+        rarer = int(
+            np.argmin((shares or np.bincount(y, minlength=2))[:2])
+        )  # words have no "1" to mark the positive class
         return replace(chosen, measure=partial(chosen.measure, positive=rarer))  # type: ignore[call-arg]
     return chosen
 

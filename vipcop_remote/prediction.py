@@ -11,7 +11,7 @@ import numpy as np
 
 from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.context import Floats, Ints, digest
-from vipcop_remote.data.frames import matching
+from vipcop_remote.data.frames import matching, some
 from vipcop_remote.errors import RunFolderError, VipcopError
 from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.routing import combine, share_out, tilted
@@ -24,20 +24,31 @@ from vipcop_remote.runtime.journal import journal_when_free
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.runtime.tariff import batch_size
-from vipcop_remote.schema import categorical_positions, encode
+from vipcop_remote.schema import as_words, categorical_positions, encode
 from vipcop_remote.threads import off_loop
 
 log = logging.getLogger("vipcop_remote")
 
 
-def encode_queries(summary: Summary, table: Any) -> Floats:
+def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
     """New rows as numbers, in the columns of the saved table."""
     predictor = summary.predictor
     names, wanted = [column.name for column in predictor.inputs], set(summary.column_names)
-    x = encode(predictor.inputs, matching(table, summary.table_columns, names, "The table to predict"))[0]
+    frame = matching(table, summary.table_columns, names, "The table to predict")
+    x = encode(predictor.inputs, frame)[0]
+    for at in categorical_positions(predictor.inputs) if warn else ():
+        words = as_words(frame.iloc[np.flatnonzero(np.isnan(x[:, at])), at]).dropna()
+        if len(words) and predictor.inputs[at].distinct <= len(predictor.inputs[at].categories):
+            log.warning("Unseen categories in %r count as missing: %s.", names[at], some(words.unique().tolist()))
     if predictor.projection is None:
         return x
     return np.hstack([x[:, [name in wanted for name in names]], predictor.projection.apply(x)])
+
+
+def require_fit(saved: Saved, backend: Backend) -> None:
+    for part in saved.summary.predictor.parts:
+        classes = len(np.unique(saved.y[part.rows])) if saved.summary.classes else 0
+        backend.limits.check(backend.name, len(part.rows), len(part.columns), classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +61,23 @@ class Prediction:
 
     async def answers(self, budget: Budget) -> tuple[Floats, int]:
         """The model's own answers, and the calls that they cost just now."""
-        classes = len(self.saved.summary.classes) if self.saved.summary.classes else None
         if not len(self.queries):
-            return np.zeros((0, classes) if classes else 0), 0
+            return np.zeros((0, self._classes) if self._classes else 0), 0
         async with self._session(budget, dry=False) as (session, key):
-            batches, asks = await self._asks(session, key)
-            answers = []
-            for (part, _), outcome in zip(batches, await ask_all(session, asks, classes), strict=True):
-                if isinstance(outcome, VipcopError):
-                    raise outcome
-                answers.append(tilted(outcome, part.class_weights))
-            return combine([rows for _, rows in batches], answers, len(self.queries)), session.account.new_calls
+            return await self.ask(session, key), session.account.new_calls
+
+    async def ask(self, session: Session, key: str) -> Floats:
+        """`key` names these contexts, queries and model in the session's journal."""
+        (batches, asks), answers = await self._asks(session, key), []
+        for (part, _), outcome in zip(batches, await ask_all(session, asks, self._classes), strict=True):
+            if isinstance(outcome, VipcopError):
+                raise outcome
+            answers.append(tilted(outcome, part.class_weights))
+        return await off_loop(combine, [rows for _, rows in batches], answers, len(self.queries))
+
+    @property
+    def _classes(self) -> int | None:
+        return len(self.saved.summary.classes) if self.saved.summary.classes else None
 
     async def quote(self) -> Quote:
         async with self._session(Budget(), dry=True) as (session, key):
@@ -84,20 +101,19 @@ class Prediction:
                     yield session, key
 
     def _check_model(self, backend: Backend) -> None:
-        model, predictor = self.saved.summary.model, self.saved.summary.predictor
+        model = self.saved.summary.model
         if backend.identity != model.identity:
             now = "its settings have changed" if backend.name == model.name else f"the model is now {backend.name}"
             change = f"The context was chosen and calibrated for {model.name}, and {now}."
             if not self.any_model:
                 raise RunFolderError(f"{change} To use that model anyway, name it with --backend or backend=.")
             log.warning("%s", change)
-        for part in predictor.parts:
-            classes = len(np.unique(self.saved.y[part.rows])) if predictor.calibration else 0
-            backend.limits.check(backend.name, len(part.rows), len(part.columns), classes)
+        require_fit(self.saved, backend)
 
     async def _asks(self, session: Session, key: str) -> tuple[list[tuple[Part, Ints]], list[Ask]]:
         predictor, journal = self.saved.summary.predictor, session.journal
-        shares = share_out(predictor.router, len(predictor.parts), self.queries, np.arange(len(self.queries)))
+        every = np.arange(len(self.queries))
+        shares = await off_loop(share_out, predictor.router, len(predictor.parts), self.queries, every)
         batches, asks = [], []
         for at, (part, share) in enumerate(zip(predictor.parts, shares, strict=True)):
             if not len(share):
@@ -113,4 +129,4 @@ class Prediction:
         return batches, asks
 
     def _tables(self, part: Part, batch: Ints) -> tuple[Floats, Floats]:
-        return self.saved.x[np.ix_(part.rows, part.columns)], self.queries[batch][:, part.columns]
+        return self.saved.x[np.ix_(part.rows, part.columns)], self.queries[np.ix_(batch, np.array(part.columns))]

@@ -8,7 +8,8 @@ import pandas as pd
 
 from vipcop_remote.context import Context, Floats, Ints, Task, digest
 from vipcop_remote.errors import InputError, StopReason
-from vipcop_remote.metrics import Labels
+from vipcop_remote.evaluation import Evaluation, Marking
+from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.prediction import Prediction, encode_queries
 from vipcop_remote.report.page import framed, run_page
 from vipcop_remote.report.quote import Quote
@@ -16,7 +17,7 @@ from vipcop_remote.report.text import describe
 from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.connection import Connection, as_budget
+from vipcop_remote.runtime.connection import Connection, as_budget, connect, portable
 from vipcop_remote.threads import blocking, off_loop
 
 
@@ -47,7 +48,7 @@ class Result:
     def __init__(
         self, saved: Saved, run_dir: Path | None, connection: Connection | None, any_model: bool = False
     ) -> None:
-        self._saved, self._connection, self._any_model = saved, connection, any_model
+        self.saved, self._connection, self._any_model = saved, connection, any_model
         self._last: tuple[str, Floats] | None = None
         summary = saved.summary
         self.summary: Summary = summary
@@ -71,11 +72,13 @@ class Result:
     @property
     def model_name(self) -> str:
         """The model that predictions use."""
-        return self._connection.backend.name if self._connection and self._any_model else self.summary.model.name
+        return (
+            connect(self._connection).backend.name if self._connection and self._any_model else self.summary.model.name
+        )
 
     def context_table(self) -> pd.DataFrame:
-        """The chosen rows and columns, with the label last."""
-        return self._saved.context_table()
+        """The chosen rows and columns, with any id first and the label last."""
+        return self.saved.context_table()
 
     def report(self, *, share: bool = False) -> str:
         """The report as one self-contained HTML page. The version to `share` holds no rows of the table."""
@@ -86,14 +89,20 @@ class Result:
         answer, calibration = await self._answers(X, budget), self.summary.predictor.calibration
         if self.classes is None or calibration is None:
             return answer.copy()
-        return self.classes[calibration.decision_scores(answer).argmax(1)]
+        return self.classes[(await off_loop(calibration.decision_scores, answer)).argmax(1)]
 
     async def apredict_proba(self, X: Any, *, calibrated: bool = True, budget: Budget | None = None) -> Floats:
         """Probabilities, with a column for each of `classes`. Uncalibrated, they are the model's own."""
         if (calibration := self.summary.predictor.calibration) is None:
             raise InputError("This is a regression run, so there are no class probabilities. Use predict.")
         answer = await self._answers(X, budget)
-        return calibration.probabilities(answer) if calibrated else answer.copy()
+        return await off_loop(calibration.probabilities, answer) if calibrated else answer.copy()
+
+    async def aevaluate(self, X: Any, y: Any, *, metric: MetricLike = None, budget: Budget | None = None) -> Evaluation:
+        """The run's metric, or another, on newly labelled rows. Rows without a label are not sent."""
+        marking, before = await off_loop(Marking, self.saved, X, y, metric), self.prediction_calls
+        answer = await self._answers(X, budget, marking.rows)
+        return await off_loop(marking.judge, answer, self.model_name, self.prediction_calls - before)
 
     async def adry_run(self, X: Any) -> Quote:
         """What predicting these rows would cost and send. No billable call is made."""
@@ -101,16 +110,26 @@ class Result:
 
     predict = blocking(apredict)
     predict_proba = blocking(apredict_proba)
+    evaluate = blocking(aevaluate)
     dry_run = blocking(adry_run)
 
-    async def _prediction(self, table: Any) -> Prediction:
-        queries = await off_loop(encode_queries, self.summary, table)
-        self._connection = self._connection or self.summary.model.reconnect(self.summary.run_id)
-        return Prediction(self._saved, self._connection, queries, self._any_model)
+    def using(self, backend: Any) -> "Result":
+        """The same result, predicting with this backend."""
+        return Result(self.saved, self.run_dir, self.summary.model.reconnect(self.summary.run_id, backend), True)
 
-    async def _answers(self, table: Any, budget: Budget | None) -> Floats:
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds neither a token nor the last answers."""
+        backend = self._connection and portable(self._connection)
+        return {**vars(self), "_connection": backend, "_last": None}
+
+    async def _prediction(self, table: Any, rows: Ints | slice = slice(None), warn: bool = False) -> Prediction:
+        queries = await off_loop(lambda: encode_queries(self.summary, table, warn)[rows])
+        self._connection = connect(self._connection or self.summary.model.reconnect(self.summary.run_id))
+        return Prediction(self.saved, self._connection, queries, self._any_model)
+
+    async def _answers(self, table: Any, budget: Budget | None, rows: Ints | slice = slice(None)) -> Floats:
         """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
-        prediction = await self._prediction(table)
+        prediction = await self._prediction(table, rows, warn=True)
         key, last = await off_loop(digest, prediction.queries.T), self._last
         if last is None or last[0] != key:
             answer, calls = await prediction.answers(as_budget(budget))

@@ -1,18 +1,31 @@
 """Column types, fixed once from the training table, and the numbers that a model gets for each."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from vipcop_remote.context import Floats
 from vipcop_remote.errors import InputError
-from vipcop_remote.spelling import GAP, find_spelling, read_dates, read_numbers, seconds, strays
+from vipcop_remote.spelling import (
+    GAP,
+    NUMBERS,
+    Style,
+    find_spelling,
+    plain_numbers,
+    read_dates,
+    read_numbers,
+    seconds,
+    strays,
+)
 
 LARGEST = float(np.finfo(np.float32).max)  # models compute in float32, where anything larger is infinite
+_SHORT = 20_000  # a frame with fewer rows is converted at once, since pandas takes long to hand out each column
+MOST_CATEGORIES = 1000
 MOST_STRAYS, FEWEST_READ = 3, 20  # so few other words among so many numbers or dates are slips, not categories
 
 
@@ -25,6 +38,8 @@ class Column:
     categories: list[str] = field(default_factory=list)
     spelling: str | None = None
     """How the training table wrote its numbers or dates, if as text."""
+    distinct: int = field(default=0, repr=False)
+    """How many categories the training table had, of which `categories` may be only the commonest."""
 
     @classmethod
     def infer(cls, name: str, values: pd.Series) -> "Column":
@@ -32,17 +47,24 @@ class Column:
             return cls(name, "number")
         if values.dtype.kind == "M":
             return cls(name, "date")
-        words = _words(values)[1]
+        style = Style.of(values) or Style()
+        if (text := _arrow_text(values)) is not None and text.null_count < len(text):
+            spelling = (*style.spellings("number"), NUMBERS[0])[0]
+            if (numbers := plain_numbers(text, spelling)) is not None and not np.isnan(numbers).all():
+                return cls(name, "number", spelling=spelling)
+        codes, words = _words(values)
         filled = [word for word in words if not GAP.fullmatch(word)]
         kinds: tuple[Literal["number", "date"], ...] = ("number", "date")
         for kind in kinds if filled and not isinstance(values.dtype, pd.CategoricalDtype) else ():
-            if spelling := find_spelling(name, filled, kind):
-                return cls(name, kind, spelling=spelling)
+            if found := find_spelling(name, filled, kind, style.spellings(kind)):
+                return cls(name, kind, spelling=found)
             if len(filled) >= FEWEST_READ and len(strays(filled[:FEWEST_READ], kind)) <= MOST_STRAYS:
                 odd = strays(filled, kind)
                 if 0 < len(odd) <= MOST_STRAYS and not odd[0].isdigit():
                     raise cls(name, kind)._refuse(odd[0])
-        return cls(name, "category", sorted(set(words) - {""}))
+        counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(words))).groupby(words, sort=False).sum()
+        counts = counts.drop("", errors="ignore")
+        return cls(name, "category", sorted(counts.nlargest(MOST_CATEGORIES).index), distinct=len(counts))
 
     def encode(self, values: pd.Series) -> Floats:
         """Gaps and unseen categories become NaN. Text that is no number or date, where one belongs, is an error."""
@@ -52,8 +74,13 @@ class Column:
             return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
         if self.kind == "date" and values.dtype.kind == "M":
             return seconds(values)
+        known = [*(Style.of(values) or Style()).spellings(self.kind), *filter(None, [self.spelling])]
+        text = _arrow_text(values) if self.kind == "number" else None
+        if text is not None and (numbers := plain_numbers(text, (*known, NUMBERS[0])[0])) is not None:
+            return numbers
         codes, words = _words(values)
-        return np.append(self._category_codes(words) if self.kind == "category" else self._read(words), np.nan)[codes]
+        numbers = self._category_codes(words) if self.kind == "category" else self._read(words, known)
+        return np.append(numbers, np.nan)[codes]
 
     def decode(self, numbers: Floats) -> pd.Series:
         """Values that people can read, and that `encode` turns back into the same numbers."""
@@ -67,11 +94,14 @@ class Column:
 
     def _category_codes(self, words: list[str]) -> Floats:
         known = {word: code for code, word in enumerate(self.categories)}
+        if unseen := set(words) - known.keys() - {""}:
+            alike = {loosely(word): code for word, code in known.items()} if self.distinct <= len(known) else {}
+            known |= {word: alike[loosely(word)] for word in unseen if loosely(word) in alike}
         return np.array([known.get(word, np.nan) for word in words], float)
 
-    def _read(self, words: list[str]) -> Floats:
+    def _read(self, words: list[str], known: list[str]) -> Floats:
         filled = [word for word in words if not GAP.fullmatch(word)]
-        if (spelling := find_spelling(self.name, filled, self.kind, self.spelling)) is None:
+        if (spelling := find_spelling(self.name, filled, self.kind, known)) is None:
             raise self._refuse([*strays(filled, self.kind), filled[0]][0])
         return (read_numbers if self.kind == "number" else read_dates)(words, spelling)
 
@@ -82,20 +112,34 @@ class Column:
         )
 
 
-def infer_columns(frame: pd.DataFrame) -> list[Column]:
-    return [Column.infer(str(name), values) for name, values in frame.items()]
+def infer_columns(frame: pd.DataFrame, without: Collection[str] = ()) -> list[Column]:
+    return [
+        Column(name, "number") if dtype.kind in "iuf" or name in without else Column.infer(name, frame.iloc[:, at])
+        for at, (name, dtype) in enumerate(zip(map(str, frame.columns), frame.dtypes, strict=True))
+    ]
 
 
-def encode(columns: Sequence[Column], frame: pd.DataFrame) -> tuple[Floats, list[str]]:
-    """The frame as numbers, column by column, and the names of columns where huge values were made gaps."""
-    matrix, huge = np.empty((len(frame), len(columns)), order="F"), []
-    for position, (column, (_, values)) in enumerate(zip(columns, frame.items(), strict=True)):
-        numbers = matrix[:, position]
-        numbers[:] = column.encode(values)
-        if (beyond := np.abs(numbers) > LARGEST).any():
-            numbers[beyond] = np.nan
-            huge.append(column.name)
-    return matrix, huge
+def encode(columns: Sequence[Column], *frames: pd.DataFrame, without: Collection[str] = ()) -> tuple[Floats, list[str]]:
+    """The frames, one under another, as numbers, and the names of columns where huge values were made gaps.
+
+    Each frame has these columns in this order, but may lack those to do `without`, which are left empty.
+    """
+    matrix, start = np.empty((sum(map(len, frames)), len(columns)), order="F"), 0
+    wanted = np.array([column.name not in without for column in columns])
+    matrix[:, ~wanted], positions = np.nan, np.flatnonzero(wanted).tolist()
+    for frame in frames:
+        rows, start = slice(start, start + len(frame)), start + len(frame)
+        own = np.flatnonzero(~frame.columns.isin(list(without)))
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes.iloc[own])
+        if plain and len(frame) < _SHORT and all(columns[at].kind == "number" for at in positions):
+            matrix[rows, positions] = (frame.iloc[:, own] if without else frame).to_numpy(float)
+        else:
+            for position, at in zip(positions, own, strict=True):
+                matrix[rows, position] = columns[position].encode(frame.iloc[:, at])
+    extent = np.fmax(np.fmax.reduce(matrix, initial=0), -np.fmin.reduce(matrix, initial=0))
+    for position in (huge := np.flatnonzero(extent > LARGEST).tolist()):
+        matrix[np.abs(matrix[:, position]) > LARGEST, position] = np.nan
+    return matrix, [columns[position].name for position in huge]
 
 
 def categorical_positions(columns: Sequence[Column]) -> tuple[int, ...]:
@@ -111,17 +155,34 @@ def fill_gaps(x: Floats, *others: Floats) -> list[Floats]:
     return [np.where(np.isnan(table), medians, table) for table in tables]
 
 
+def loosely(word: str) -> str:
+    """The same for words that differ only in letter case or a final full stop. Short codes keep their case."""
+    return word.casefold().removesuffix(".") if len(word) > 2 else word
+
+
+def as_words(values: pd.Series) -> pd.Series:
+    """Each value as text, spelled the same whether it came typed from Parquet or as text from CSV."""
+    codes, words = _words(values)
+    return pd.Series(pd.array([word or None for word in words], "string[pyarrow]").take(codes, allow_fill=True))
+
+
+def _arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
+    if not isinstance(values.array, pd.arrays.ArrowExtensionArray):
+        return None
+    cells = values.array.__arrow_array__()
+    return cells if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type) else None
+
+
 def _words(values: pd.Series) -> tuple[Any, list[str]]:
     """A code for each value (-1 for a gap), and the text of each distinct value."""
     try:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise InputError(f"Column {values.name!r} holds lists or records. Flatten it or leave it out.") from error
-    return codes, [_word(value) for value in distinct.tolist()]
+    return codes, [word_for(value) for value in distinct.tolist()]
 
 
-def _word(value: object) -> str:
-    """One spelling for a value, whether it came typed from Parquet or as text from CSV."""
+def word_for(value: object) -> str:
     word = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    word = (word if word.isascii() else unicodedata.normalize("NFKC", word)).strip()
+    word = (word if word.isascii() else unicodedata.normalize("NFKC", word)).strip().strip("\0")
     return word.capitalize() if word.lower() in ("true", "false") else word

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vipcop_remote.context import Floats
 from vipcop_remote.errors import InputError
 
 GAP = re.compile(r"(?i)|na|n/a|nan|nat|<na>|null|none|[?.-]|#(n/a|div/0!|value!|ref!|num!|name\?|null!)")
+STYLE = "vipcop_style"
 NUMBERS = ("1,234.5", "1.234,5")
 _DAYS = (
     "%d/%m/%Y",
@@ -18,6 +22,8 @@ _DAYS = (
     "%d-%m-%Y",
     "%m-%d-%Y",
     "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%y",
     "%d/%m/%y",
     "%m/%d/%y",
     "%d %b %Y",
@@ -26,14 +32,62 @@ _DAYS = (
     "%d-%b-%y",
     "%b %d, %Y",
     "%B %d, %Y",
+    "%b %d %Y",
 )
 DATES = ("ISO8601", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")))
-_DATE_LIKE = re.compile(r"\d{4}-\d\d-\d\d|\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?, \d{4}")
+_DATE_LIKE = re.compile(
+    r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
+)
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\u2212(.+)")
 _PLAIN = re.compile(r"(?i)[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?")
+_COMMON_GAPS = pa.array(["", "NA", "N/A", "#N/A", "null", "NULL", "None", "?"])
 _SWAP = str.maketrans(",.", ".,")
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC").as_unit("us")
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a table of text writes its numbers and dates, where that is known. Frames carry it in their `attrs`."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    @classmethod
+    def of(cls, values: pd.Series) -> "Style | None":
+        return values.attrs.get(STYLE)
+
+    def __deepcopy__(self, memo: object) -> "Style":
+        return self  # pandas copies `attrs` for every column
+
+    @classmethod
+    def shown_by(cls, table: pd.DataFrame) -> "Style":
+        """The decimal mark, if the first rows show one that cannot be a thousands mark, and never the other."""
+        cells = pa.array(table.iloc[:200, :500].to_numpy(object, na_value=None).ravel(), pa.string())
+        pattern = r"^\s*[-+]?(\d[\d{1} ']*[{0}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{0}]\d+)\s*$"
+        found = {marks[0]: pc.match_substring_regex(cells, pattern.format(*marks)) for marks in (".,", ",.")}
+        shown = [mark for mark, each in found.items() if pc.any(each).as_py()]
+        return cls(shown[0] if len(shown) == 1 else None)
+
+    def spellings(self, kind: str) -> list[str]:
+        """Those that settle a tie."""
+        if kind == "number":
+            return [each for each in NUMBERS if each[-2] == self.decimal]
+        lead = None if self.day_first is None else "%d" if self.day_first else "%m"
+        return [each for each in DATES if each[:2] == lead]
+
+
+def plain_numbers(words: pa.ChunkedArray, spelling: str) -> Floats | None:
+    """What `read_numbers` gives, many times faster, where every word is a bare number or a common gap. Else None."""
+    words = pc.if_else(pc.is_in(words, _COMMON_GAPS), None, words)
+    if pc.any(pc.match_substring_regex(words, r"^[-+]?0\d" if spelling == NUMBERS[0] else r"^[-+]?0\d|\.")).as_py():
+        return None
+    try:
+        return pc.cast(
+            words if spelling == NUMBERS[0] else pc.replace_substring(words, ",", "."), pa.float64()
+        ).to_numpy()
+    except pa.ArrowInvalid:
+        return None
 
 
 def read_numbers(words: Sequence[str], spelling: str) -> Floats:
@@ -63,24 +117,27 @@ def seconds(dates: pd.Series) -> Floats:
     return (since / pd.Timedelta(1, "s").as_unit("us")).to_numpy(float, na_value=np.nan)
 
 
-def find_spelling(name: str, words: list[str], kind: str, known: str | None = None) -> str | None:
-    """The spelling in which all these words are of this `kind`, if any. `known` settles a tie."""
+def find_spelling(name: str, words: list[str], kind: str, known: Sequence[str] = ()) -> str | None:
+    """The spelling in which all these words are of this `kind`, if any. The `known` ones settle a tie."""
     read: Callable[[Sequence[str], str], Floats] = read_numbers if kind == "number" else read_dates
     if kind == "date" and words and not _DATE_LIKE.match(words[0]):
         return None
     readings = {}
-    for spelling in dict.fromkeys([*filter(None, [known]), *(NUMBERS if kind == "number" else DATES)]):
+    for spelling in dict.fromkeys([*known, *(NUMBERS if kind == "number" else DATES)]):
         if not np.isnan(read(words[:5], spelling)).any() and not np.isnan(values := read(words, spelling)).any():
             # With no comma in sight, a point is a decimal point.
-            if spelling in (known, "ISO8601") or (spelling == NUMBERS[0] and not any("," in word for word in words)):
+            if spelling in (*known, "ISO8601") or (spelling == NUMBERS[0] and not any("," in word for word in words)):
                 return spelling
             readings[spelling] = values
     first = next(iter(readings), None)
     for values in readings.values():
         if first and len(differ := np.flatnonzero(values != readings[first])):
             doubt = "the comma could mark decimals or thousands" if kind == "number" else "the day could be the month"
-            plain = "1234.5" if kind == "number" else "2024-01-31"
-            raise InputError(f"In column {name!r}, {words[differ[0]]!r} is ambiguous: {doubt}. Write it like {plain}.")
+            option = "--decimal ',' or --decimal '.'" if kind == "number" else "--day-first or --month-first"
+            raise InputError(
+                f"In column {name!r}, {words[differ[0]]!r} is ambiguous: {doubt}. "
+                f"Settle it with {option}, or in Python by converting the column."
+            )
     return first
 
 

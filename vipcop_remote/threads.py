@@ -1,10 +1,10 @@
-"""The two crossings between blocking and async code."""
+"""The crossings between blocking and async code."""
 
 import asyncio
 import contextvars
 import functools
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
@@ -18,6 +18,32 @@ _interrupt: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("in
 def interrupted() -> bool:
     """Whether the cancellation in progress is a Ctrl-C in a blocking call, and not an async caller's."""
     return _interrupt.get(threading.Event()).is_set()
+
+
+def interruptible(work: Coroutine[Any, Any, T]) -> tuple[asyncio.Task[T], Callable[[], None]]:
+    """A task for this work, and a function that acts on it as Ctrl-C does on a blocking call."""
+    context, interrupt = contextvars.copy_context(), threading.Event()
+    context.run(_interrupt.set, interrupt)
+    task = asyncio.create_task(work, context=context)
+
+    def stop() -> None:
+        interrupt.set()
+        task.cancel()
+
+    return task, stop
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Finish this work even if cancelled. An interrupt is then moot, and any other cancellation goes on."""
+    task, cancelled = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled and not interrupted():
+        raise cancelled
+    return task.result()
 
 
 async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -73,6 +73,9 @@ class CheckpointBackend(Backend):
             return None
         return {"backend": self.package, "version": self.version, "model_path": self.path and str(self.path), **options}
 
+    def without_secrets(self) -> dict[str, Any]:
+        return {"backend": self.package, "version": self.version, "model_path": self.path, **self.options}
+
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened = copy.copy(self)

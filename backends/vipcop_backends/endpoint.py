@@ -80,6 +80,9 @@ class Endpoint(Backend):
         may_hold_a_key = self.address.url.query or (isinstance(custom, Mapping) and custom.get("extra"))
         return None if may_hold_a_key else {"backend": self.address.shown, **self._given}
 
+    def without_secrets(self) -> None:
+        return None
+
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened = copy.copy(self)

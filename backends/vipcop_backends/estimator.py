@@ -53,6 +53,13 @@ class Estimator(Backend):
         options = {name: _stable(value) for name, value in self._options.items() if not _SECRET.search(name)}
         return f"{self.name} {joblib.hash((options, self._impute))}"
 
+    def without_secrets(self) -> dict[str, Any]:
+        secrets = [
+            name for name, value in self._options.items() if _SECRET.search(name) and isinstance(value, str | dict)
+        ]
+        model = clone(self._estimator).set_params(**dict.fromkeys(secrets)) if secrets else self._estimator
+        return {"backend": model, "impute": self._impute}
+
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         model, tagged = self._estimator, isinstance(self._estimator, BaseEstimator)

@@ -56,6 +56,9 @@ class Pool(Backend):
             return None
         return {**options[0], "backend": [recipe["backend"] for recipe in recipes if recipe]}
 
+    def without_secrets(self) -> None:
+        return None
+
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened, faults = copy.copy(self), []

@@ -19,7 +19,7 @@ from sklearn.datasets import fetch_openml
 
 from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
 from vipcop_remote import Budget, Full
-from vipcop_remote.data.files import replacing
+from vipcop_remote.data.writing import replacing
 from vipcop_remote.runtime.budget import Ledger
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.session import open_backend, open_session

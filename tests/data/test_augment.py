@@ -5,7 +5,8 @@ import pytest
 from tests.fakes.models import Spy, messy, table
 from vipcop_remote import Augment, Budget, VipcopError, load, optimize
 from vipcop_remote.data.augment import augmented
-from vipcop_remote.data.problem import build_problem, split
+from vipcop_remote.data.building import build_problem
+from vipcop_remote.data.splitting import split
 
 
 def made(x, y, augment):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
-from tests.fakes.models import table
-from vipcop_remote import optimize
+from tests.fakes.models import Spy, table
+from vipcop_remote import Budget, optimize
 
 
 def test_it_beats_both_baselines_on_noisy_labels_and_values_them_low():
@@ -58,3 +58,39 @@ def test_it_favours_rows_like_the_validation_rows_that_it_is_given():
     x[:1500, 2] += 6  # an earlier period, which the validation rows do not come from
     result = optimize(x[:3000], y[:3000], validation=(np.tile(x[3000:], (2, 1)), np.tile(y[3000:], 2)), max_rows=100)
     assert (result.rows < 1500).mean() < 0.15
+
+
+def test_it_stops_and_says_so_when_calls_no_longer_pay():
+    result = optimize(*table(3000), max_rows=200, budget=Budget(calls=600))
+    assert result.stop_reason == "plateau" and result.calls < 300 and result.summary.check
+    assert "stopped paying" in str(result)
+
+
+def test_a_swap_that_does_clear_harm_is_undone():
+    x, y = table(4000)
+
+    def poisoned(number, request, answer):
+        return answer[:, ::-1] if number in (5, 6) else answer
+
+    spy = Spy(poisoned)
+    optimize(x, y, backend=spy, max_rows=100, keep=range(4), budget=Budget(calls=11))
+    rows = [set(each.x[:, 0]) for each in spy.requests]
+    assert max(len(rows[7] & each) for each in rows[2:4]) > max(len(rows[7] & each) for each in rows[4:6])
+
+
+def test_where_all_rows_fit_the_calls_go_on_columns_and_unseen_ones_are_marked():
+    rng, spy = np.random.default_rng(0), Spy()
+    x = rng.normal(size=(400, 1500))
+    result = optimize(x, x[:, :4].sum(1) > 0, backend=spy, max_rows=400, max_columns=16)
+    assert {0, 1, 2, 3} <= set(result.columns) and len(result.rows) == 400 and result.calls > 15
+    assert set(np.argsort(-result.column_values)[: len(result.columns)]) == set(result.columns)
+    sent = {value for request in spy.requests for value in request.x.ravel()}
+    assert np.array_equal(result.column_searched, [bool(sent.intersection(column)) for column in x.T])
+    searching = spy.requests[:-3]
+    assert len({request.queries.shape[0] for request in searching}) > 1
+    assert not any(np.isin(request.queries[:, 0], request.x[:, 0]).any() for request in searching)
+
+
+def test_useless_columns_of_a_narrow_table_are_dropped_on_evidence():
+    x, y = table(4000, columns=12)
+    assert {0, 1} <= set(columns := optimize(x, y, backend=Spy(), max_rows=100).columns) and len(columns) < 9

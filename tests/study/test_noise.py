@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tests.fakes.models import messy
-from vipcop_remote.data.problem import build_problem, split
+from vipcop_remote.data.building import build_problem
+from vipcop_remote.data.splitting import split
 from vipcop_remote.study.noise import add_noise
 
 RNG = np.random.default_rng(0)

@@ -14,7 +14,15 @@ from vipcop_remote.cli.console import say, show_logs
 from vipcop_remote.errors import VipcopError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # pretty tracebacks can show tokens
-for command in (search.optimize, search.resume, predict.predict, report.report, compare.compare, serve.serve):
+for command in (
+    search.optimize,
+    search.resume,
+    predict.predict,
+    predict.evaluate,
+    report.report,
+    compare.compare,
+    serve.serve,
+):
     app.command()(command)
 
 

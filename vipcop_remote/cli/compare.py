@@ -1,20 +1,30 @@
 """`vipcop compare`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from vipcop_remote.cli import options as shared
-from vipcop_remote.cli.console import EXIT_CODES, progress_bar, say
-from vipcop_remote.cli.options import named_values, with_options
+from vipcop_remote.cli.console import EXIT_CODES, progress, say
+from vipcop_remote.cli.groups import with_options
+from vipcop_remote.cli.model import Model
+from vipcop_remote.cli.options import backend_and_options, named_values
+from vipcop_remote.cli.table import reading_options, role_options
 from vipcop_remote.errors import InputError
+from vipcop_remote.team import TeamFile
+
+if TYPE_CHECKING:
+    from vipcop_remote.data.reading import Reading
 
 _MONEY = "Monthly cost"
 
 
+@with_options(roles=role_options, reading=reading_options)
 def compare(
+    roles: dict[str, Any],
+    reading: "Reading",
     table: shared.Table,
     target: shared.Target,
     backend: Annotated[
@@ -28,6 +38,7 @@ def compare(
     max_columns: shared.MaxColumns = 100,
     metric: shared.Metric = None,
     task: shared.Task = None,
+    validation: shared.Validation = None,
     seed: Annotated[list[int] | None, Option(help="Repeat it for several splits. By default 0.")] = None,
     draws: Annotated[int, Option(help="Random contexts to average.")] = 15,
     augment: shared.Augment = None,
@@ -38,6 +49,7 @@ def compare(
     dry_run: shared.DryRun = False,
     json: shared.Json = False,
     model_path: shared.ModelPath = None,
+    config: shared.Config = None,
     calls: shared.Calls = None,
     seconds: shared.Seconds = None,
     tokens: shared.Tokens = None,
@@ -49,16 +61,16 @@ def compare(
     """Compare models and strategies on the same splits. With no budget given, each search gets 32 calls."""
     from vipcop_remote import Budget, Price
     from vipcop_remote.comparing import Comparing
-    from vipcop_remote.data.files import read_labelled
     from vipcop_remote.runs.records import to_json
-    from vipcop_remote.runs.setup import Source
+    from vipcop_remote.runs.source import Source
     from vipcop_remote.study.design import Design
     from vipcop_remote.threads import blocking
 
     priced = price_per_call or price_per_million_tokens
-    with progress_bar() as show:
+    source = Source.of(table, target, reading, validation)
+    with progress() as show:
         design = Design(
-            backends=_connections(backend or ["builtin"], model_path),
+            backends=_connections(backend or ["builtin"], model_path, TeamFile.read(config)),
             strategies=strategy or ["guided"],
             seeds=seed or [0],
             max_rows=max_rows,
@@ -76,10 +88,11 @@ def compare(
             monthly_rows=monthly_rows,
             batch_rows=batch_rows,
             on_progress=show,
-            source=Source(str(table), target),
+            validation=source.read_validation(),
             runs_under=Path("runs"),
+            **roles,
         )
-        comparing = Comparing(*read_labelled(table, target), design)
+        comparing = Comparing(*source.read(), design)
         outcome: Any = blocking(comparing.quotes)() if dry_run else blocking(comparing.run)()
     if dry_run:
         total = {"calls": sum(quote.calls for quote in outcome), "stop_reason": "dry_run", "models": outcome}
@@ -91,16 +104,14 @@ def compare(
         raise typer.Exit(code)
 
 
-def _connections(backends: list[str], model_path: Path | None) -> list[Any]:
-    from vipcop_remote import connect
-
-    named = [with_options(text) for text in backends]
+def _connections(backends: list[str], model_path: Path | None, team: TeamFile) -> list[Any]:
+    named = [backend_and_options(text) for text in backends]
     local = [name for name, _ in named if name in ("tabpfn", "tabicl")]
     if model_path and len(local) != 1:
         raise InputError(
             "--model-path needs exactly one tabpfn or tabicl backend. Else write 'tabpfn,model_path=FILE'."
         )
     return [
-        connect(name, **named_values(None, model_path=model_path if name in local else None) | own)
+        Model(name, named_values(None, model_path=model_path if name in local else None) | own, team).connect()
         for name, own in named
     ]

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
-    from vipcop_remote.runtime import progress as runtime
+    from vipcop_remote.runtime.progress import Progress
 
 EXIT_CODES = {"interrupted": 130, "quota": 3, "backend_failed": 3}
 _console = Console(stderr=True)
@@ -32,20 +31,16 @@ def show_logs() -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[["runtime.Progress"], None]]:
+def progress() -> Iterator[Callable[["Progress"], None]]:
     """A listener for a search's progress. Away from a terminal, it prints a line for each stage."""
-    columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[calls]}"))
-    with Progress(
-        *columns, TimeElapsedColumn(), console=_console, transient=True, disable=not _console.is_terminal
-    ) as bar:
-        task = bar.add_task("Preparing", total=None, calls="")
+    from vipcop_remote.report.bar import progress_bar
 
-        def show(progress: "runtime.Progress") -> None:
-            if not _console.is_terminal and progress.stage != bar.tasks[0].description:
-                say(f"{progress.stage}...")
-            calls = f"{progress.calls}{f'/{progress.most_calls}' if progress.most_calls else ''} calls"
-            bar.update(
-                task, description=progress.stage, completed=progress.calls, total=progress.most_calls, calls=calls
-            )
+    stages = {""}
 
-        yield show
+    def announce(now: "Progress") -> None:
+        if now.stage not in stages:
+            stages.add(now.stage)
+            say(f"{now.stage}...")
+
+    with progress_bar(_console) as draw:
+        yield draw if _console.is_terminal else announce

@@ -1,28 +1,57 @@
-"""The options that choose a model, declared once for every command that takes one."""
+"""The options that choose a model."""
 
 import functools
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from vipcop_remote.cli.options import MODEL, ModelPath, named_values
+from vipcop_remote.cli.options import MODEL, Config, ModelPath, backend_and_options, named_values
+from vipcop_remote.team import TeamFile
+
+if TYPE_CHECKING:
+    from vipcop_remote.runs.model import ModelRecord
+    from vipcop_remote.runtime.connection import Connection
 
 _option = functools.partial(Option, rich_help_panel=MODEL)
+_PACE = {"concurrency", "rate", "timeout"}
 
 
-class Model(NamedTuple):
-    """Arguments for `connect`. `backend` is None if none was named."""
+@dataclass(frozen=True)
+class Model:
+    """`backend` is None if none was named."""
 
     backend: str | list[str] | None
     options: dict[str, Any]
+    team: TeamFile
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the user asked for a model that may not be a run's own."""
+        return bool(self.backend or self.options.keys() - _PACE)
+
+    def other(self, text: str | None) -> "Model":
+        """A second model, from text such as "tabpfn,n_estimators=2"."""
+        return Model(*backend_and_options(text), self.team)
+
+    def connect(self, **more: Any) -> "Connection":
+        from vipcop_remote.runtime.connection import connect
+
+        backend, options = self.team.resolve(self.backend or "builtin")
+        return connect(backend, **options | self.options | more)
+
+    def reconnect(self, record: "ModelRecord", run_id: str, **more: Any) -> "Connection":
+        """A run's own model, unless another was named. The team's file may hold its token and its pace."""
+        backend, options = self.team.resolve(self.backend or self.team.name_of(record.recipe))
+        if not self.backend:
+            options = {name: value for name, value in options.items() if name in {*_PACE, "token", "url", "insecure"}}
+        return record.reconnect(run_id, backend, **options | self.options | more)
 
 
-def _model(
+def model_options(
     backend: Annotated[
         list[str] | None,
-        _option(help="builtin, tabpfn, tabicl, priorlabs, or a URL. Repeat it for replicas of one model."),
+        _option(help="builtin, tabpfn, tabicl, priorlabs, a URL or a name in --config. Repeat it for replicas."),
     ] = None,
     model_path: ModelPath = None,
     option: Annotated[
@@ -34,22 +63,9 @@ def _model(
     insecure: Annotated[
         bool, Option("--insecure", help="Allow a token over plain HTTP.", rich_help_panel=MODEL)
     ] = False,
+    config: Config = None,
 ) -> Model:
     options = named_values(
         option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
     )
-    return Model(backend[0] if backend and len(backend) == 1 else backend or None, options)
-
-
-def with_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command these options in place of its first parameter, a `Model`."""
-    added = inspect.signature(_model).parameters
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        command(_model(**{name: arguments.pop(name) for name in added}), **arguments)
-
-    _, *own = inspect.signature(command).parameters.values()
-    run.__signature__ = inspect.Signature([*own, *added.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in (*own, *added.values())}
-    return run
+    return Model(backend[0] if backend and len(backend) == 1 else backend or None, options, TeamFile.read(config))

@@ -4,14 +4,34 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from vipcop_remote.errors import InputError
+from vipcop_remote.team import TeamFile
 
 MODEL, _BUDGET = "Model", "Budget (hard caps)"
 
+
+def _take_defaults(context: Context, path: Path | None) -> Path | None:
+    """Only a new search takes its options from the file. A saved run keeps its own model and budget."""
+    if context.command.name in ("optimize", "compare"):
+        defaults, lists = TeamFile.read(path).defaults, {each.name for each in context.command.params if each.multiple}
+        context.default_map = {
+            name: [value] if name in lists and not isinstance(value, list) else value
+            for name, value in defaults.items()
+        }
+    return path
+
+
+Config = Annotated[
+    Path | None,
+    Option(envvar="VIPCOP_CONFIG", is_eager=True, callback=_take_defaults, help="A TOML file of options and backends."),
+]
+Validation = Annotated[Path | None, Option(help="A file of your own validation rows, with the same columns.")]
 Run = Annotated[Path, Argument(help="A run folder.", show_default=False)]
-Table = Annotated[Path, Argument(help="A CSV or Parquet file.", show_default=False)]
+Table = Annotated[
+    Path, Argument(help="A CSV, TSV, Parquet or Excel file, or - for standard input.", show_default=False)
+]
 Target = Annotated[str, Option(help="The column to predict.", show_default=False)]
 MaxRows = Annotated[int, Option(help="Rows in the context.")]
 MaxColumns = Annotated[int, Option(help="Columns in the context, at most.")]
@@ -47,7 +67,7 @@ def named_values(pairs: list[str] | None, **given: Any) -> dict[str, Any]:
     return values
 
 
-def with_options(backend: str | None) -> tuple[str | None, dict[str, Any]]:
+def backend_and_options(backend: str | None) -> tuple[str | None, dict[str, Any]]:
     """A backend and its own options, from text such as "tabpfn,n_estimators=2"."""
     name, *pairs = (backend or "").split(",")
     return name or None, named_values(pairs)

@@ -1,57 +1,86 @@
-"""`vipcop predict`."""
+"""`vipcop predict` and `vipcop evaluate`."""
 
-import sys
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from vipcop_remote.cli import options as shared
 from vipcop_remote.cli.console import say
-from vipcop_remote.cli.model import Model, with_model
+from vipcop_remote.cli.groups import with_options
+from vipcop_remote.cli.model import Model, model_options
+from vipcop_remote.cli.table import reading_options
 from vipcop_remote.errors import InputError
 
+if TYPE_CHECKING:
+    from vipcop_remote import Budget, Result
+    from vipcop_remote.data.reading import Reading
 
-@with_model
+
+def _load(run: Path, model: Model, budget: "Budget") -> "Result":
+    from vipcop_remote import Result
+    from vipcop_remote.runs.folder import read
+
+    saved = read(run)
+    return Result(
+        saved, run, model.reconnect(saved.summary.model, saved.summary.run_id, budget=budget), model.is_chosen
+    )
+
+
+@with_options(model=model_options, reading=reading_options)
 def predict(
     model: Model,
+    reading: "Reading",
     run: shared.Run,
     table: shared.Table,
-    out: Annotated[Path | None, Option(help="A CSV, TSV or Parquet file. By default, CSV on standard output.")] = None,
+    out: Annotated[
+        Path | None, Option(help="A CSV, TSV, Parquet or .xlsx file. By default, CSV on standard output.")
+    ] = None,
+    id: Annotated[
+        str | None, Option(metavar="COLUMN", help="A column to copy to the output. By default, the run's id.")
+    ] = None,
     dry_run: shared.DryRun = False,
     calls: shared.Calls = None,
     seconds: shared.Seconds = None,
     tokens: shared.Tokens = None,
 ) -> None:
     """Predict a table's rows with a run's context: a label, and a probability for each class."""
-    import pandas as pd
+    from vipcop_remote import Budget
+    from vipcop_remote.batches import open_batches
 
-    from vipcop_remote import Budget, Result
-    from vipcop_remote.data.files import for_spreadsheets, read_table, replacing, write_table
-    from vipcop_remote.runs.folder import read
-
-    saved, budget = read(run), Budget(calls, seconds, tokens)
-    result = Result(
-        saved,
-        run,
-        saved.summary.model.reconnect(saved.summary.run_id, model.backend, **model.options),
-        bool(model.backend or model.options.keys() - {"concurrency", "rate", "timeout"}),
-    )
-    rows = read_table(table)
-    if dry_run:
-        print(result.dry_run(rows))
-        return
-    if out and out.exists() and out.samefile(table):
+    budget = Budget(calls, seconds, tokens)
+    result = _load(run, model, budget)
+    if out and out.exists() and table.exists() and out.samefile(table):
         raise InputError(f"--out would overwrite the table {table}.")
-    with replacing(out) if out else nullcontext() as scratch:
-        columns = {"prediction": result.predict(rows, budget=budget)}
-        if result.classes is not None:
-            names = (f"probability_{label}" for label in result.classes)
-            columns |= zip(names, result.predict_proba(rows).T, strict=True)
-        if scratch:
-            write_table(pd.DataFrame(columns), scratch)
-        else:
-            for_spreadsheets(pd.DataFrame(columns)).to_csv(sys.stdout, index=False)
+    with open_batches(result, table, reading, id) as batches:
+        if dry_run:
+            print(batches.quote())
+            return
+        rows = batches.write(out, budget)
     where = f", and wrote {out}" if out else ""
-    say(f"Predicted {len(rows):,} rows with {result.model_name} in {result.prediction_calls:,} calls{where}.")
+    say(f"Predicted {rows:,} rows with {result.model_name} in {result.prediction_calls:,} calls{where}.")
+
+
+@with_options(model=model_options, reading=reading_options)
+def evaluate(
+    model: Model,
+    reading: "Reading",
+    run: shared.Run,
+    table: shared.Table,
+    target: Annotated[str | None, Option(help="The column of labels. By default, the run's.")] = None,
+    metric: Annotated[str | None, Option(help="By default, the run's.")] = None,
+    dry_run: shared.DryRun = False,
+    json: shared.Json = False,
+    calls: shared.Calls = None,
+    seconds: shared.Seconds = None,
+    tokens: shared.Tokens = None,
+) -> None:
+    """Score a run's context on newly labelled rows."""
+    from vipcop_remote import Budget
+    from vipcop_remote.data.reading import read_labelled
+    from vipcop_remote.runs.records import to_json
+
+    result = _load(run, model, Budget(calls, seconds, tokens))
+    rows, labels = read_labelled(table, target or result.summary.target, reading)
+    outcome = result.dry_run(rows) if dry_run else result.evaluate(rows, labels, metric=metric)
+    print(to_json(outcome).decode() if json else outcome)

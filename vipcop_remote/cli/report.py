@@ -19,7 +19,7 @@ def report(
     from vipcop_remote.report.comparison import describe_findings
     from vipcop_remote.report.page import REPORT, comparison_page, run_page, write_page
     from vipcop_remote.report.text import as_json, describe
-    from vipcop_remote.runs.folder import read_summary
+    from vipcop_remote.runs.folder import read
     from vipcop_remote.runs.records import read_record, to_json
     from vipcop_remote.study.findings import Findings
     from vipcop_remote.study.folder import FINDINGS
@@ -28,8 +28,9 @@ def report(
         findings = read_record(run / FINDINGS, Findings)
         page, fields, words = comparison_page(findings), vars(findings), describe_findings(findings, None)
     else:
-        summary = read_summary(run)
-        page, fields, words = run_page(summary, share=share), as_json(summary, run), describe(summary, None)
+        saved = read(run)
+        summary = saved.summary
+        page, fields, words = run_page(summary, share=share), as_json(saved, run), describe(summary, None)
     path = out or run / ("share.html" if share else REPORT)
     write_page(path, page)
     print(to_json(fields).decode() if json else words)

@@ -9,28 +9,38 @@ import typer
 from typer import Option
 
 from vipcop_remote.cli import options as shared
-from vipcop_remote.cli.console import EXIT_CODES, progress_bar, say
-from vipcop_remote.cli.model import Model, with_model
-from vipcop_remote.cli.options import named_values, with_options
-from vipcop_remote.errors import RunFolderError
+from vipcop_remote.cli.console import EXIT_CODES, progress, say
+from vipcop_remote.cli.groups import with_options
+from vipcop_remote.cli.model import Model, model_options
+from vipcop_remote.cli.options import named_values
+from vipcop_remote.cli.table import reading_options, role_options
+from vipcop_remote.errors import InputError, RunFolderError
 
 if TYPE_CHECKING:
-    from vipcop_remote.job import Options
+    from vipcop_remote.data.reading import Reading
+    from vipcop_remote.options import Options
 
 
-@with_model
+@with_options(model=model_options, roles=role_options, reading=reading_options)
 def optimize(
     model: Model,
+    roles: dict[str, Any],
+    reading: "Reading",
     table: shared.Table,
     target: shared.Target,
-    max_rows: shared.MaxRows = 1000,
+    max_rows: Annotated[
+        str, Option(metavar="N|auto", help="Rows in the context. auto finds the cheapest size that is about as good.")
+    ] = "1000",
+    tolerance: Annotated[float | None, Option(help="What auto may give up. By default 0.01.")] = None,
     max_columns: shared.MaxColumns = 100,
     strategy: Annotated[
-        str, Option(help="guided, vipcop, random, balanced, ensemble, full, kmeans or tree.")
+        str, Option(help="guided, routed, vipcop, random, balanced, ensemble, full, kmeans or tree.")
     ] = "guided",
-    strategy_option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Such as rounds=16.")] = None,
+    strategy_option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Such as contexts=8.")] = None,
     metric: shared.Metric = None,
     task: shared.Task = None,
+    validation: shared.Validation = None,
+    start_from: Annotated[Path | None, Option(help="An earlier run, to start from and to compare with.")] = None,
     augment: shared.Augment = None,
     seed: Annotated[int, Option(help="One seed gives one result.")] = 0,
     out: Annotated[Path | None, Option(help="The run folder. By default, one under ./runs.")] = None,
@@ -42,15 +52,16 @@ def optimize(
     tokens: shared.Tokens = None,
 ) -> None:
     """Search a table for its best context. With no budget given, it makes at most 32 calls."""
-    from vipcop_remote import Budget, connect
-    from vipcop_remote.job import Options
-    from vipcop_remote.runs.setup import Source
+    from vipcop_remote import AutoRows, Budget
+    from vipcop_remote.options import Options
+    from vipcop_remote.runs.source import Source
     from vipcop_remote.search.registry import choose_strategy
 
-    scout, scout_options = with_options(search_backend)
+    if not (max_rows == "auto" or (max_rows.isdecimal() and tolerance is None)):
+        raise InputError(f"--max-rows must be a whole number or auto, and --tolerance needs auto. It is {max_rows!r}.")
     options = Options(
-        backend=connect(model.backend or "builtin", **model.options),
-        max_rows=max_rows,
+        backend=model.connect(),
+        max_rows=AutoRows(**named_values(None, tolerance=tolerance)) if max_rows == "auto" else int(max_rows),
         max_columns=max_columns,
         strategy=choose_strategy(strategy, **named_values(strategy_option)),
         metric=metric,
@@ -59,18 +70,20 @@ def optimize(
         run_dir=out,
         seed=seed,
         augment=augment,
-        search_backend=connect(scout, **scout_options) if scout else None,
-        source=Source(str(table.absolute()), target),
+        search_backend=model.other(search_backend).connect() if search_backend else None,
+        source=Source.of(table, target, reading, validation, start_from),
         runs_under=Path("runs"),
+        **roles,
     )
     _run(options, dry_run, json)
 
 
-@with_model
+@with_options(model=model_options)
 def resume(
     model: Model,
     run: shared.Run,
-    table: Annotated[Path | None, Option(help="The training table, if it has moved.")] = None,
+    table: Annotated[Path | None, Option(help="The training table, if it has moved or was piped.")] = None,
+    validation: Annotated[Path | None, Option(help="The validation table, if it has moved.")] = None,
     json: shared.Json = False,
     search_backend: shared.SearchBackend = None,
     calls: shared.Calls = None,
@@ -78,44 +91,49 @@ def resume(
     tokens: shared.Tokens = None,
 ) -> None:
     """Carry on a run without paying for any answer twice. A budget given here replaces the run's total."""
-    from vipcop_remote import Augment
-    from vipcop_remote.job import Options
+    from vipcop_remote import Augment, AutoRows
+    from vipcop_remote.data.reading import STANDARD_INPUT
+    from vipcop_remote.options import Options
     from vipcop_remote.runs.setup import read_setup
     from vipcop_remote.search.registry import choose_strategy
 
     setup = read_setup(run)
-    if setup.source is None:
+    if (was := setup.source) is None:
         raise RunFolderError(f"{run} was started from Python. Resume it by making the same optimize() call again.")
-    settings: dict[str, Any] = dict(setup.settings)
+    if was.path == STANDARD_INPUT and not table:
+        raise InputError(f"The table of {run} came from standard input. Give it again, with --table FILE or --table -.")
+    settings: dict[str, Any] = {name: each for name, each in setup.settings.items() if name != "earlier_context"}
     settings["strategy"] = choose_strategy(settings["strategy"], **settings.pop("strategy_options"))
     settings["augment"] = Augment(**settings["augment"])
-    scout, scout_options = with_options(search_backend)
+    if isinstance(settings["max_rows"], dict):
+        settings["max_rows"] = AutoRows(**settings["max_rows"])
     options = Options(
-        search_backend=setup.search_model and setup.search_model.reconnect(setup.run_id, scout, **scout_options),
-        backend=setup.model.reconnect(setup.run_id, model.backend, **model.options),
+        search_backend=setup.search_model and model.other(search_backend).reconnect(setup.search_model, setup.run_id),
+        backend=model.reconnect(setup.model, setup.run_id),
         budget=replace(setup.budget, **named_values(None, calls=calls, seconds=seconds, tokens=tokens)),
         run_dir=run,
-        source=replace(setup.source, path=str(table.absolute())) if table else setup.source,
+        source=was.of(table or was.path, was.target, was.reading, validation or was.validation, was.start_from),
         **settings,
     )
     _run(options, dry_run=False, json=json)
 
 
 def _run(options: "Options", dry_run: bool, json: bool) -> None:
-    from vipcop_remote.data.files import read_labelled
     from vipcop_remote.job import Job
     from vipcop_remote.report.text import as_json
     from vipcop_remote.runs.records import to_json
     from vipcop_remote.threads import blocking
 
-    assert options.source is not None
-    with progress_bar() as show:
-        job = Job(*read_labelled(Path(options.source.path), options.source.target), replace(options, on_progress=show))
+    source = options.source
+    assert source is not None
+    with progress() as show:
+        more: dict[str, Any] = {"validation": source.read_validation(), "start_from": source.start_from}
+        job = Job(*source.read(), replace(options, on_progress=show, **more))
         outcome: Any = blocking(job.quote)() if dry_run else blocking(job.run)()
     if dry_run:
         print(to_json({"rows": [], **vars(outcome), "stop_reason": "dry_run"}).decode() if json else outcome)
         return
-    print(to_json(as_json(outcome.summary, outcome.run_dir)).decode() if json else outcome)
+    print(to_json(as_json(outcome.saved, outcome.run_dir)).decode() if json else outcome)
     if code := EXIT_CODES.get(outcome.stop_reason):
         if json and outcome.summary.stop_detail:
             say(outcome.summary.stop_detail)

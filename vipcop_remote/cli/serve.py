@@ -7,10 +7,11 @@ from typer import Option
 
 from vipcop_remote.cli import options as shared
 from vipcop_remote.cli.console import say
-from vipcop_remote.cli.model import Model, with_model
+from vipcop_remote.cli.groups import with_options
+from vipcop_remote.cli.model import Model, model_options
 
 
-@with_model
+@with_options(model=model_options)
 def serve(
     model: Model,
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
@@ -25,7 +26,7 @@ def serve(
     tokens: shared.Tokens = None,
 ) -> None:
     """Put a backend behind the self-hosted TabPFN /predict protocol."""
-    from vipcop_remote import Budget, connect, serving
+    from vipcop_remote import Budget, serving
 
-    connection = connect(model.backend or "builtin", budget=Budget(calls, None, tokens), **model.options)
+    connection = model.connect(budget=Budget(calls, None, tokens))
     asyncio.run(serving.serve(connection, host, port, token and token.strip(), int(max_megabytes * 1e6), queue, say))

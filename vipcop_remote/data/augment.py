@@ -69,6 +69,9 @@ def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> 
     def moved(rows: Ints) -> Ints:
         return np.where(rows < own, rows, rows + count)
 
+    def inherited(values: Any) -> Any:
+        return None if values is None else np.insert(values, own, values[parents[0]])
+
     return replace(
         problem,
         x=x,
@@ -77,6 +80,8 @@ def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> 
         validation=moved(problem.validation),
         holdout=moved(problem.holdout),
         made_rows=count,
+        units=inherited(problem.units),
+        times=inherited(problem.times),
     )
 
 

@@ -1,5 +1,6 @@
 """Whatever a user passes as X and y, as checked frames and series."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,9 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
         if hasattr(table, "toarray"):
             raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray().")
         try:
-            table = table.to_pandas() if hasattr(table, "to_pandas") else pd.DataFrame(_two_dimensional(table))
+            table = (
+                table.to_pandas() if hasattr(table, "to_pandas") else pd.DataFrame(_two_dimensional(table), copy=False)
+            )
         except ValueError as error:
             raise InputError(f"{role} must be a DataFrame or a two-dimensional array: {error}") from error
     names = [str(name) for name in table.columns]
@@ -30,6 +33,7 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
 
 
 def _two_dimensional(table: Any) -> Any:
+    table = np.asarray(table) if hasattr(table, "__array__") else table
     if np.ndim(table) != 2:
         raise ValueError(f"it has {np.ndim(table)} dimensions")
     return table
@@ -37,6 +41,8 @@ def _two_dimensional(table: Any) -> Any:
 
 def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
     """The labels of `table`, aligned by position."""
+    if hasattr(y, "to_pandas"):  # Polars and Arrow have no index to disagree with
+        y, table = y.to_pandas(), range(len(table))
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if not isinstance(y, pd.Series):
@@ -62,9 +68,28 @@ def matching(table: Any, names: Sequence[str], wanted: Sequence[str], role: str)
         if frame.shape[1] != len(names):
             raise InputError(f"{role} has {frame.shape[1]:,} columns, and the training table had {len(names):,}.")
         frame.columns = list(names)
-    if missing := [name for name in wanted if name not in frame.columns]:
+    present = set(frame.columns)
+    known = set(names)
+    others = {folded(name): name for name in frame.columns if name not in known}
+    found = [name if name in present else others.get(folded(name)) for name in wanted]
+    if missing := [name for name, own in zip(wanted, found, strict=True) if own is None]:
         raise InputError(f"{role} lacks these columns: {some(missing)}.")
-    return frame[list(wanted)]
+    frame = frame if found == list(frame.columns) else frame[found]
+    frame.columns = list(wanted)
+    return frame
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    """The name itself, or else the only one that differs from it just in letter case and the spaces around it."""
+    if name in names:
+        return name
+    wanted = folded(name)
+    alike = [each for each in names if folded(each) == wanted]
+    return alike[0] if len(alike) == 1 else None
 
 
 def some(names: Sequence[str]) -> str:

@@ -7,39 +7,74 @@ import pandas as pd
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.frames import some
+from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import InputError
-from vipcop_remote.schema import Column
+from vipcop_remote.metrics import Labels
+from vipcop_remote.schema import MOST_CATEGORIES, Column, loosely
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[Dd]$")
 _ENOUGH = 20  # with fewer rows, any column may be all different or match the target by chance
 
 
-def screen(frame: pd.DataFrame, columns: list[Column], x: Floats, y: Floats, classify: bool) -> tuple[Ints, list[str]]:
-    """The positions of the columns worth searching, and notes on the rest."""
-    gaps = np.isnan(x)
-    varied = (np.fmax.reduce(x) > np.fmin.reduce(x)) | (gaps.any(0) & ~gaps.all(0))
+def screen(
+    frame: pd.DataFrame, columns: list[Column], x: Floats, y: Floats, classes: Labels | None, roles: Roles
+) -> tuple[Ints, Ints, list[str]]:
+    """The positions of the columns worth searching and of those that must stay, and notes on the rest."""
+    names = np.array([column.name for column in columns], object)
+    kept, withheld = np.isin(names, roles.keep), np.isin(names, list(roles.withheld))
+    lowest = np.fmin.reduce(x)
+    varied = (np.fmax.reduce(x) > lowest) | (np.isnan(x.sum(0)) & ~np.isnan(lowest))
     if not varied.any():
-        raise InputError("Every column is empty or constant, so there is nothing to predict from.")
+        raise InputError("Every column is empty or constant, or left out, so there is nothing to predict from.")
     typed_float = [dtype.kind == "f" for dtype in frame.dtypes]
-    ids = np.array([_is_id(column, x[:, at], typed_float[at]) for at, column in enumerate(columns)])
-    ids &= (varied & ~ids).any()
+    prose = np.array([_is_free_text(column, len(x)) for column in columns]) & ~kept
+    ids = np.array([_is_id(column, x[:, at], typed_float[at]) for at, column in enumerate(columns)]) & ~kept & ~prose
+    if not (varied & ~ids & ~prose).any():
+        ids[:] = prose[:] = False
+    usable = (varied & ~ids & ~prose) | kept
+    capped = np.array([column.distinct > len(column.categories) for column in columns])
     notes = [
-        message.format(some([columns[position].name for position in np.flatnonzero(which)]))
+        message.format(some(names[which].tolist()))
         for which, message in (
-            (~varied, "Left out as empty or constant: {}."),
+            (~varied & ~withheld & ~kept, "Left out as empty or constant: {}."),
             (ids, "Left out as row ids: {}."),
-            (varied & _leaks(x, y, classify), "Kept, though it gives the target away and may be a leak: {}."),
+            (prose, "Left out as free text, which a model cannot read from codes: {}."),
+            (
+                usable & capped,
+                f"Only the {MOST_CATEGORIES:,} commonest categories are used, and the rest are gaps, in {{}}.",
+            ),
+            (
+                usable & _leaks(x, y, classes is not None),
+                "Kept, though it gives the target away and may be a leak: {}.",
+            ),
         )
         if which.any()
     ]
-    return np.flatnonzero(varied & ~ids), notes
+    return np.flatnonzero(usable), np.flatnonzero(kept), notes
+
+
+def near_twins(columns: list[Column]) -> list[str]:
+    """A note on categories that differ so little that one may be a slip."""
+    found = []
+    for column in columns:
+        first: dict[str, str] = {}
+        twins = ((first.setdefault(loosely(word), word), word) for word in column.categories)
+        if pair := next((pair for pair in twins if pair[0] != pair[1]), None):
+            found.append(f"{pair[0][:40]!r} and {pair[1][:40]!r} in {column.name!r}")
+    return [f"Kept apart, though they differ only in case or a full stop: {'; '.join(found[:5])}."] if found else []
+
+
+def _is_free_text(column: Column, rows: int) -> bool:
+    """Mostly distinct, and of several words."""
+    spaces = [word.count(" ") for word in column.categories]
+    return rows >= _ENOUGH and column.distinct > min(rows / 2, 10 * MOST_CATEGORIES) and bool(np.mean(spaces) >= 3)
 
 
 def _is_id(column: Column, values: Floats, typed_float: bool) -> bool:
     if len(values) < _ENOUGH or column.kind == "date":
         return False
     if column.kind == "category":
-        return len(column.categories) >= 0.98 * len(values)
+        return column.distinct >= 0.98 * len(values)
     counts_up = not typed_float and np.ptp(values) == len(values) - 1
     if not counts_up and not _ID_NAME.search(column.name):
         return False

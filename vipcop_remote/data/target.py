@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Task
+from vipcop_remote.context import Floats, Ints, Task
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike, task_of
-from vipcop_remote.schema import LARGEST, Column
+from vipcop_remote.schema import LARGEST, Column, as_words
+from vipcop_remote.spelling import Style
 
 FEW_CLASSES = 20
 MOST_CLASSES = 1000
@@ -16,14 +17,18 @@ MOST_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Target:
-    name: str
+    column: Column
     values: Floats
     """Class codes or numbers; NaN where the label is missing."""
     classes: Labels | None
 
+    @property
+    def name(self) -> str:
+        return self.column.name
 
-def read_target(labels: pd.Series, metric: MetricLike, task: Task | None, *, from_text: bool = False) -> Target:
-    """`from_text` says that the labels come from a text file, where "7" means the number."""
+
+def read_target(labels: pd.Series, metric: MetricLike, task: Task | None) -> Target:
+    style = Style.of(labels)  # in a file of text, "7" means the number
     name = "target" if labels.name is None else str(labels.name)
     implied = task_of(metric)
     if task not in (None, "classification", "regression"):
@@ -48,21 +53,32 @@ def read_target(labels: pd.Series, metric: MetricLike, task: Task | None, *, fro
     if task != "classification":
         if column.kind != "number":
             raise InputError(f"Regression needs numbers, and the target {name!r} holds {column.kind} values.")
-        return Target(name, numbers, None)
-    if len(distinct) > MOST_CLASSES or (not whole and len(distinct) > FEW_CLASSES):
+        return Target(column, numbers, None)
+    if (count := max(len(distinct), column.distinct)) > MOST_CLASSES or (not whole and len(distinct) > FEW_CLASSES):
         raise InputError(
-            f"The target {name!r} has {len(distinct):,} distinct values, too many to be classes. "
+            f"The target {name!r} has {count:,} distinct values, too many to be classes (at most {MOST_CLASSES:,}). "
             "For a quantity, make every label a number and use the metric rmse or mae."
         )
     classes = _classes(labels.iloc[first].tolist())
-    if from_text and column.kind == "number":
+    if style and column.kind == "number":
         classes = distinct.astype(np.int64) if whole else distinct
+    elif style and column.kind == "category":  # without the spaces that a file may have around them
+        classes = np.array([label.strip() for label in classes], object)
     order = np.argsort(classes, kind="stable")
     codes = np.append(np.argsort(order), np.nan)[np.searchsorted(distinct, numbers)]
-    return Target(name, codes, classes[order])
+    return Target(column, codes, classes[order])
 
 
 def _classes(labels: list[object]) -> Labels:
     """Booleans and numbers keep their type, and everything else is text."""
     classes = np.array(labels)
     return classes if classes.dtype.kind in "biuf" else np.array([str(label) for label in labels], object)
+
+
+def codes_among(labels: pd.Series, classes: Labels) -> Ints:
+    """Each label's position in `classes`, however it is typed. It is -1 for any other label, or none."""
+    if classes.dtype.kind in "iuf":
+        return pd.Index(classes.astype(float)).get_indexer(
+            pd.to_numeric(as_words(labels), errors="coerce").astype(float)
+        )
+    return pd.Index(as_words(pd.Series(classes))).get_indexer(as_words(labels))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vipcop_remote.data.files import replacing
+from vipcop_remote.data.writing import replacing
 from vipcop_remote.report import comparison, text, words
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.study.findings import Findings

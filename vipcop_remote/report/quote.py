@@ -1,6 +1,6 @@
 """A dry run's answer: what a job would cost, and what would leave the machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vipcop_remote.backend import Shape
 from vipcop_remote.data.frames import some
@@ -28,6 +28,12 @@ class Quote:
     columns: list[str]
     usage: str | None
     notes: list[str]
+
+    def plus(self, other: "Quote") -> "Quote":
+        tokens = (self.tokens and self.tokens + (other.tokens or 0)) or other.tokens
+        return replace(
+            self, calls=self.calls + other.calls, tokens=tokens, least_seconds=self.least_seconds + other.least_seconds
+        )
 
     def __str__(self) -> str:
         cost = f"at most {self.calls:,} calls" + (f" and {self.tokens:,} tokens" if self.tokens else "")
@@ -65,7 +71,7 @@ async def search_quote(search: Search, cost: Cost) -> Quote:
         notes.append(f"The first rounds go to {scout.name}{f', on {scout.host}' if scout.host else ''}.")
     if cost.calls is None and not any(budget.calls or budget.tokens for budget in session.account.budgets):
         notes.append("Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost.")
-    calls, tokens = await _most_spent(search, cost, len(BASELINES))
+    calls, tokens = await _most_spent(search, cost, len(BASELINES) + (search.earlier.calls if search.earlier else 0))
     return await quote(
         session, calls, tokens, what_leaves(search, cost), [problem.columns[at].name for at in problem.usable], notes
     )

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
+from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.runtime.account import Spend
+from vipcop_remote.search.base import Size
 
 
 def baseline_name(summary: Summary, baseline: str) -> str:
@@ -22,7 +24,7 @@ def verdict(summary: Summary) -> str:
         return "The context was not compared with any baseline, so its gain is unknown."
     told, untold = [], []
     for gain in summary.check.comparisons:
-        other = f"a {baseline_name(summary, gain.baseline)} one"
+        other = f"{'the' if gain.baseline == 'earlier' else 'a'} {baseline_name(summary, gain.baseline)} one"
         if gain.verdict == "too little data to tell":
             untold.append(other)
         else:
@@ -59,16 +61,25 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         else ""
     )
     classes = f", {len(summary.classes)} classes" if summary.classes else ""
+    split = " and ".join(f"{how} ({name!r})" for how in ("time", "group") if (name := getattr(summary.roles, how)))
     scout, scouted = summary.search_model, summary.search_spend
     return [
         ("Context", f"{several}{rows} and {columns}, by {summary.strategy}"),
         ("Task", f"{summary.task} of {summary.target!r}{classes}"),
+        *([("Split", f"by {split}")] if split and summary.check else []),
         ("Model", summary.model.name),
         ("Spent", spending(summary.spend)),
         *([("First on", f"{scout.name}: {spending(scouted)}")] if scout and scouted else []),
         ("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()),
         *(("Note", note) for note in summary.notes),
     ]
+
+
+def size_line(summary: Summary, tried: Size) -> str:
+    price = f"  {counted(tried.tokens, 'token')} a call" if tried.tokens else ""
+    return (
+        f"{counted(tried.rows, 'row'):<16}{score(tried.value)}{price}{'  chosen' * (tried.rows == len(summary.rows))}"
+    )
 
 
 def describe(summary: Summary, folder: Path | None) -> str:
@@ -84,14 +95,26 @@ def describe(summary: Summary, folder: Path | None) -> str:
             for each in check.comparisons
         ]
         lines.append("")
+    if sizes := summary.sizes:
+        lines += [
+            f"{summary.metric} on validation rows, by size:",
+            *(f"  {size_line(summary, each)}" for each in sizes),
+            "",
+        ]
     saved = [("Saved", f"{folder}, with a report.html")] if folder else []
     return printable(lines + [f"{name + ':':<10}{text}" for name, text in facts(summary) + saved])
 
 
-def as_json(summary: Summary, folder: Path | None) -> dict[str, Any]:
-    shown = ("stop_reason", "stop_detail", "strategy", "task", "metric", "classes", "check", "trace", "notes")
+def as_json(saved: Saved, folder: Path | None) -> dict[str, Any]:
+    summary = saved.summary
+    shown = ("stop_reason", "stop_detail", "strategy", "task", "metric", "classes", "check", "trace", "sizes", "notes")
     return {
         "rows": summary.rows,
+        **(
+            {}
+            if saved.ids is None
+            else {"ids": saved.ids.reindex(summary.rows).to_numpy(object, na_value=None).tolist()}
+        ),
         "columns": summary.column_names,
         "contexts": len(summary.predictor.parts),
         **vars(summary.spend),

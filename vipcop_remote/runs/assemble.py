@@ -49,6 +49,7 @@ def assemble(
         stop_detail=finding.detail,
         notes=_notes(search, finding, rows, setup),
         sizes=plan.sizes,
+        roles=problem.roles,
     )
     return Saved(
         summary,
@@ -58,6 +59,7 @@ def assemble(
         np.isin(pool, problem.train if plan.candidates is None else plan.candidates),
         np.zeros(len(names)) if plan.column_values is None else plan.column_values,
         seen,
+        problem.ids,
     )
 
 
@@ -103,6 +105,9 @@ def _notes(search: Search, finding: Finding, rows: Ints, setup: Setup) -> list[s
             f"One context leaves much of this table unused: a local forest on all its rows scores {forest.value:.4g}. "
             "The routed strategy spreads the rows over several contexts; give it about 128 calls."
         )
+    if search.earlier:
+        found, stayed = len(search.earlier.rows), np.isin(search.earlier.rows, rows).sum()
+        notes.append(f"Of the earlier context's rows, {found:,} were candidates and {stayed:,} were chosen again.")
     if problem.made_rows:
         notes.append(f"Made rows among those chosen: {(rows >= problem.own_rows).sum():,}.")
     if search.failures:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from vipcop_remote.context import Floats, digest
-from vipcop_remote.data.files import read_table, replacing, write_table
+from vipcop_remote.data.writing import replacing
 from vipcop_remote.errors import InputError, RunFolderError
 from vipcop_remote.metrics import Labels
 from vipcop_remote.runs.records import read_record, write_record
@@ -30,6 +31,7 @@ class Saved:
     column_values: Floats
     column_searched: np.ndarray | None
     """None for a folder of format 1, which did not record it."""
+    ids: pd.Series | None
 
     @property
     def classes(self) -> Labels | None:
@@ -41,8 +43,12 @@ class Saved:
         return digest(self.x, self.y)
 
     def context_table(self) -> pd.DataFrame:
-        """The chosen rows and columns in readable form, with the label last."""
-        table = {column.name: column.decode(self.x[:, at]) for at, column in enumerate(self.summary.predictor.columns)}
+        """The chosen rows and columns in readable form, with any id first and the label last."""
+        table: dict[Any, Any] = {
+            column.name: column.decode(self.x[:, at]) for at, column in enumerate(self.summary.predictor.columns)
+        }
+        if self.ids is not None and self.summary.roles.id not in table:
+            table = {self.summary.roles.id: self.ids.reindex(self.summary.rows).array, **table}
         name = self.summary.target
         while name in table:
             name += "_"
@@ -61,15 +67,16 @@ def save(folder: Path, saved: Saved) -> None:
     column_flags = {"chosen": names.isin(summary.column_names), "made": names.isin(summary.made_columns)}
     if saved.column_searched is not None:
         column_flags["searched"] = saved.column_searched
+    ids = {} if saved.ids is None else {"id": saved.ids.reindex(rows).array}
     tables = {
         "context": saved.context_table(),
-        "row_values": pd.DataFrame({"row": rows, "value": saved.row_values, **row_flags}),
+        "row_values": pd.DataFrame({"row": rows, **ids, "value": saved.row_values, **row_flags}),
         "column_values": pd.DataFrame({"column": names, "value": saved.column_values, **column_flags}),
     }
     (folder / SUMMARY).unlink(missing_ok=True)
     for name, table in tables.items():
         with replacing(folder / f"{name}.parquet") as scratch:
-            write_table(table, scratch)
+            table.to_parquet(scratch, index=False)
     write_record(folder / SUMMARY, summary)
 
 
@@ -83,7 +90,7 @@ def read(folder: Path) -> Saved:
     summary = read_summary(folder)
     try:
         context, rows, columns = (
-            read_table(folder / f"{name}.parquet") for name in ("context", "row_values", "column_values")
+            pd.read_parquet(folder / f"{name}.parquet") for name in ("context", "row_values", "column_values")
         )
         x = encode(summary.predictor.columns, context[summary.column_names])[0]
         labels = context.iloc[:, -1]
@@ -92,6 +99,6 @@ def read(folder: Path) -> Saved:
             raise InputError("context.parquet does not match summary.json.")
         seen = columns["searched"].to_numpy() if "searched" in columns else None
         values = rows["value"].to_numpy(), rows["searched"].to_numpy(), columns["value"].to_numpy()
-        return Saved(summary, x, y, *values, seen)
-    except (InputError, KeyError) as error:
+        return Saved(summary, x, y, *values, seen, rows["id"][: summary.table_rows] if "id" in rows else None)
+    except (OSError, ValueError, KeyError) as error:
         raise RunFolderError(f"The run in {folder} is damaged: {error}") from error

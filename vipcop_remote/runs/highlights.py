@@ -41,7 +41,14 @@ def _rows(problem: Problem, plan: Plan, values: Floats, rows: Ints, columns: Int
     cells = zip(*(problem.columns[at].decode(problem.x[rows, at]) for at in columns), strict=True)
     labels = problem.y[rows] if problem.classes is None else problem.classes[problem.y[rows]]
     return [
-        ValuedRow(int(row), float(values[row]), bool(chosen), _text(label), [_text(cell) for cell in own])
+        ValuedRow(
+            int(row),
+            float(values[row]),
+            bool(chosen),
+            _text(label),
+            [_text(cell) for cell in own],
+            "" if problem.ids is None else _text(problem.ids[row]),
+        )
         for row, chosen, label, own in zip(rows, np.isin(rows, plan.rows), labels, cells, strict=True)
     ]
 

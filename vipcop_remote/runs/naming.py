@@ -13,7 +13,7 @@ def folder_for(setup: Setup, under: Path) -> tuple[Path, list[Path]]:
     A larger budget carries a run on. A smaller one is another run, which can borrow the answers of the first.
     """
     models = [model.identity for model in (setup.model, setup.search_model) if model]
-    stem = Path(setup.source.path).stem if setup.source else "run"
+    stem = (setup.source and Path(setup.source.path).stem.lstrip("-")) or "run"
     name = f"{stem}-{digest(setup.data, to_json(setup.settings).decode(), *models)[:12]}"
     folder = under / name
     if (folder / SETUP).exists() and not setup.budget.covers(read_setup(folder).budget):

@@ -5,26 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vipcop_remote.data.files import is_parquet
 from vipcop_remote.errors import RunFolderError
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.records import read_record, write_record
+from vipcop_remote.runs.source import Source
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.journal import Journal
 
 SETUP = "run.json"
-
-
-@dataclass(frozen=True)
-class Source:
-    """The file that the command line read, so that `vipcop resume` can read it again."""
-
-    path: str
-    target: str
-
-    @property
-    def is_text(self) -> bool:
-        return not is_parquet(Path(self.path))
 
 
 @dataclass(frozen=True)
@@ -76,7 +64,7 @@ def require_same(
 ) -> None:
     changes = [
         f"different {name}" if isinstance(value, dict | list) else f"a different {name} ({value}, not {now.get(name)})"
-        for name, value in was.items()
+        for name, value in (dict.fromkeys(now) | was).items()
         if value != now.get(name)
     ]
     if not changes and not same_data:

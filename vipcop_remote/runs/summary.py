@@ -1,10 +1,11 @@
 """Everything known about a finished run but its tables. The terminal, JSON and HTML reports all come from this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vipcop_remote.context import Task
 from vipcop_remote.data.projection import Projection
+from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import StopReason
 from vipcop_remote.routing import Router
 from vipcop_remote.runs.model import ModelRecord
@@ -54,6 +55,7 @@ class ValuedRow:
     chosen: bool
     label: str
     cells: list[str]
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ class Summary:
     notes: list[str]
     sizes: list[Size] | None = None
     """Those that `max_rows="auto"` tried."""
+    roles: Roles = field(default_factory=Roles)
+
+    @property
+    def ran_its_course(self) -> bool:
+        return self.stop_reason in ("finished", "plateau", "fits", "budget")
 
     @property
     def column_names(self) -> list[str]:

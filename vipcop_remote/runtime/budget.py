@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from vipcop_remote.errors import BudgetSpent, positive_number, whole_number
 
+DEFAULT_CALLS = 32  # for a search that is given no budget
+
 
 @dataclass(frozen=True)
 class Budget:

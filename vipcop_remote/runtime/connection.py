@@ -1,6 +1,7 @@
 """`connect`: a backend, with the limits that all its users share."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from inspect import signature
 from typing import Any
@@ -45,8 +46,38 @@ class Connection:
     def __deepcopy__(self, memo: object) -> "Connection":
         return self  # a cloned estimator must not get a budget and a rate limit of its own
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, tuple(vars(Recipe.of(self)).values())
+
     def __repr__(self) -> str:
         return f"<connection to {self.backend.name}>"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a connection is pickled as: the arguments for `connect` without secrets, or why there are none."""
+
+    arguments: dict[str, Any]
+    trouble: str = ""
+
+    @classmethod
+    def of(cls, connection: Connection) -> "Recipe":
+        backend = connection.backend
+        if connection.ledger.budget != Budget():
+            return cls({}, "it had a budget, which two processes cannot share")
+        if not (arguments := backend.recipe or backend.without_secrets()):
+            return cls({}, "it may hold a key")
+        return cls(arguments | connection.options)
+
+
+def portable(backend: Any) -> Any:
+    """What to pickle in place of anything that `connect` takes."""
+    if isinstance(backend, str) and "?" not in backend:
+        return backend
+    try:
+        return backend if isinstance(backend, Recipe) else Recipe.of(connect(backend))
+    except InputError:
+        return Recipe({}, "it could not be connected")
 
 
 def connect(
@@ -68,6 +99,10 @@ def connect(
         budget: A cap on everything that uses this connection. Its seconds count from now.
         options: Passed to the backend, such as `token=` or `model_path=`.
     """
+    if isinstance(backend, Recipe):
+        if backend.trouble:
+            raise InputError(f"This backend was not pickled, because {backend.trouble}. Set the backend again.")
+        return connect(**backend.arguments)
     if isinstance(backend, Connection):
         if options or any(value is not None for value in (concurrency, rate, timeout, budget)):
             raise InputError("This backend is already connected. Give its options to the first connect().")

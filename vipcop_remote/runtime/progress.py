@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass
 
+from vipcop_remote.context import Context
+
 
 @dataclass(frozen=True)
 class Progress:
     stage: str
     calls: int
+    """Those answered so far."""
     most_calls: int | None
+    contexts: tuple[Context, ...] = ()
+    """The best plan so far."""
+    value: float | None = None
+    """The metric in the latest round, on validation rows."""

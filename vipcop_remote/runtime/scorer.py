@@ -13,7 +13,8 @@ import numpy as np
 
 from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.context import Context, Floats, Ints, Task, digest
-from vipcop_remote.data.problem import Problem, build_problem
+from vipcop_remote.data.building import build_problem
+from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import InputError, ModelFailed, RunFolderError, VipcopError
 from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.runtime.budget import Budget

@@ -13,9 +13,9 @@ from vipcop_remote.backend import Backend, Request, Shape
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import (
     BudgetSpent,
+    Diverged,
     InputError,
     ModelFailed,
-    RunFolderError,
     Stopped,
     TooLarge,
     VipcopError,
@@ -81,9 +81,10 @@ class Session:
         new = {question.key: question for question in questions if question.key not in outcomes}
         if new:
             if round_ is not None and not self.journal.keys_from(round_) <= outcomes.keys():
-                raise RunFolderError(
+                raise Diverged(
                     "This search no longer asks what its journal recorded, so nothing more was paid for. "
-                    "The version of vipcop-remote, NumPy or scikit-learn may have changed. Use a new run folder."
+                    "The version of vipcop-remote, NumPy or scikit-learn may have changed. Use a new run folder, "
+                    "which can start from this one with --start-from or start_from=."
                 )
             outcomes |= await self._pay_for(new, round_)
         return [outcomes[question.key] for question in questions]

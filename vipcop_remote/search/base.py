@@ -1,6 +1,6 @@
 """What a strategy is given, and what it gives back."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -72,6 +72,16 @@ class Step:
     value: float
 
 
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    """An earlier run's rows and columns in this table, and a way to ask its contexts about rows, for `calls` calls."""
+
+    rows: Ints
+    columns: Ints
+    calls: int
+    answer: Callable[[Session, Ints], Awaitable[Floats]]
+
+
 @dataclass(eq=False)
 class Search:
     """One search: the sizes to fill, and the only way to call the model."""
@@ -91,6 +101,7 @@ class Search:
     rng: np.random.Generator
     scout: Session | None = None
     """A cheaper model that answers the first rounds, until its own budget is spent or it fails."""
+    earlier: Earlier | None = None
     notes: list[str] = field(default_factory=list)
     trace: list[Step] = field(default_factory=list)
     failures: int = 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
@@ -56,14 +56,17 @@ def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats
 
 def _fit(evidence: Floats, y: Ints, prior: Floats) -> tuple[float, float, Floats]:
     """The penalised log loss, slope and shifts of softmax(slope * evidence + prior + shifts)."""
-    each, start = np.arange(len(y)), np.append(1.0, np.zeros(len(prior)))
+    start, evidence = np.append(1.0, np.zeros(len(prior))), np.ascontiguousarray(evidence.T)
+    own = np.append(evidence[y, np.arange(len(y))].sum(), np.bincount(y, minlength=len(prior)))
 
     def loss(guess: Floats) -> tuple[float, Floats]:
-        logs = log_softmax(guess[0] * evidence + prior + guess[1:], axis=1)
-        excess = np.exp(logs)
-        excess[each, y] -= 1
-        gradient = np.append((excess * evidence).sum(), excess.sum(0)) + guess - start
-        return ((guess - start) ** 2).sum() / 2 - logs[each, y].sum(), gradient
+        logits = guess[0] * evidence + (prior + guess[1:])[:, None]
+        peak = logits.max(0)
+        said = np.exp(logits - peak)
+        said /= (total := said.sum(0))
+        misfit = (np.log(total) + peak).sum() - own @ guess - own[1:] @ prior
+        gradient = np.append(np.vdot(said, evidence), said.sum(1)) - own + guess - start
+        return misfit + ((guess - start) ** 2).sum() / 2, gradient
 
     found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(0.01, None)] + [(None, None)] * len(prior))
     return found.fun, float(found.x[0]), found.x[1:]

@@ -6,7 +6,7 @@ import numpy as np
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import BudgetSpent, VipcopError
+from vipcop_remote.errors import BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.routing import combine, share_out, tilted
 from vipcop_remote.runtime.scorer import answers
 from vipcop_remote.search.base import Plan, Search
@@ -91,6 +91,12 @@ async def final_check(search: Search, plan: Plan, rng: np.random.Generator) -> t
     if isinstance(chosen, VipcopError):
         raise chosen
     baselines = {name: each for name, each in zip(BASELINES, others, strict=False) if isinstance(each, Trial)}
+    if search.earlier and len(search.holdout):
+        try:
+            answer = await search.earlier.answer(search.session, search.check_queries)
+            baselines["earlier"] = await off_loop(_trial, search, plan.rows, answer)
+        except (BudgetSpent, ModelFailed) as error:
+            search.notes.append(f"The earlier context was not compared. {error}")
     return chosen, await off_loop(_judge, search, plan, chosen, baselines, int(rng.integers(2**31)))
 
 

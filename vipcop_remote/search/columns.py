@@ -1,5 +1,6 @@
 """The search for a wide table's columns: first which ranking and how many, then which columns near the cut."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
-from vipcop_remote.search.rankings import FOLDS, KINDS, Rankings
+from vipcop_remote.search.rankings import FOLDS, Rankings
 from vipcop_remote.search.sampling import noisy, standardised, stratified, top, top_covering
 
 BATCH = 4
@@ -40,11 +41,14 @@ class ColumnSearch:
         self._kept = np.isin(problem.usable, problem.kept)
         least = max(1, len(problem.kept))
         self._widths = [max(least, round(search.columns / 2 ** (step / 2))) for step in range(WIDTHS)]
-        self._recipes = list(dict.fromkeys((kind, width) for kind in KINDS for width in self._widths))
+        first = [(kind, self._widths[step]) for kind, step in FIRST]
+        if search.earlier and len(search.earlier.columns):
+            first = [("earlier", int(np.clip(len(search.earlier.columns), least, search.columns))), *first[:-1]]
+        self._recipes = list(dict.fromkeys([*product(self._rankings.without(None), self._widths), *first]))
         held = [self._pick(self._rankings.without(None)[kind], width) for kind, width in self._recipes]
         anywhere = np.unique(np.concatenate(held))
         self._members = np.array([np.isin(anywhere, each) / np.sqrt(len(each)) for each in held])
-        self._next = list(dict.fromkeys(self._recipes.index((kind, self._widths[step])) for kind, step in FIRST))
+        self._next = list(dict.fromkeys(map(self._recipes.index, first)))
         self._seen: list[tuple[Floats, Floats, float]] = []
         """Each round's members, its scores less their mean, and their variance from the choice of queries."""
         self._picks: list[Ints] = []

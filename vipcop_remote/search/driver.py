@@ -19,6 +19,8 @@ from vipcop_remote.search.sizing import Sizing
 from vipcop_remote.threads import interrupted, off_loop
 
 CHECK_CALLS = 1 + len(BASELINES)
+Report = Callable[[str, Plan], None]
+"""Is told the stage and the best plan so far."""
 
 
 @dataclass
@@ -40,16 +42,17 @@ class Finding:
         return cls(Plan([]))
 
 
-async def drive(strategy: Strategy, search: Search, on_stage: Callable[[str], None]) -> Finding:
+async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
     """Every way of stopping ends with the best plan so far. Only a backend that never answered is an error."""
     problem, journal = search.problem, search.session.journal
     check_rng = search.rng.spawn(1)[0]
     finding = Finding.before(search, strategy)
     try:
         if finding.reason != "fits":
-            on_stage("Searching")
-            await run_strategy(strategy, search, finding, CHECK_CALLS)
-            on_stage("Checking")
+            report("Searching", finding.plan)
+            later = CHECK_CALLS + (search.earlier.calls if search.earlier else 0)
+            await run_strategy(strategy, search, finding, later, report)
+            report("Checking", finding.plan)
             trial, finding.check = await final_check(search, finding.plan, check_rng)
             finding.calibration, finding.checked = trial.calibration, True
     except asyncio.CancelledError:
@@ -79,7 +82,9 @@ async def _fall_back(search: Search, finding: Finding) -> None:
         finding.plan = Plan([await off_loop(balanced_context, search, search.rng.spawn(1)[0])])
 
 
-async def run_strategy(strategy: Strategy, search: Search, finding: Finding, later_calls: int) -> None:
+async def run_strategy(
+    strategy: Strategy, search: Search, finding: Finding, later_calls: int, report: Report | None = None
+) -> None:
     """Keep `finding` at the strategy's latest plan, and leave enough of the budget for `later_calls`."""
     session, account = search.session, search.session.account
     price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
@@ -95,6 +100,8 @@ async def run_strategy(strategy: Strategy, search: Search, finding: Finding, lat
         async with asyncio.timeout(account.seconds_left()), aclosing(strategy.search(search)) as plans:
             async for finding.plan in plans:
                 keep_for_later()
+                if report:
+                    report("Searching", finding.plan)
     except TimeoutError:
         raise out_of_time() from None
     except Stopped as stop:

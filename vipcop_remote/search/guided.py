@@ -82,16 +82,15 @@ class Course:
         return RowSearch(search, guide, guide.field(size), size, columns, validation[: count * self._probes_training])
 
     async def step(self) -> Plan:
-        """One round. Once the width is settled, the columns get the share of the calls that fits of the rows."""
+        """One round. Once the width is settled, the more of the rows fit, the more of the calls go on columns."""
         columns, rows = self._columns, self.rows
         if columns and not columns.is_spent:
-            share = rows.size / len(self.guide.candidates)
+            share = min(1, 2 * rows.size / len(self.guide.candidates))
             due = (1 - share) * wide.BATCH * (columns.rounds - FOLDS + 1) <= share * self._batch * rows.rounds
             if due or rows.is_spent or not self.has_its_width:
                 if heard := await self._column_round(columns):
                     self.guide.hear(*heard)
-                if not np.array_equal(rows.best.columns, columns.best):
-                    rows.best, rows.evidence = rows.best._replace(columns=columns.best), None
+                rows.use_columns(columns.best)
                 return await off_loop(self.plan)
         if rows.is_spent:
             raise Stopped("", "plateau")

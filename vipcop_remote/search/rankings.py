@@ -12,10 +12,9 @@ from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
 from vipcop_remote.search.sampling import rank_within, stratified, top
 
-KINDS = ("forest", "both", "sparse", "dense")
 FOLDS = 3
 MOST_ROWS, MOST_CELLS = 4500, 30_000_000
-TREES = 24  # for each fold, and for each second look
+TREES = 20  # for each fold, and for each second look
 LINEAR_COLUMNS = 1500  # the linear models look at this many, by their correlation with the labels
 
 
@@ -34,6 +33,7 @@ class Rankings:
         self._y = labelling.of(rows)[:, 1:] if labelling.classes == 2 else labelling.of(rows)
         tried = int(max(np.sqrt(len(problem.usable)), min(0.1 * len(problem.usable), 150)))
         self._first_look = [self._forest(self.fold != fold, slice(None), tried, TREES, fold) for fold in range(FOLDS)]
+        self._earlier = np.isin(problem.usable, search.earlier.columns if search.earlier else [])
         self.without = cache(self._without)
 
     def _without(self, fold: int | None) -> dict[str, Floats]:
@@ -44,7 +44,10 @@ class Rankings:
         second = self._forest(rows, short, max(1, len(short) // 4), TREES * (3 if fold is None else 1), FOLDS)
         forest = 1e-3 * first + 1e-9 * dense
         forest[short] += second
-        return dict(zip(KINDS, (forest, _by_rank(forest) + _by_rank(sparse), sparse, dense), strict=True))
+        both = _by_rank(forest) + _by_rank(sparse)
+        return {"forest": forest, "both": both, "sparse": sparse, "dense": dense} | (
+            {"earlier": both + self._earlier} if self._earlier.any() else {}
+        )
 
     def _forest(self, rows: np.ndarray, columns: Ints | slice, tried: int, trees: int, draw: int) -> Floats:
         if not rows.any():

@@ -4,9 +4,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.inspection import permutation_importance
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.context import Ints
 from vipcop_remote.errors import Stopped, whole_number
 from vipcop_remote.search.base import Cost, Plan, Search
 from vipcop_remote.search.guided import Course
@@ -102,7 +104,15 @@ def _worst_two(search: Search, course: Course) -> Ints:
     """The two columns that best say where one context goes wrong. Cutting along them shows the model more detail."""
     assert course.rows.misses is not None
     (rows, misses, weights), columns = course.rows.misses, course.rows.best.columns
+    x, misses = features(search.problem, rows, columns), misses[:, 0] if misses.shape[1] <= 2 else misses
+    fit, test = np.split(search.rng.permutation(len(rows)), [len(rows) * 3 // 4])
     seed = int(search.rng.integers(2**31))
-    forest = RandomForestRegressor(24, min_samples_leaf=5, max_features=0.5, random_state=seed, n_jobs=-1)
-    told: Floats = misses[:, 0] if misses.shape[1] <= 2 else misses
-    return columns[top(forest.fit(features(search.problem, rows, columns), told, weights).feature_importances_, 2)]
+    forest = RandomForestRegressor(24, min_samples_leaf=5, max_features=0.5, random_state=seed)
+    forest.fit(x[fit], misses[fit], weights[fit])
+    options = {
+        "scoring": "neg_mean_squared_error",
+        "n_repeats": 2,
+        "sample_weight": weights[test],
+        "random_state": seed,
+    }
+    return columns[top(permutation_importance(forest, x[test], misses[test], **options).importances_mean, 2)]

@@ -1,5 +1,6 @@
 """The search for one context's rows: race some starts, then swap rows by what every prediction says about them."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ STARTS = ((1, 0), (3, 1))  # how much a start favours clean rows, and rows near 
 RECENT = 8  # a start for a table in time order favours the last row over the first by this log weight
 FIRST_SWAP = 0.3  # the largest share of the context that is swapped; later rounds swap less and less
 MOST_CUT = 0.1  # columns are tried without only while they hold less than this share of the forest's importance
+HARM = 2.5  # standard errors by which a round must be worse than the last to be undone
 MEMORY = 0.6
-FEWEST_ROUNDS = 10
+FEWEST_ROUNDS = 16
 WORTH_A_ROUND = 2e-4  # the share of the loss that a round must remove
 
 
@@ -44,15 +46,18 @@ class RowSearch:
         self.size, metric, classes = size, search.problem.metric, guide.labelling.classes
         self._open = np.flatnonzero(np.isfinite(field.favour))
         # A class keeps this part of an equal share, so that a rare one is not swapped out.
-        self._floor = max(1, size // (classes * (4 if metric.balance == 1 else 20))) if classes and floors else 1
-        self._rare = (np.bincount(field.strata)[field.strata] <= self._floor) & bool(classes)
+        self._floor = max(1, size // (classes * (2 if metric.balance == 1 else 20))) if classes and floors else 1
+        self._rare = np.bincount(field.strata)[field.strata] <= (self._floor if classes and floors else 0)
         self.value = np.zeros(len(field.rows))
         """Each row's pull on the answers, mostly in the last few rounds."""
         self._losses: list[float] = []
+        self._held: tuple[float, float] | None = None
+        """The best context's loss on its own exam, and the standard error of that."""
         self._cut = 0.25
         """The share of the columns to try without."""
         self._next_cut = 1
-        self.best = Candidate(self.start(1, 0), columns)
+        self._earlier = None if search.earlier is None else 20 * np.isin(field.rows, search.earlier.rows)
+        self.best = Candidate(self.start(0.5, 0, 0 if self._earlier is None else self._earlier), columns)
         self.evidence: tuple[Ints, Floats] | None = None
         """Validation rows, and the answers that the best context gave for them."""
         self.misses: tuple[Ints, Floats, Floats] | None = None
@@ -62,7 +67,11 @@ class RowSearch:
         rows, columns = candidate or self.best
         return Context(np.sort(self.field.rows[rows]), np.sort(columns))
 
-    def start(self, clean: float, hard: float, extra: Floats | float = 0) -> Ints:
+    def use_columns(self, columns: Ints) -> None:
+        if not np.array_equal(self.best.columns, columns):
+            self.best, self.evidence, self._held = self.best._replace(columns=columns), None, None
+
+    def start(self, clean: float, hard: float, extra: np.ndarray | float = 0) -> Ints:
         field = self.field
         keys = noisy(field.favour + np.log(field.weights) + clean * field.clean + hard * field.hard, self._search.rng)
         return self._open[top_covering((keys + extra)[self._open], self.size, field.strata[self._open], self._floor)]
@@ -123,25 +132,37 @@ class RowSearch:
             return float(losses[at].sum())
 
         won = min(losses, key=loss)
-        self.best, answer = candidates[won], said[won]
+        self._losses.append(float(losses[won].sum()))
+        doubt = float(np.linalg.norm(losses[won] - self._losses[-1] * exam.weights))
+        if self._held and self._losses[-1] - self._held[0] > HARM * np.hypot(doubt, self._held[1]):
+            self._blame(candidates)
+            return
+        self.best, self._held, answer = candidates[won], (self._losses[-1], doubt), said[won]
         gain = exam.gains(self.best.rows, answer)
         self.value = MEMORY * self.value + gain / (gain.std() + 1e-30)
-        self._losses.append(float(losses[won].sum()))
         self._guide.hear(exam.queries[exam.unseen], answer[exam.unseen])
         self.evidence = rows, labelling.plain(answer)[exam.judged]
         self.misses = exam.queries, exam.target - answer, exam.weights
+
+    def _blame(self, candidates: list[Candidate]) -> None:
+        """Every swap did harm, so the rows that they all brought in are not offered next time."""
+        added = reduce(np.intersect1d, (np.setdiff1d(each.rows, self.best.rows) for each in candidates))
+        self.value[added], self._held = (
+            np.minimum(self.value[added], 0) - 1,
+            self._held and (self._held[0], 2 * self._held[1]),
+        )
 
     def _starts(self) -> list[Ints]:
         starts, times = [self.start(*weights) for weights in STARTS], self._search.problem.times
         if times is not None:
             lateness = np.argsort(np.argsort(times[self.field.rows], kind="stable")) / len(self.field.rows)
             starts.append(self.start(*STARTS[0], RECENT * lateness))
-        return starts
+        return starts if self._earlier is None else [*starts, self.best.rows]
 
     def _swap(self, share: float) -> Ints:
         """Swap the least valued rows of the context for well valued, clean rows outside it."""
         field, rows, rng = self.field, self.best.rows, self._search.rng
-        count = int(np.clip(self.size * share, 1, len(self._open) - self.size))
+        count = max(1, int(share * min(self.size, len(self._open) - self.size)))
         wanted = field.favour + 3 * (np.log(np.maximum(self.value, 1e-6)) + field.clean)
         wanted[rows] = -np.inf
         keys = noisy(wanted, rng)

@@ -21,6 +21,8 @@ def require_fit(backend: Backend, problem: Problem, max_rows: int, max_columns: 
     classes = 0 if problem.classes is None else len(np.unique(problem.y[problem.train]))
     rows = min(max_rows, len(problem.labelled))
     backend.limits.check(backend.name, rows, min(max_columns, len(problem.usable)), classes)
+    if len(problem.kept) > max_columns:
+        raise InputError(f"{len(problem.kept):,} columns must be kept, and max_columns is {max_columns:,}.")
     if classes > max_rows:
         raise InputError(f"A context of {max_rows:,} rows cannot hold all {classes:,} classes.")
 

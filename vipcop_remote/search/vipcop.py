@@ -127,6 +127,11 @@ class Vipcop:
             given = (guide.starting_values()[:rows], columns.values if columns else guide.column_values)
         elif self.start is not None:
             given = self.start
+        elif earlier := search.earlier:
+            given = (
+                np.isin(np.arange(rows), earlier.rows) * 1.0,
+                np.isin(np.arange(len(problem.columns)), earlier.columns) * 1.0,
+            )
         start = []
         for axis, (name, count) in enumerate((("row", rows), ("column", len(problem.columns)))):
             values = np.full(count, 1 / sum(map(len, items.pools))) if given[axis] is None else np.asarray(given[axis])

@@ -35,8 +35,8 @@ class Ground:
 
     def judge(self, raw: Floats, delivered: Floats) -> tuple[float, Floats]:
         problem = self.data.problem
-        y = problem.y[self.holdout]
-        return problem.metric(y, raw), resampled(problem.metric, y, delivered, self.resampling)
+        y, units = problem.y[self.holdout], None if problem.units is None else problem.units[self.holdout]
+        return problem.metric(y, raw), resampled(problem.metric, y, delivered, self.resampling, units)
 
 
 @dataclass(eq=False)

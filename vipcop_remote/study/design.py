@@ -10,10 +10,11 @@ import numpy as np
 from vipcop_remote.backend import Shape
 from vipcop_remote.context import Task
 from vipcop_remote.data.augment import Augment, augmented, choose_augment
-from vipcop_remote.data.problem import build_problem, split
+from vipcop_remote.data.building import build_problem
+from vipcop_remote.data.roles import Name, roles_in
+from vipcop_remote.data.splitting import split
 from vipcop_remote.errors import InputError, whole_number
 from vipcop_remote.metrics import MetricLike
-from vipcop_remote.runs.setup import Source
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.runtime.session import Session
@@ -61,6 +62,11 @@ class Design:
     budget: Budget | None = None
     validation: tuple[Any, Any] | None = None
     test: tuple[Any, Any] | None = None
+    time: Name | None = None
+    group: Name | None = None
+    id: Name | None = None
+    ignore: Sequence[Name] | None = None
+    keep: Sequence[Name] | None = None
     run_dir: str | Path | None = None
     augment: str | Augment | None = None
     noise: str | None = None
@@ -71,7 +77,6 @@ class Design:
     monthly_rows: int | None = None
     batch_rows: int | None = None
     on_progress: Callable[[Progress], None] | None = None
-    source: Source | None = None
     runs_under: Path | None = None
 
     def __post_init__(self) -> None:
@@ -100,10 +105,7 @@ class Design:
 
     def tables(self, table: Any, labels: Any) -> dict[int, Noisy]:
         """The split, spoiled and augmented problem for each seed."""
-        from_text = bool(self.source and self.source.is_text)
-        whole = build_problem(
-            table, labels, self.validation, self.metric, self.task, test=self.test, from_text=from_text
-        )
+        whole = build_problem(table, labels, self.validation, self.metric, self.task, test=self.test, **roles_in(self))
         tables = {}
         for seed in map(int, self.seeds):
             rng = np.random.default_rng([seed, 0])

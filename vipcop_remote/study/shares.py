@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from vipcop_remote.errors import InputError
-from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.budget import DEFAULT_CALLS, Budget
 from vipcop_remote.study.cell import Cell
 from vipcop_remote.study.findings import LARGEST
 
-SEARCH_CALLS = 32  # for each search, where calls are not capped
 USEFUL_CALLS = 17
 LARGEST_CALLS = 4  # it is an extra, so it may not go on shrinking at the searches' expense
 
@@ -28,7 +27,7 @@ def affordable_draws(cells: Sequence[Cell], budget: Budget, wanted: int) -> int:
         return least_spend([cell for cell in cells if cell.draw < draws], search_calls)
 
     caps = (budget.calls, budget.tokens)
-    for unit, cap, least, useful in zip(("calls", "tokens"), caps, needs(1, 1), needs(1, SEARCH_CALLS), strict=True):
+    for unit, cap, least, useful in zip(("calls", "tokens"), caps, needs(1, 1), needs(1, DEFAULT_CALLS), strict=True):
         if cap and least > cap:
             raise InputError(
                 f"This comparison needs at least {least:,} {unit}, and about {useful:,} for its searches to be "
@@ -47,7 +46,7 @@ def share(cell: Cell, cells: Sequence[Cell], budget: Budget, spent: tuple[int, i
     if not cell.is_open:
         return Budget(calls=LARGEST_CALLS if cell.label == LARGEST else None)
     searches, later = [each for each in cells if each.is_open], least_spend([each for each in cells if each.source], 0)
-    calls = SEARCH_CALLS if budget.calls is None else max(1, (budget.calls - spent[0] - later[0]) // len(searches))
+    calls = DEFAULT_CALLS if budget.calls is None else max(1, (budget.calls - spent[0] - later[0]) // len(searches))
     if not budget.tokens or not cell.price:
         return Budget(calls)
     return Budget(

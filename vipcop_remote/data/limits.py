@@ -1,0 +1,21 @@
+"""The largest tables that are taken. A table is held in memory, at eight bytes a cell."""
+
+from vipcop_remote.errors import InputError
+
+MOST = {
+    "rows": 100_000_000,
+    "columns": 200_000,
+    "cells": 2_000_000_000,
+    "bytes": 20_000_000_000,
+    "bytes of Excel": 250_000_000,
+}
+
+
+def require_within(what: str, unit: str, count: int) -> None:
+    if count > MOST[unit]:
+        raise InputError(f"{what} has over {MOST[unit]:,} {unit}, which is the limit. Pass a part of it.")
+
+
+def require_shape(what: str, rows: int, columns: int) -> None:
+    for unit, count in (("rows", rows), ("columns", columns), ("cells", rows * columns)):
+        require_within(what, unit, count)

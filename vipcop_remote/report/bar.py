@@ -1,0 +1,43 @@
+"""The progress bar."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
+
+from rich import progress
+from rich.console import Console
+
+from vipcop_remote.runtime.progress import Progress
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@contextmanager
+def progress_bar(console: Console) -> Iterator[Callable[[Progress], None]]:
+    """A listener that draws on a terminal, and does nothing elsewhere."""
+    columns = (progress.SpinnerColumn(), "{task.description}", progress.BarColumn(), "{task.fields[calls]}")
+    options = {"transient": True, "disable": not console.is_terminal, "redirect_stdout": False}
+    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=console, **options) as bar:  # type: ignore[arg-type]
+        task = bar.add_task("Preparing", total=None, calls="")
+
+        def show(now: Progress) -> None:
+            calls = f"{now.calls}{f'/{now.most_calls}' if now.most_calls else ''} calls"
+            bar.update(task, description=now.stage, completed=now.calls, total=now.most_calls, calls=calls)
+
+        yield show
+
+
+def with_bar(search: Callable[P, T]) -> Callable[P, T]:
+    """The same function, drawing a bar on a terminal unless it is given a listener of its own."""
+
+    @functools.wraps(search)
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        if options.get("on_progress") or not (sys.stderr and sys.stderr.isatty()):
+            return search(*args, **options)
+        with progress_bar(Console(stderr=True)) as options["on_progress"]:
+            return search(*args, **options)
+
+    return call

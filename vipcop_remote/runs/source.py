@@ -1,0 +1,30 @@
+"""The files that a command read, so that `vipcop resume` can read them again."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from vipcop_remote.data.reading import STANDARD_INPUT, Reading, read_labelled
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    target: str
+    reading: Reading = field(default_factory=Reading)
+    validation: str | None = None
+    start_from: str | None = None
+
+    @classmethod
+    def of(cls, table: Path | str, target: str, reading: Reading, *others: Path | str | None) -> "Source":
+        def whole(path: Path | str) -> str:
+            return str(path if str(path) == STANDARD_INPUT else Path(path).absolute())
+
+        return cls(whole(table), target, reading, *(whole(path) if path else None for path in others))
+
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
+        return read_labelled(self.path, self.target, self.reading)
+
+    def read_validation(self) -> tuple[pd.DataFrame, pd.Series] | None:
+        return read_labelled(self.validation, self.target, self.reading) if self.validation else None
