@@ -40,6 +40,8 @@ class Request:
     y: NDArray[Any]
     queries: Floats
     categorical: tuple[int, ...] = ()
+    queries_key: str = ""
+    """If not empty, it is the same only for equal `queries`, so a backend need encode or send them just once."""
 
     @property
     def shape(self) -> Shape:
@@ -119,7 +121,7 @@ class Backend:
     """A model that can only be called. A subclass needs `predict` and nothing else."""
 
     concurrency: int = 1
-    """Calls in flight at once, unless `connect` is told otherwise."""
+    """Calls in flight at once, unless `connect` is told otherwise. An opened backend may raise it."""
     limits: Limits = Limits()
     card: Card = Card()
     query_rows: int = 4500

@@ -25,7 +25,7 @@ from vipcop_remote.runs.folder import SUMMARY, Saved, read, save
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.naming import folder_for
 from vipcop_remote.runs.opening import open_journal, open_model
-from vipcop_remote.runs.records import plain
+from vipcop_remote.runs.records import plain, write_record
 from vipcop_remote.runs.setup import SETUP, Setup, claim, read_setup
 from vipcop_remote.runtime.budget import DEFAULT_CALLS, Budget
 from vipcop_remote.runtime.cache import mark_named
@@ -82,7 +82,7 @@ class Job:
             folder, journal = await open_journal(
                 stack, self._run_dir, SETUP, self._options.runs_under, remote, lambda under: folder_for(setup, under)
             )
-            finished = folder and (folder / SUMMARY).exists() and read_setup(folder).budget.covers(self._budget)
+            before = read_setup(folder) if folder and (folder / SUMMARY).exists() else None
             if folder:
                 setup = claim(folder, journal, setup)
                 log.info("Run folder: %s", folder)
@@ -92,7 +92,11 @@ class Job:
             try:
                 saved = await self._find(await self._search(stack, journal, backend, scout), setup, folder)
             except Diverged:
-                if not (folder and finished and (saved := await off_loop(read, folder)).summary.ran_its_course):
+                if not (folder and before):
+                    raise
+                write_record(folder / SETUP, before)
+                saved = await off_loop(read, folder)
+                if not (saved.summary.ran_its_course and before.budget.covers(self._budget)):
                     raise
                 log.info("This run was finished by another version of the search, so its result stands.")
         return await uninterrupted(off_loop(Result, saved, folder, self._connection))

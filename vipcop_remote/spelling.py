@@ -36,7 +36,8 @@ _DAYS = (
 )
 DATES = ("ISO8601", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")))
 _DATE_LIKE = re.compile(
-    r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
+    r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[./-]\d\d?[./-]\d{2,4}"
+    r"|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
 )
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\u2212(.+)")
 _PLAIN = re.compile(r"(?i)[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")

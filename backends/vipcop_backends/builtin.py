@@ -16,6 +16,7 @@ from vipcop_remote.threads import off_loop
 RIDGE = 0.1
 MOST_LEVELS = 32  # rarer categories of a column share one indicator
 BLOCK_CELLS = 130_000  # a block of the kernel stays in the processor's cache
+EXACT_ROWS = 200  # up to here, double precision costs next to nothing
 THREADED_ROWS = 4000
 _TURN, _THREADS = threading.Lock(), ThreadpoolController()
 
@@ -54,7 +55,7 @@ def kernel_ridge(request: Request) -> Floats:
     np.fill_diagonal(gram, 1 + RIDGE)
     centre, scale = labels.mean(0), labels.std() or 1
     factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    weights = cho_solve(factor, ((labels - centre) / scale).astype(np.float32), check_finite=False)
+    weights = cho_solve(factor, ((labels - centre) / scale).astype(x.dtype), check_finite=False)
     answer = centre + scale * np.vstack([block @ weights for block in _kernel(queries, opposite)])
     if not classify:
         return answer[:, 0]
@@ -73,7 +74,7 @@ def _coordinates(request: Request) -> list[np.ndarray]:
         common = levels[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]
         for own, table in zip(parts, (request.x, request.queries), strict=True):
             own.append(table[:, [column]] == common)
-    return [np.hstack(own, dtype=np.float32) for own in parts]
+    return [np.hstack(own, dtype=float if len(request.x) <= EXACT_ROWS else np.float32) for own in parts]
 
 
 def _kernel(rows: np.ndarray, opposite: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,30 +1,34 @@
-"""What local foundation models share: a checkpoint that is loaded once, and one call at a time."""
+"""What local foundation models share: a checkpoint that is loaded once, and one pass at a time on each device."""
 
 import copy
 import hashlib
 import threading
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
 from vipcop_backends.estimator import fit_and_predict
+from vipcop_backends.fusing import Fuser, Lane
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request
 from vipcop_remote.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, missing_extra
 from vipcop_remote.threads import off_loop
 
 _SPEED_ONLY = ("device", "memory_saving_mode", "n_jobs", "n_preprocessing_jobs", "show_progress_bar")
-_ONE_AT_A_TIME = threading.Lock()  # the packages promise no thread safety, and they reseed torch
+_LOADING = threading.Lock()
+_ON_DEVICE: dict[str, threading.Lock] = defaultdict(threading.Lock)  # the packages promise no thread safety
 
 
 @dataclass(frozen=True)
 class Weights:
-    loaded: Any
+    on_device: dict[str, Any]
+    """For each device, whatever the subclass needs to make an estimator there."""
     path: Path
-    device: str
     card: Card
     limits: Limits = field(default_factory=Limits)
 
@@ -47,19 +51,36 @@ class CheckpointBackend(Backend):
             raise InputError(f"There is no checkpoint file {model_path}.")
         self.version, self.options = version, options
         self._title = f"{self.package} with the checkpoint {self.path.name}" if self.path else published
-        self._loaded: dict[Task, tuple[Weights, str]] = {}
+        self._loaded: dict[Task, tuple[Weights, str, Fuser]] = {}
         self._weights: Weights | None = None
         self._checksum = ""
+        self._fuser: Fuser
 
     def load(self, task: Task) -> Weights:
         raise NotImplementedError
 
-    def estimator(self, weights: Weights, request: Request) -> Any:
+    def estimator(self, loaded: Any, device: str, request: Request) -> Any:
+        raise NotImplementedError
+
+    def lane(self, loaded: Any, device: str) -> Lane:
+        """By default, a device takes one request at a time."""
+        return Lane(partial(self.answer, loaded, device))
+
+    def answer(self, loaded: Any, device: str, requests: Sequence[Request]) -> Sequence[Floats]:
+        with _ON_DEVICE[device]:
+            model = self.estimator(loaded, device, requests[0])
+            if len(requests) > 1:
+                return self.fused(model, requests)
+            return [fit_and_predict(model, requests[0], requests[0].x, requests[0].queries)]
+
+    def fused(self, model: Any, requests: Sequence[Request]) -> Sequence[Floats]:
         raise NotImplementedError
 
     @property
     def name(self) -> str:
-        return f"{self._title} on {self._weights.device}" if self._weights else self._title
+        devices = [device.partition(":")[0] for device in self._weights.on_device] if self._weights else []
+        several = f" ({len(devices)} devices)" * (len(devices) > 1)
+        return f"{self._title} on {devices[0]}{several}" if devices else self._title
 
     @property
     def identity(self) -> str:
@@ -79,24 +100,20 @@ class CheckpointBackend(Backend):
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened = copy.copy(self)
-        opened._weights, opened._checksum = await off_loop(self._load_once, task)
+        opened._weights, opened._checksum, opened._fuser = await off_loop(self._load_once, task)
         opened.limits, opened.card = opened._weights.limits, opened._weights.card
+        opened.concurrency = opened._fuser.concurrency
         yield opened
 
     async def predict(self, request: Request) -> Floats:
-        return await off_loop(self._answer, request)
+        return await self._fuser.answer(request)
 
     def check_options(self, kind: Any) -> None:
         if unknown := set(self.options) - (set(kind().get_params()) - {"categorical_features_indices"}):
             raise InputError(f"The {self.package} backend has no option {unknown.pop()!r}.")
 
-    def _answer(self, request: Request) -> Floats:
-        assert self._weights is not None
-        with _ONE_AT_A_TIME:
-            return fit_and_predict(self.estimator(self._weights, request), request, request.x, request.queries)
-
-    def _load_once(self, task: Task) -> tuple[Weights, str]:
-        with _ONE_AT_A_TIME:
+    def _load_once(self, task: Task) -> tuple[Weights, str, Fuser]:
+        with _LOADING:
             if task not in self._loaded:
                 try:
                     weights = self.load(task)
@@ -105,7 +122,9 @@ class CheckpointBackend(Backend):
                 except Exception as error:
                     raise Fatal(self._why_not(task, error), billed=False) from error
                 with weights.path.open("rb") as file:
-                    self._loaded[task] = weights, hashlib.file_digest(file, "sha256").hexdigest()
+                    checksum = hashlib.file_digest(file, "sha256").hexdigest()
+                lanes = [self.lane(loaded, device) for device, loaded in weights.on_device.items()]
+                self._loaded[task] = weights, checksum, Fuser(lanes)
             return self._loaded[task]
 
     def _why_not(self, task: Task, error: Exception) -> str:

@@ -7,13 +7,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-import httpx
-
 from vipcop_backends.http.address import Address
-from vipcop_backends.http.client import CONNECT_TIMEOUT, Client, read_json
+from vipcop_backends.http.client import Client, read_json
 from vipcop_backends.http.failures import from_response
 from vipcop_backends.http.protocols import choose_protocol
-from vipcop_backends.http.wire import JSON, PARQUET, dig, in_class_order, to_json, to_parquet
+from vipcop_backends.http.wire import JSON, PARQUET, Encodings, dig, in_class_order, to_json, to_parquet
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.context import Task, digest
 from vipcop_remote.errors import Fatal, InputError, Transient
@@ -64,6 +62,7 @@ class Endpoint(Backend):
         self._payload, self.card = payload, Card(version, self._config.get("n_estimators"))
         self._served: dict[str, Any] = {}
         self._client: Client
+        self._encodings: Encodings
 
     @property
     def name(self) -> str:
@@ -86,6 +85,7 @@ class Endpoint(Backend):
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened = copy.copy(self)
+        opened._encodings = Encodings()
         async with Client() as opened._client:
             if served := await opened._greet(task):
                 opened._served, opened.limits, opened.card = served, Limits(**served["limits"]), Card(**served["card"])
@@ -97,9 +97,8 @@ class Endpoint(Backend):
         headers = {**self.address.headers, "Vipcop-Task": task}
         for tries_left in reversed(range(CONNECTION_TRIES)):
             try:
-                timeout = httpx.Timeout(GREETING_TIMEOUT, connect=CONNECT_TIMEOUT)
                 response = await self._client.send(
-                    "GET", self.address.url, allow=range(600), headers=headers, timeout=timeout
+                    "GET", self.address.url, allow=range(600), headers=headers, timeout=GREETING_TIMEOUT
                 )
             except Transient as error:
                 if error.billed:  # it connected, and need not understand a GET
@@ -129,7 +128,9 @@ class Endpoint(Backend):
     def _encode(self, request: Request) -> dict[str, Any]:
         head, headers = self._protocol.head(request, self._config), self.address.headers
         if self._payload != "parquet":
-            return {"content": to_json({**head, **self._protocol.tables(request)}), "headers": headers | JSON}
-        tables = {"x_train": request.x, "y_train": request.y, "x_test": request.queries}
-        files = {name: (f"{name}.parquet", to_parquet(table), PARQUET) for name, table in tables.items()}
+            tables = self._protocol.tables(request, self._encodings.queries(request, to_json))
+            return {"content": to_json(head | tables), "headers": headers | JSON}
+        queries = self._encodings.queries(request, to_parquet)
+        tables = {"x_train": to_parquet(request.x), "y_train": to_parquet(request.y), "x_test": queries}
+        files = {name: (f"{name}.parquet", table, PARQUET) for name, table in tables.items()}
         return {"data": {"request": to_json(head).decode()}, "files": files, "headers": headers}

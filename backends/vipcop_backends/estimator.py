@@ -20,6 +20,7 @@ from vipcop_remote.schema import fill_gaps
 from vipcop_remote.threads import off_loop
 
 _SECRET = re.compile(r"key|token|secret|password|headers|session")
+_HIDING = str | dict  # the kinds of option that can hold one
 
 
 class Estimator(Backend):
@@ -41,6 +42,7 @@ class Estimator(Backend):
             ensemble=self._options.get("n_estimators") if isinstance(self._options.get("n_estimators"), int) else None
         )
         self.host = _vendor_host(estimator)
+        self._unseeded = unseeded
         if unseeded:  # else one seed would not give one result
             self._estimator.set_params(**dict.fromkeys(unseeded, 0))
 
@@ -54,10 +56,10 @@ class Estimator(Backend):
         return f"{self.name} {joblib.hash((options, self._impute))}"
 
     def without_secrets(self) -> dict[str, Any]:
-        secrets = [
-            name for name, value in self._options.items() if _SECRET.search(name) and isinstance(value, str | dict)
-        ]
-        model = clone(self._estimator).set_params(**dict.fromkeys(secrets)) if secrets else self._estimator
+        secrets = [name for name, value in self._options.items() if _SECRET.search(name) and isinstance(value, _HIDING)]
+        model = clone(self._estimator, safe=False)
+        if secrets or self._unseeded:
+            model.set_params(**dict.fromkeys(secrets + self._unseeded))
         return {"backend": model, "impute": self._impute}
 
     @asynccontextmanager
@@ -88,11 +90,15 @@ def fit_and_predict(model: Any, request: Request, x: Any, queries: Any) -> Float
             return model.predict(queries)
         answer = np.asarray(model.predict_proba(queries))
     except Exception as error:
-        if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
+        if is_out_of_memory(error):
             raise TooLarge(f"{type(model).__name__} ran out of memory on {len(x):,} rows.") from error
         raise_as_ours(error, type(model).__name__)
     order = np.argsort(getattr(model, "classes_", np.unique(request.y)))
     return answer[:, order] if answer.shape[1:] == order.shape else answer
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
 
 
 def _vendor_host(model: Any) -> str | None:

@@ -23,7 +23,7 @@ class Function(Backend):
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, host: str | None = None) -> None:
         if host and not name:
             raise InputError("Give the function a name= too, so that its answers are not taken for another model's.")
-        self._function, self.host = function, host
+        self._function, self.host, self.is_named = function, host, bool(name)
         self._name = name or getattr(function, "__name__", type(function).__name__)
         try:
             inspect.signature(function).bind("x", "y", "queries")

@@ -33,10 +33,10 @@ class TabICL(CheckpointBackend):
         # Left to download for itself, the package would print to standard output.
         path = self.path or Path(hf_hub_download("jingang/TabICL", self.version or kind().checkpoint_version))
         first = kind(**{**self.options, "model_path": path}).fit(np.eye(4), np.arange(4) % 2)
-        return Weights(first, path, first.device_.type, Card(None if self.path else path.name, first.n_estimators))
+        return Weights({str(first.device_): first}, path, Card(None if self.path else path.name, first.n_estimators))
 
-    def estimator(self, weights: Weights, request: Request) -> Any:
-        first = weights.loaded
+    def estimator(self, loaded: Any, device: str, request: Request) -> Any:
+        first = loaded
         model = type(first)(**first.get_params())
         # `fit` reads the checkpoint every time. The package's own fine-tuning shares a network in this way.
         model.model_, model.model_config_, model.model_path_ = first.model_, first.model_config_, first.model_path_

@@ -35,7 +35,9 @@ def test_the_main_job():
     assert "not a foundation model" in done.stdout and "classification" in done.stdout
     (folder,) = Path("runs").iterdir()
     result, bank = load(folder), pd.read_parquet(BANK)
-    assert np.array_equal(pd.read_parquet(folder / "context.parquet").to_numpy(), bank.iloc[result.rows].to_numpy())
+    assert np.array_equal(
+        pd.read_parquet(folder / "context.parquet").to_numpy(), bank.iloc[result.rows, [*result.columns, -1]].to_numpy()
+    )
     assert len(result.rows) == 1000 and result.calls <= 32
 
 

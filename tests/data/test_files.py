@@ -54,7 +54,7 @@ SAVED = {
     "decimal commas, and points for thousands": text(GERMAN, sep=";", decimal=",", date_format="%d.%m.%Y"),
     "commas for thousands": text(FRAME.assign(count=FRAME["count"].map("{:,}".format))),
     "a byte-order mark": text(lineterminator="\r\n").encode("utf-8-sig"),
-    "old Mac line ends": text(lineterminator="\r"),
+    "old Mac line ends": text(lineterminator="\r\n").replace("\r\n", "\r"),
     "Windows": text().encode("cp1252"),
     "UTF-16": text(sep="\t").encode("utf-16"),
     "a title": 'Sales, by day; "2024"\n\n' + text(sep=";"),

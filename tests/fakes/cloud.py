@@ -55,7 +55,7 @@ class Cloud(Service):
         self.tokens_billed, self.tokens_at_storage, self.versions = 0, 0, []
 
     def __enter__(self):
-        self.storage = self._stack.enter_context(listening(self._store))
+        self.storage = self._stack.enter_context(listening(self._store, self.open_connections))
         return super().__enter__()
 
     def connect(self, **options):

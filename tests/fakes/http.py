@@ -35,6 +35,13 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        self.server.connections.add(self)
+        try:
+            super().handle()
+        finally:
+            self.server.connections.discard(self)
+
     def do_GET(self):
         url, length = urlsplit(self.path), int(self.headers.get("content-length", 0))
         body = self.rfile.read(length)
@@ -68,10 +75,13 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def listening(respond):
-    """The base URL of a server that answers each `Incoming` with `respond`'s `Outgoing`."""
+def listening(respond, connections=None):
+    """The base URL of a server that answers each `Incoming` with `respond`'s `Outgoing`.
+
+    The set `connections` holds those that are open.
+    """
     with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.respond = respond
+        server.respond, server.connections = respond, set() if connections is None else connections
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -42,13 +42,13 @@ class Service:
         self.latency, self.hang, self.token, self.script = latency, hang, token, script
         self.retry_after = True
         self.billed = self.refused = self.received = 0
-        self.log, self.asked = [], []
+        self.log, self.asked, self.open_connections = [], [], set()
         self.quota_hit_at = None
         self._random, self._windows = random.Random(seed), Counter()
         self._lock, self._stack = threading.RLock(), ExitStack()
 
     def __enter__(self):
-        self.base = self._stack.enter_context(listening(self.respond))
+        self.base = self._stack.enter_context(listening(self.respond, self.open_connections))
         return self
 
     def __exit__(self, *_):

@@ -19,9 +19,9 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 
 from tests.fakes.commands import start, vipcop
 from tests.fakes.hosted import Hosted
-from tests.fakes.models import Spy
+from tests.fakes.models import Spy, messy
 from tests.remote.test_faults import X, Y, predicts, search
-from vipcop_remote import Budget, Guided, VipcopError, aoptimize, load, optimize
+from vipcop_remote import Augment, Budget, Guided, VipcopError, aoptimize, load, optimize
 from vipcop_remote.runs.setup import read_setup
 from vipcop_remote.runtime.journal import Journal
 
@@ -164,7 +164,7 @@ def test_a_run_folder_takes_one_search_at_a_time():
 def test_a_newer_or_damaged_run_folder_is_explained():
     search(Spy(), calls=3, run_dir="run")
     summary = Path("run/summary.json")
-    summary.write_text(summary.read_text().replace('"format": 1', '"format": 99'))
+    summary.write_text(summary.read_text().replace('"format": 2', '"format": 99'))
     with pytest.raises(VipcopError, match="newer vipcop-remote"):
         load("run")
     summary.write_text("{")
@@ -180,6 +180,26 @@ def test_a_replay_that_is_cut_short_keeps_the_finished_result():
     with Hosted(quota=11) as service:
         first, second = (search(service.connect(), calls, run_dir="run") for calls in (11, 30))
     assert second.stop_reason == "quota" and load("run").summary.check == first.summary.check
+
+
+def test_a_finished_run_of_an_earlier_search_stands_and_costs_nothing():
+    folder = shutil.copytree(Path(__file__).parents[1] / "assets/format-1", "run")
+    options = {"max_rows": 30, "max_columns": 6, "augment": Augment(160, 9), "run_dir": folder}
+    before = load(folder)
+    again = optimize(*messy(150), budget=Budget(calls=11), **options)
+    assert again.contexts == before.contexts and again.calls == 10 and again.column_searched is None
+    with pytest.raises(VipcopError, match="start_from"):
+        optimize(*messy(150), budget=Budget(calls=20), **options)
+    assert load(folder).contexts == before.contexts
+    assert "the earlier one" in str(optimize(*messy(600), max_rows=30, start_from=folder))
+
+
+def test_a_run_folder_of_the_second_format_opens_and_predicts():
+    folder = shutil.copytree(Path(__file__).parents[1] / "assets/format-2", "run")
+    result, expected = load(folder), pd.read_csv("run/expected.csv", keep_default_na=False)
+    assert np.allclose(result.predict_proba(expected)[:, 0], expected["probability"], atol=1e-4)
+    assert len(result.contexts) > 1 and result.context_table().columns[0] == "key" and result.column_searched.all()
+    assert read_setup(Path(folder)).settings["id"] == "key" and "<h1>" in result.report()
 
 
 def test_a_run_folder_of_the_first_format_opens_predicts_and_keeps_its_answers():

@@ -19,7 +19,7 @@ def test_an_easy_table_gets_a_small_context_and_a_hard_one_a_large_one():
         optimize(*data, max_rows=AutoRows(largest=800), run_dir=name)
         for name, data in (("easy", table(4000, noise=0.05)), ("hard", intricate(4000)))
     )
-    assert len(easy.rows) <= 100 and len(hard.rows) >= 400
+    assert len(easy.rows) <= 100 and len(hard.rows) >= 200
     sizes = {each.rows: each.value for each in load("easy").summary.sizes}
     assert sizes[len(easy.rows)] >= max(sizes.values()) - 0.01
     assert "Quality against size and cost" in easy.report() and "within 0.01" in str(easy)

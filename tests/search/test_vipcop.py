@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.stats import ks_2samp
 
 from tests.fakes.models import Spy
 from vipcop_remote import Backend, Budget, Vipcop, VipcopError, connect, optimize
+from vipcop_remote.search.sampling import Urn, noisy, top_covering
 from vipcop_remote.search.values import VipRegression
 
 RNG = np.random.default_rng(0)
@@ -90,3 +92,15 @@ def test_a_derived_schedule_fills_the_budget(calls):
 def test_bad_options_are_refused(options):
     with pytest.raises(VipcopError, match=next(iter(options))):
         Vipcop(**options)
+
+
+@pytest.mark.parametrize("spread", [0, 3, 300])
+def test_a_large_urn_draws_as_the_plain_method_does(spread):
+    rng = np.random.default_rng(0)
+    log_weights, strata = spread * rng.normal(size=120_000), np.append(np.zeros(119_999, int), 1)
+    log_weights[-1] = -1e4
+    urn, ranks = Urn(log_weights, 500, strata), np.argsort(np.argsort(-log_weights, kind="stable"))
+    quick = np.array([urn.draw(rng) for _ in range(40)])
+    plain = np.array([top_covering(noisy(log_weights, rng), 500, strata) for _ in range(40)])
+    assert all(len(set(each)) == 500 and 119_999 in each for each in quick)
+    assert ks_2samp(ranks[quick].ravel(), ranks[plain].ravel()).statistic < 0.02

@@ -49,9 +49,14 @@ def split(problem: Problem, rng: np.random.Generator, seen: np.ndarray | None = 
     return replace(problem, train=train, validation=validation, holdout=holdout, units=units, notes=tuple(notes))
 
 
+def lateness(times: Floats) -> Floats:
+    """From 0 for the first row up to nearly 1 for the last."""
+    return np.argsort(np.argsort(times, kind="stable")) / max(1, len(times))
+
+
 def stretches(times: Floats) -> Ints:
     """For each time, which of the equally full stretches it is in."""
-    return np.argsort(np.argsort(times, kind="stable")) * STRETCHES // max(1, len(times))
+    return (lateness(times) * STRETCHES).astype(np.int64)
 
 
 def _cut(problem: Problem, rows: Ints, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:

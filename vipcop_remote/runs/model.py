@@ -38,5 +38,5 @@ class ModelRecord:
                     "If you trust that, name it yourself, with --backend or backend=."
                 )
             # Its options were not typed by this user either, so none may redirect data or weaken a guard.
-            recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure")}
+            recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure", "cluster")}
         return connect(**{**recipe, **options})

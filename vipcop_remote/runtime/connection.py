@@ -14,7 +14,7 @@ from vipcop_remote.runtime.throttle import Throttle, Window, parse_rate
 
 REMOTE_TIMEOUT = 300.0
 Rate = str | Mapping[str, str]
-_ADAPTERS = ("endpoint", "estimator", "function", "pool")  # chosen by what is passed, not by name
+_ADAPTERS = ("cluster", "endpoint", "estimator", "function", "pool")  # chosen by what is passed, not by name
 
 
 class Connection:
@@ -28,15 +28,23 @@ class Connection:
         if timeout is not None:
             positive_number("timeout", timeout)
         self.backend = backend
-        self.concurrency = concurrency or backend.concurrency
         self.timeout = timeout or (REMOTE_TIMEOUT if backend.host else None)
-        self.slots = Slots(self.concurrency)
+        self.slots, self.underway = Slots(0), Slots(0)
+        """For calls that are being answered, and for those together with the next ones, which may be uploading."""
         self.throttle = Throttle(_windows(backend, rate), backend.requests_per_call)
         self.ledger = Ledger(as_budget(budget), "The backend's")
         self.quota_stop: Stopped | None = None
         """The latest refusal for quota. It stops every run that was open at the time."""
-        given = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
+        given: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.options = {name: value for name, value in given.items() if value is not None}
+        self.concurrency = 0
+        self.make_room(backend)
+
+    def make_room(self, backend: Backend) -> None:
+        """Once it is open, a backend may know of more devices or workers."""
+        self.concurrency = self.options.get("concurrency") or max(self.concurrency, backend.concurrency)
+        self.slots.widen(self.concurrency)
+        self.underway.widen(self.concurrency * (2 if len(backend.requests_per_call) > 1 else 1))
 
     @property
     def calls(self) -> int:
@@ -75,9 +83,10 @@ def portable(backend: Any) -> Any:
     if isinstance(backend, str) and "?" not in backend:
         return backend
     try:
-        return backend if isinstance(backend, Recipe) else Recipe.of(connect(backend))
+        recipe = backend if isinstance(backend, Recipe) else Recipe.of(connect(backend))
     except InputError:
         return Recipe({}, "it could not be connected")
+    return recipe.arguments["backend"] if hasattr(backend, "fit") else recipe
 
 
 def connect(
@@ -97,7 +106,8 @@ def connect(
         rate: Calls allowed, such as "60/min, 1000/hour", or a mapping from request kinds to such limits.
         timeout: Seconds that one request may take: 300 for a remote model, and unlimited for a local one.
         budget: A cap on everything that uses this connection. Its seconds count from now.
-        options: Passed to the backend, such as `token=` or `model_path=`.
+        options: Passed to the backend, such as `token=` or `model_path=`. With `cluster=`, a local backend runs
+            on the workers of that Dask cluster.
     """
     if isinstance(backend, Recipe):
         if backend.trouble:
@@ -130,11 +140,13 @@ def require_one_token_host(backends: Sequence[Backend]) -> None:
 
 
 def _build(model: Any, options: dict[str, Any]) -> Backend:
+    factories = entry_points(group="vipcop_remote.backends")
+    if (cluster := options.pop("cluster", None)) is not None:
+        return factories["cluster"].load()(_build(model, options), cluster)
     if isinstance(model, Backend):
         if options:
             raise InputError(f"A Backend object takes no options here, and got {', '.join(options)}.")
         return model
-    factories = entry_points(group="vipcop_remote.backends")
     names = sorted(factories.names - set(_ADAPTERS))
     arguments: list[Any]
     if isinstance(model, str) and model in names:

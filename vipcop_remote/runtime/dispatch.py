@@ -112,7 +112,8 @@ class Dispatch:
             line.journal.answered(number, self._key, self._round, answer, self._seconds, sum(self._bytes))
             return answer
 
-        return await self._retry(attempt, billable=True)
+        async with line.connection.slots.hold():
+            return await self._retry(attempt, billable=True)
 
     def remember(self, upload: str, *, until_the_end: bool = False) -> None:
         self._line.journal.remember(upload)

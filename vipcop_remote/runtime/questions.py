@@ -21,6 +21,7 @@ class Ask:
     y: Labels
     categorical: tuple[int, ...]
     tables: Callable[[], tuple[Floats, Floats]]
+    queries_key: str = ""
 
 
 async def ask_all(
@@ -37,8 +38,10 @@ def _question(ask: Ask, classes: int | None) -> Question:
     def build() -> Request:
         x, queries = ask.tables()
         if classes is None:
-            return Request("regression", x, ask.y.copy(), queries, ask.categorical)
-        return Request("classification", x, np.unique(ask.y, return_inverse=True)[1], queries, ask.categorical)
+            return Request("regression", x, ask.y.copy(), queries, ask.categorical, ask.queries_key)
+        return Request(
+            "classification", x, np.unique(ask.y, return_inverse=True)[1], queries, ask.categorical, ask.queries_key
+        )
 
     return Question(ask.key, ask.shape, build)
 

@@ -137,7 +137,8 @@ class Scorer:
             backend = self._session.backend
             backend.limits.check(backend.name, len(context.rows), len(context.columns), classes)
         outcomes = await answers(self._session, problem, [(context, problem.validation) for context in contexts])
-        return [measure(problem, *pair, problem.validation) for pair in zip(contexts, outcomes, strict=True)]
+        pairs = zip(contexts, outcomes, strict=True)
+        return await off_loop(lambda: [measure(problem, *pair, problem.validation) for pair in pairs])
 
 
 async def answers(
@@ -145,20 +146,27 @@ async def answers(
 ) -> list[Outcome]:
     """What the model says, given each context, about the rows of the problem that come with it."""
 
-    def tables(context: Context, queries: Ints) -> tuple[Floats, Floats]:
-        return problem.x[np.ix_(context.rows, context.columns)], problem.x[np.ix_(queries, context.columns)]
+    latest: dict[str, Floats] = {}
 
-    shared = digest(problem.fingerprint, session.backend.identity)
-    asks = [
-        Ask(
+    def tables(context: Context, queries: Ints, key: str) -> tuple[Floats, Floats]:
+        if key not in latest:
+            latest.clear()
+            latest[key] = np.ascontiguousarray(problem.cells(queries, context.columns))
+        return np.ascontiguousarray(problem.cells(context.rows, context.columns)), latest[key].copy()
+
+    def ask(context: Context, queries: Ints) -> Ask:
+        key = digest(problem.fingerprint, queries, context.columns)
+        return Ask(
             digest(shared, queries, context.rows, context.columns),
             Shape(len(context.rows), len(queries), len(context.columns)),
             problem.y[context.rows],
             categorical_positions([problem.columns[position] for position in context.columns]),
-            partial(tables, context, queries),
+            partial(tables, context, queries, key),
+            key,
         )
-        for context, queries in pairs
-    ]
+
+    shared = digest(problem.fingerprint, session.backend.identity)
+    asks = await off_loop(lambda: [ask(*pair) for pair in pairs])
     return await ask_all(session, asks, None if problem.classes is None else len(problem.classes), round_)
 
 

@@ -135,7 +135,7 @@ class Session:
     async def _answer(self, question: Question, tokens: int, round_: int | None) -> Outcome:
         call = None
         try:
-            async with self.journal.turn(question.key), self.line.connection.slots.hold():
+            async with self.journal.turn(question.key), self.line.connection.underway.hold():
                 await self.line.breaker.clear()
                 if isinstance(known := self.journal.outcome(question.key), np.ndarray):
                     return known
@@ -198,6 +198,7 @@ async def open_backend(
     try:
         line = _line(connection, scratch, Budget(seconds=seconds))
         async with connection.backend.pinned(recipe or {}).open(task, Dispatch(line)) as backend:
+            connection.make_room(backend)
             yield backend
     finally:
         scratch.close()

@@ -12,7 +12,7 @@ class Slots:
     """At most `count` holders at once, served in the order that they asked."""
 
     def __init__(self, count: int) -> None:
-        self._free = count
+        self._count = self._free = count
         self._waiting: deque[Future[None]] = deque()
         self._lock = threading.Lock()
 
@@ -27,6 +27,11 @@ class Slots:
         finally:
             if not turn.cancel():  # it was admitted, so it holds a slot
                 self._admit(freed=1)
+
+    def widen(self, count: int) -> None:
+        with self._lock:
+            self._free, self._count = self._free + max(0, count - self._count), max(count, self._count)
+        self._admit(freed=0)
 
     def _admit(self, freed: int) -> None:
         with self._lock:

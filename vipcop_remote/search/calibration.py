@@ -38,7 +38,7 @@ def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats
         return None
     metric, shares = (
         problem.metric,
-        problem.class_shares(np.concatenate([problem.without_made().train, problem.validation])),
+        problem.class_shares(np.concatenate([problem.own_train, problem.validation])),
     )
     held = np.log(problem.class_shares(context_rows))
     weights = shares ** -(metric.balance if metric.on_labels else 0)

@@ -76,10 +76,10 @@ async def final_check(search: Search, plan: Plan, rng: np.random.Generator) -> t
     """The plan against a random and a balanced context of the user's own rows and columns, calibrated alike."""
     problem, plans = search.problem, [plan]
     if len(search.holdout):
-        own = problem.without_made()
+        own = await off_loop(problem.without_made)
         rows = min(len(plan.rows) if plan.sizes else search.rows, len(own.train))
         plain = replace(search, problem=own, rows=rows, columns=min(search.columns, len(own.usable)))
-        plans += [Plan([random_context(plain, rng)]), Plan([await off_loop(balanced_context, plain, rng)])]
+        plans += [Plan([await off_loop(draw, plain, rng)]) for draw in (random_context, balanced_context)]
     while True:
         try:
             chosen, *others = await try_out(search, plans)

@@ -72,7 +72,7 @@ async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
     if not finding.checked:
         await _fall_back(search, finding)
         evidence = finding.plan.evidence if journal.attempts("answered") else None  # else it is the scout's
-        finding.calibration = calibrate(problem, finding.plan.rows, evidence)
+        finding.calibration = await off_loop(calibrate, problem, finding.plan.rows, evidence)
     return finding
 
 

@@ -16,16 +16,19 @@ ROWS_A_TREE = 12_000
 class Forest:
     """Each tree is grown on a bootstrap sample of `units`, so rows that depend on each other are seen together.
 
-    `x` is float32 without gaps. `y` holds class codes below `classes`, or numbers where that is None.
+    Within those, a row is drawn in proportion to its `chances`. `x` is float32 without gaps.
+    `y` holds class codes below `classes`, or numbers where that is None.
     """
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, classes: int | None, units: Ints | None, seed: int) -> None:
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, classes: int | None, units: Ints | None, chances: Floats, seed: int
+    ) -> None:
         self._classes, rng = classes, np.random.default_rng(seed)
         self.columns_a_split = int(np.clip(0.35 * x.shape[1], min(2, x.shape[1]), max(8, 60_000 // len(y))))
         kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
 
         def grow(rng: np.random.Generator) -> tuple[Any, np.ndarray]:
-            rows, seen = _sample(len(y), units, rng)
+            rows, seen = _sample(units, chances, rng)
             rows, repeats = np.unique(rows, return_counts=True)
             tree = kind(
                 min_samples_leaf=int(np.clip(len(y) // 2500, 2, 5)),
@@ -84,11 +87,12 @@ class Forest:
         return widened
 
 
-def _sample(count: int, units: Ints | None, rng: np.random.Generator) -> tuple[Ints, np.ndarray]:
+def _sample(units: Ints | None, chances: Floats, rng: np.random.Generator) -> tuple[Ints, np.ndarray]:
     """A tree's rows, with repeats, and whether it has seen each row or another of the same unit."""
+    count = len(chances)
     if units is None:
         rows = rng.integers(count, size=min(count, ROWS_A_TREE))
         return rows, np.bincount(rows, minlength=count) > 0
     kinds = np.unique(units)
     seen = np.isin(units, rng.choice(kinds, max(1, round(0.63 * len(kinds))), replace=False))
-    return rng.choice(np.flatnonzero(seen), min(count, ROWS_A_TREE)), seen
+    return rng.choice(np.flatnonzero(seen), min(count, ROWS_A_TREE), p=chances[seen] / chances[seen].sum()), seen

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from vipcop_remote.context import Floats, Ints
+from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.forest import TREES, Forest
 from vipcop_remote.search.labels import Labelling, features
@@ -13,6 +14,7 @@ from vipcop_remote.search.resemblance import resemblance
 from vipcop_remote.search.sampling import stratified
 
 MOST_CANDIDATES = 100_000
+RECENT = 3  # in time order, the forest sees the last row more often than the first by this log factor
 ROWS_A_REGION = 2  # of the context
 
 
@@ -60,7 +62,8 @@ class Guide:
         x = features(problem, self._rows, columns)
         y = self._labels[: len(own), 0] if problem.classes is None else problem.y[own]
         units = None if problem.units is None else problem.units[own]
-        self._forest = Forest(x[: len(own)], y, labelling.classes, units, seed)
+        chances = np.ones(len(own)) if problem.times is None else np.exp(RECENT * lateness(problem.times[own]))
+        self._forest = Forest(x[: len(own)], y, labelling.classes, units, chances, seed)
         self.column_values = np.zeros(len(problem.columns))
         self.column_values[columns] = self._forest.importances
         self._leaves = self._forest.leaves(x)
@@ -100,6 +103,8 @@ class Guide:
         The forest is trusted as far as it has seen more rows of a class than a context can hold.
         """
         problem = self._search.problem
+        if problem.times is not None:  # the forest knows only the past
+            return self._labels
         if problem.classes is None:
             return (self._belief + self._labels) / 2
         sharp = self._belief ** (3 if problem.metric.balance or problem.metric.on_labels else 1)

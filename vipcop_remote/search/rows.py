@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints
+from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.exam import Exam
 from vipcop_remote.search.guide import Field, Guide
@@ -16,6 +17,7 @@ RECENT = 8  # a start for a table in time order favours the last row over the fi
 FIRST_SWAP = 0.3  # the largest share of the context that is swapped; later rounds swap less and less
 MOST_CUT = 0.1  # columns are tried without only while they hold less than this share of the forest's importance
 HARM = 2.5  # standard errors by which a round must be worse than the last to be undone
+ROWS_TO_CUT = 2000  # and only with this many rows to judge on
 MEMORY = 0.6
 FEWEST_ROUNDS = 16
 WORTH_A_ROUND = 2e-4  # the share of the loss that a round must remove
@@ -102,11 +104,12 @@ class RowSearch:
             width = len(columns) - min(slight, max(1, round(self._cut * len(columns))))
             cut = (
                 narrow
+                and self.field.askable.sum() >= ROWS_TO_CUT
                 and self.rounds >= self._next_cut
                 and max(2, len(self._search.problem.kept)) <= width < len(columns)
             )
             candidates = [Candidate(self._swap(share), columns) for share in shares[: max(1, count - cut)]]
-            candidates += [Candidate(candidates[0].rows, columns[:width])] * cut
+            candidates += [Candidate(candidates[0].rows, columns[:width])] if cut else []
         else:
             candidates = [Candidate(rows, columns) for rows in self._starts()] if fresh else [self.best]
         inside = np.concatenate([each.rows for each in candidates])
@@ -155,8 +158,7 @@ class RowSearch:
     def _starts(self) -> list[Ints]:
         starts, times = [self.start(*weights) for weights in STARTS], self._search.problem.times
         if times is not None:
-            lateness = np.argsort(np.argsort(times[self.field.rows], kind="stable")) / len(self.field.rows)
-            starts.append(self.start(*STARTS[0], RECENT * lateness))
+            starts.append(self.start(0, 0, RECENT * lateness(times[self.field.rows])))
         return starts if self._earlier is None else [*starts, self.best.rows]
 
     def _swap(self, share: float) -> Ints:

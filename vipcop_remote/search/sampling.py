@@ -17,6 +17,46 @@ def noisy(log_weights: Floats, rng: np.random.Generator) -> Floats:
     return log_weights - np.log(rng.standard_exponential(len(log_weights)))
 
 
+class Urn:
+    """Many draws without replacement from one softmax, each in time that grows with its size and not with the urn's.
+
+    Every item has an exponential clock whose rate is its weight, and a draw is the first `count` to ring. The heaviest
+    items' clocks are drawn one by one. The rest ring as one Poisson process, of which only the start is needed.
+    """
+
+    def __init__(self, log_weights: Floats, count: int, strata: Ints | None = None) -> None:
+        self._log_weights, self._count, self._strata = log_weights, count, strata
+        self._is_large = len(log_weights) > 100 * max(count, 1000)
+        if self._is_large:
+            self._heavy = top(log_weights, count)
+            self._edge = log_weights[self._heavy].min()
+            light = np.exp(np.clip(log_weights - self._edge, -500, 0))
+            light[self._heavy] = 0
+            self._ends = np.cumsum(light, out=light)
+            self._present = None if strata is None else np.flatnonzero(np.bincount(strata))
+
+    def draw(self, rng: np.random.Generator) -> Ints:
+        """Ascending positions. With `strata`, each of them is there."""
+        count, strata = self._count, self._strata
+        if not self._is_large:
+            keys = noisy(self._log_weights, rng)
+            return top(keys, count) if strata is None else top_covering(keys, count, strata)
+        items, keys = self._heavy, noisy(self._log_weights[self._heavy] - self._edge, rng)
+        now, rate = 0.0, self._ends[-1]
+        while not now or (keys > -np.log(now)).sum() < count:
+            times = now + rng.standard_exponential(2 * count).cumsum() / rate
+            rung = np.searchsorted(self._ends, rng.random(2 * count) * rate, side="right")
+            items, first = np.unique(np.concatenate([items, rung]), return_index=True)
+            keys, now = np.concatenate([keys, -np.log(times)])[first], times[-1]
+        if strata is None or self._present is None:
+            return items[top(keys, count)]
+        for stratum in np.setdiff1d(self._present, strata[items]):
+            members = np.flatnonzero(strata == stratum)
+            items = np.append(items, members[noisy(self._log_weights[members], rng).argmax()])
+            keys = np.append(keys, -np.inf)
+        return np.sort(items[top_covering(keys, count, strata[items])])
+
+
 def weighted_sample(weights: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
     """A draw without replacement, and each drawn item's chance of being drawn."""
     if count >= len(weights):

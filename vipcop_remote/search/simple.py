@@ -26,7 +26,7 @@ class Random:
         return Cost(0)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        yield Plan([random_context(search, search.rng)])
+        yield Plan([await off_loop(random_context, search, search.rng)])
 
 
 @dataclass(frozen=True)

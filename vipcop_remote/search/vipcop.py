@@ -14,7 +14,7 @@ from vipcop_remote.errors import InputError, positive_number, whole_number
 from vipcop_remote.search.base import Cost, Plan, Search
 from vipcop_remote.search.columns import ColumnSearch
 from vipcop_remote.search.guide import Guide
-from vipcop_remote.search.sampling import noisy, top, top_covering
+from vipcop_remote.search.sampling import Urn, top, top_covering
 from vipcop_remote.search.values import Subset, VipRegression
 from vipcop_remote.threads import off_loop
 
@@ -88,7 +88,7 @@ class Vipcop:
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         count, rounds, batch = self.schedule(search.calls)
-        items = _Items(search, keep_classes=not self.literal)
+        items = await off_loop(_Items, search, keep_classes=not self.literal)
         start = await off_loop(self._starting_values, search, items)
         rate = self.learning_rate or (1 / sum(items.sizes) if self.literal else 1)
         runs = [  # lines 3 and 4
@@ -96,7 +96,7 @@ class Vipcop:
             for run in range(count)
         ]
         if self.start is not None:
-            yield items.plan(runs[0], self.literal)
+            yield await off_loop(items.plan, runs[0], self.literal)
         for done in range(rounds) if self.rounds else itertools.count():  # a raised budget adds rounds
             alive = self._alive(count, min(done, rounds - 1), rounds)
             if alive < len(runs):
@@ -104,13 +104,13 @@ class Vipcop:
             drawn = await off_loop(items.draw, runs, batch)
             scores = await search.score([items.context(subset) for subsets in drawn for subset in subsets])
             for run, subsets, own in zip(runs, drawn, scores.reshape(len(runs), batch), strict=True):
-                run.learn(subsets, own)
+                await off_loop(run.learn, subsets, own)
             yield await off_loop(self._best, runs, items)
             if not self.literal and done + 1 >= rounds and (done + 1 - rounds) % math.ceil(rounds / 4) == 0:
-                picks = [items.plan(run, literal=False).contexts[0] for run in runs]
+                picks = [items.context(await off_loop(items.pick, run, False)) for run in runs]
                 for run, score in zip(runs, np.nan_to_num(await search.score(picks), nan=-np.inf), strict=True):
                     run.measured = score
-                yield self._best(runs, items)
+                yield await off_loop(self._best, runs, items)
 
     def _best(self, runs: list["_Run"], items: "_Items") -> Plan:
         if self.literal:  # lines 16 and 18
@@ -180,9 +180,17 @@ class _Items:
 
     def draw(self, runs: list[_Run], batch: int) -> list[list[Subset]]:
         """Lines 6 to 8, for every run."""
-        rng = self._search.rng
-        weights = (run.regression.logits(run.temperature) for run in runs)
-        return [[self._top([noisy(group, rng) for group in logits]) for _ in range(batch)] for logits in weights]
+        rng, kept = self._search.rng, np.isin(self._search.problem.usable, self._search.problem.kept)
+
+        def contexts(run: _Run) -> list[Subset]:
+            groups = zip(self.axes, run.regression.logits(run.temperature), self.sizes, strict=True)
+            urns = [
+                Urn(np.where(kept, 1e9, logits), size) if axis else Urn(logits, size, self._strata)
+                for axis, logits, size in groups
+            ]
+            return [[urn.draw(rng) for urn in urns] for _ in range(batch)]
+
+        return list(map(contexts, runs))
 
     def pick(self, run: _Run, literal: bool) -> Subset:
         """Line 15. The listing keeps only positive values, which can leave a context short."""

@@ -19,6 +19,7 @@ from vipcop_remote.errors import Transient
 CONNECT_TIMEOUT = 10.0
 KEEP_ALIVE = 3.0  # under the usual 5 s of servers: a request on a closing connection would count as billed
 
+_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip, deflate", "User-Agent": "vipcop-remote"}
 _ours: ContextVar[bool] = ContextVar("ours", default=False)
 logging.getLogger("httpx").addFilter(lambda _: not _ours.get())  # httpx logs every URL, signed ones included
 
@@ -46,13 +47,24 @@ class Client:
         for client in self._all:
             await client.aclose()
 
-    async def send(self, method: str, url: httpx.URL, *, allow: Collection[int] = (), **content: Any) -> httpx.Response:
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        *,
+        allow: Collection[int] = (),
+        follow_redirects: bool = False,
+        **content: Any,
+    ) -> httpx.Response:
         """The response, if its status is a success or in `allow`. Anything else raises a `BackendError`."""
         idle, who = self._idle[url.netloc], url.netloc.decode()
+        headers, seconds = _HEADERS | (content.pop("headers", None) or {}), content.pop("timeout", None)
+        limits = {"connect": CONNECT_TIMEOUT, "read": seconds, "write": seconds}
+        request = httpx.Request(method, url, headers=headers, extensions={"timeout": limits}, **content)
         client = idle.pop() if idle else self._new(url)
         mark = _ours.set(True)
         try:
-            response = await client.request(method, url, **content)
+            response = await client.send(request, follow_redirects=follow_redirects)
             BYTES_SENT.get([]).append(int(response.request.headers.get("content-length", 0)))
         except httpx.RequestError as error:
             raise from_transport(who, error) from None
@@ -66,10 +78,8 @@ class Client:
     def _new(self, url: httpx.URL) -> httpx.AsyncClient:
         client = httpx.AsyncClient(
             verify=_trust(),
-            timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT),
             limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE),
             trust_env=not is_loopback(url.host),  # a proxy must not see a token meant for this machine
-            headers={"Accept": "application/json", "User-Agent": "vipcop-remote"},
         )
         self._all.append(client)
         return client

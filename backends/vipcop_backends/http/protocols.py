@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import orjson
+
 from vipcop_backends.http.wire import task_config
 from vipcop_remote.backend import Request
 from vipcop_remote.errors import InputError
@@ -33,9 +35,10 @@ class Protocol:
         task = {self.task: request.task} if self.task else {}
         return {**task, **self.extra, **(self.extra_for_classes if request.task == "classification" else {})}
 
-    def tables(self, request: Request) -> dict[str, Any]:
+    def tables(self, request: Request, queries: bytes) -> dict[str, Any]:
+        """`queries` are JSON already."""
         y = request.y[:, None] if self.tabpfn else request.y
-        return {self.x_train: request.x, self.y_train: y, self.x_test: request.queries}
+        return {self.x_train: request.x, self.y_train: y, self.x_test: orjson.Fragment(queries)}
 
 
 _TABPFN: dict[str, Any] = {"probabilities": "prediction", "predictions": "prediction", "classes": "metadata.classes"}

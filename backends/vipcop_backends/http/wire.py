@@ -1,5 +1,7 @@
 """Encodings shared by Prior Labs' two protocols."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,22 @@ def to_parquet(table: np.ndarray) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(arrays, sink, compression="zstd", use_dictionary=False, write_statistics=False, store_schema=False)
     return sink.getvalue().to_pybytes()
+
+
+class Encodings:
+    """The last few sets of queries, encoded. The contexts of a round share theirs."""
+
+    def __init__(self) -> None:
+        self._recent: dict[str, bytes] = {}
+        self._lock = threading.Lock()
+
+    def queries(self, request: Request, encode: Callable[[np.ndarray], bytes]) -> bytes:
+        if not (key := request.queries_key):
+            return encode(request.queries)
+        with self._lock:
+            if key not in self._recent:
+                self._recent = dict(list(self._recent.items())[-3:]) | {key: encode(request.queries)}
+            return self._recent[key]
 
 
 def task_config(request: Request, config: dict[str, Any], *, predict: bool = True) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import httpx
 
 from vipcop_backends.http.address import Address
 from vipcop_backends.http.client import Client, read_json
-from vipcop_backends.http.wire import JSON, to_json
+from vipcop_backends.http.wire import JSON, Encodings, to_json
 from vipcop_remote.errors import BackendError, QuotaSpent, Throttled
 
 PROTOCOL = {"Prior-Client-Version": "0.6.1"}  # the release of tabpfn-client whose requests these follow
@@ -18,16 +19,18 @@ _ALLOWANCES = (
     ("this month", "monthly_usage", "monthly_limit", "monthly_reset_time"),
     ("in all", "current_usage", "usage_limit", "reset_time"),
 )
+_url = cache(httpx.URL)
 
 
 class Api:
     def __init__(self, address: Address, client: Client) -> None:
         self.address, self.client = address, client
+        self.encodings = Encodings()
 
     async def send(
         self, method: str, path: str, body: Any = None, *, allow: Collection[int] = (), **options: Any
     ) -> httpx.Response:
-        headers, url = self.address.headers | PROTOCOL, httpx.URL(self.address.shown.rstrip("/") + path)
+        headers, url = self.address.headers | PROTOCOL, _url(self.address.shown.rstrip("/") + path)
         if body is not None:
             options["content"], headers = to_json(body), headers | JSON
         try:

@@ -40,7 +40,7 @@ class Exchange:
     async def run(self) -> Floats:
         request = self._request
         x, y, self._queries = await asyncio.to_thread(
-            lambda: [*map(to_parquet, (request.x, request.y, request.queries))]
+            lambda: (to_parquet(request.x), to_parquet(request.y), self._api.encodings.queries(request, to_parquet))
         )
         await self._upload_context(x, y)
         await self._fit()

@@ -1,0 +1,90 @@
+"""Time, peak memory and the longest hold on the event loop, as tables grow. Each case has a process of its own.
+
+python -m benchmarks.scale [CASE ...]
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+from vipcop_remote import Backend, Budget, aoptimize
+
+
+class Instant(Backend):
+    """A nearest-mean rule, so that the search's own work is what is timed."""
+
+    async def predict(self, request):
+        means = np.array([request.x[request.y == each, :4].mean(0) for each in range(request.y.max() + 1)])
+        odds = np.exp(request.queries[:, :4] @ means.T)
+        return odds / odds.sum(1, keepdims=True)
+
+
+LONG = {"strategy": "vipcop", "budget": Budget(calls=5610), "backend": Instant()}
+CASES = {
+    "100,000 by 50": (100_000, 50, 2, {}),
+    "1,000,000 by 50": (1_000_000, 50, 2, {}),
+    "10,000,000 by 20": (10_000_000, 20, 2, {}),
+    "2,000 by 20,000": (2000, 20_000, 2, {}),
+    "100 classes": (100_000, 50, 100, {}),
+    "a 10,000-row context": (200_000, 50, 2, {"max_rows": 10_000, "backend": Instant()}),
+    "routed on 1,000,000": (1_000_000, 50, 2, {"strategy": "routed", "budget": Budget(calls=128)}),
+    "vipcop on 1,000,000": (1_000_000, 50, 2, {**LONG, "budget": Budget(calls=650)}),
+    "a 5,600-call journal": (50_000, 20, 2, LONG),
+}
+
+
+async def timed(x, y, options):
+    longest = 0.0
+
+    async def watch():
+        nonlocal longest
+        while True:
+            asleep = time.perf_counter()
+            await asyncio.sleep(0.005)
+            longest = max(longest, time.perf_counter() - asleep - 0.005)
+
+    watcher, began = asyncio.create_task(watch()), time.perf_counter()
+    result = await aoptimize(x, y, **options)
+    seconds = time.perf_counter() - began
+    watcher.cancel()
+    return result, seconds, longest
+
+
+def run(name):
+    rows, columns, classes, options = CASES[name]
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((rows, columns))
+    signal = x[:, 0] + x[:, 1] * x[:, 2] + np.sin(3 * x[:, 3]) + 0.3 * rng.standard_normal(rows)
+    y = np.digitize(signal, np.quantile(signal, np.linspace(0, 1, classes + 1)[1:-1]))
+    with tempfile.TemporaryDirectory() as folder:
+        options = {**options, "run_dir": folder}
+        result, seconds, longest = asyncio.run(timed(x, y, options))
+        found = {
+            "seconds": seconds,
+            "own ms a call": 1000 * (seconds - result.summary.spend.model_seconds) / result.calls,
+            "loop held, ms": 1000 * longest,
+            "table MB": x.nbytes / 1e6,
+            "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+        }
+        return found | ({"replay seconds": asyncio.run(timed(x, y, options))[1]} if "journal" in name else {})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help="the start of each name")
+    starts, found = tuple(parser.parse_args().cases) or ("",), {}
+    for name in (name for name in CASES if name.startswith(starts)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            found[name] = pool.submit(run, name).result()
+    print(pd.DataFrame(found).T.round(1).to_string(na_rep=""))
+
+
+if __name__ == "__main__":
+    main()
