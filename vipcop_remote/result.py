@@ -36,7 +36,7 @@ class Result:
         contexts: Each context. With several, `rows` and `columns` are those in any of them.
         row_values, column_values: A value for each row and column; see docs/strategies.md for their meaning.
         row_searched: False for rows that were never candidates, such as validation rows.
-        column_searched: False for columns that the search never showed the model, whose values come from local models alone.
+        column_searched: False for columns that the search never showed the model. Local models alone valued them.
         classes: The order of the probability columns, or None for regression.
         calls: Attempts on `backend` that may have been billed, over every start and resume of the run.
         stop_reason: Why the search ended.

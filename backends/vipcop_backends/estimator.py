@@ -20,7 +20,7 @@ from vipcop_remote.schema import fill_gaps
 from vipcop_remote.threads import off_loop
 
 _SECRET = re.compile(r"key|token|secret|password|headers|session")
-_HIDING = str | dict  # the kinds of option that can hold one
+_HIDING = (str, dict)  # the kinds of option that can hold one
 
 
 class Estimator(Backend):

@@ -29,11 +29,13 @@ def verdict(summary: Summary) -> str:
             untold.append(other)
         else:
             told.append(f"{gain.verdict} {'as' if gain.verdict == 'the same' else 'than'} {other}")
-    subject = "The chosen context is" if len(summary.predictor.parts) == 1 else "Together, the chosen contexts are"
-    sentences = [f"{subject} {', and '.join(told)}."] if told else []
+    single = len(summary.predictor.parts) == 1
+    subject = "the chosen context" + "s" * (not single)
+    opening = "The chosen context is" if single else "Together, the chosen contexts are"
+    sentences = [f"{opening} {', and '.join(told)}."] if told else []
     if untold:
         sentences.append(
-            f"There is too little data to tell {'it' if told else 'the chosen context'} from {' or '.join(untold)}."
+            f"There is too little data to tell {('it' if single else 'them') if told else subject} from {' or '.join(untold)}."
         )
     return " ".join(sentences)
 
