@@ -1,10 +1,13 @@
 """The scikit-learn faces of `optimize`."""
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -14,6 +17,7 @@ from vipcop_remote.data.roles import Name
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.options import Options
+from vipcop_remote.report.words import STOPS
 from vipcop_remote.result import Result
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.connection import portable
@@ -39,6 +43,7 @@ class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
         keep: Sequence[Name] | None = None,
         augment: Any = None,
         run_dir: Any = None,
+        start_from: str | Path | None = None,
         seed: int = Options.seed,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
@@ -54,7 +59,11 @@ class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
         self.result_: Result = optimize(
             table, labels, task=self._task, validation=validation, **self.get_params(deep=False)
         )
-        self._connected = self.backend
+        self._connected, summary = self.backend, self.result_.summary
+        if summary.stop_reason == "interrupted":
+            raise KeyboardInterrupt  # else Ctrl-C would only move a cross-validation on to its next fold
+        if summary.stop_reason != "fits" and (not summary.ran_its_course or not summary.spend.calls):
+            warnings.warn(f"The search was cut short: {STOPS[summary.stop_reason]}.", ConvergenceWarning, stacklevel=2)
         return self
 
     def predict(self, X: Any) -> Labels:

@@ -34,7 +34,7 @@ from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.runtime.session import Session, open_session
 from vipcop_remote.search.base import Plan, Search
-from vipcop_remote.search.driver import CHECK_CALLS, drive, fill_spare_room
+from vipcop_remote.search.driver import CHECK_CALLS, check_calls, drive, fill_spare_room
 from vipcop_remote.search.registry import choose_strategy, options_of
 from vipcop_remote.search.sizing import AutoRows, choose_rows, sized
 from vipcop_remote.search.start import query_count, start_search
@@ -56,6 +56,8 @@ class Job:
         self._searcher = sized(self._strategy, self._max_rows)
         self._connection = connect(options.backend)
         self._scout = None if options.search_backend is None else connect(options.search_backend)
+        if self._scout and (isinstance(self._max_rows, AutoRows) or self._strategy.name == "routed"):
+            raise InputError('search_backend cannot be used with routed or max_rows="auto", which need one model.')
         require_one_token_host([each.backend for each in (self._connection, self._scout) if each])
         self._budget = as_budget(options.budget)
         if self._budget == Budget():
@@ -155,14 +157,15 @@ class Job:
             largest = await rows.start(session, problem, min(options.max_columns, len(problem.usable)))
             rows = int(journal.freeze("rows", largest))
         earlier = await off_loop(self._earlier.for_search, problem, self._connection) if self._earlier else None
-        sizes, later = (rows, options.max_columns), CHECK_CALLS + (earlier.calls if earlier else 0)
+        sizes, later = (rows, options.max_columns), check_calls(earlier)
+        more: dict[str, Any] = {"earlier": earlier, "chooses_size": isinstance(self._max_rows, AutoRows)}
         if not (scout and self._scout):
-            return replace(await start_search(problem, session, *sizes, options.seed, later), earlier=earlier)
+            return replace(await start_search(problem, session, *sizes, options.seed, later), **more)
         budget = Budget(options.search_calls, self._budget.seconds and self._budget.seconds / 2)
         scouting = await stack.enter_async_context(open_session(self._scout, scout, journal.part("scout"), budget))
         queries = min([await query_count(each, problem, *sizes) for each in (session, scouting)])
         search = await start_search(problem, session, *sizes, options.seed, later, queries)
-        return replace(search, earlier=earlier, scout=scouting, calls=search.calls + options.search_calls)
+        return replace(search, scout=scouting, calls=search.calls + options.search_calls, **more)
 
 
 class _Reporter:

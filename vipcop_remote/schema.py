@@ -100,6 +100,8 @@ class Column:
         return np.array([known.get(word, np.nan) for word in words], float)
 
     def _read(self, words: list[str], known: list[str]) -> Floats:
+        if self.kind == "number":  # a code, such as a postcode, may have had no leading zero in the training table
+            words = [word.lstrip("0") or "0" if word.isdigit() else word for word in words]
         filled = [word for word in words if not GAP.fullmatch(word)]
         if (spelling := find_spelling(self.name, filled, self.kind, known)) is None:
             raise self._refuse([*strays(filled, self.kind), filled[0]][0])

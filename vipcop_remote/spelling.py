@@ -36,9 +36,10 @@ _DAYS = (
 )
 DATES = ("ISO8601", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")))
 _DATE_LIKE = re.compile(
-    r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[./-]\d\d?[./-]\d{2,4}"
+    r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[/-]\d\d?[/-]\d{2,4}|\d\d?\.\d\d?\.\d{4}|(\d\d)?\d\d\.\d\d\.\d\d"
     r"|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
 )
+_MONEY = re.compile(r"^([-+(]?)[$€£¥] ?| ?[$€£¥](?=\)?$)")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\u2212(.+)")
 _PLAIN = re.compile(r"(?i)[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?")
@@ -61,21 +62,29 @@ class Style:
     def __deepcopy__(self, memo: object) -> "Style":
         return self  # pandas copies `attrs` for every column
 
-    @classmethod
-    def shown_by(cls, table: pd.DataFrame) -> "Style":
-        """The decimal mark, if the first rows show one that cannot be a thousands mark, and never the other."""
-        cells = pa.array(table.iloc[:200, :500].to_numpy(object, na_value=None).ravel(), pa.string())
-        pattern = r"^\s*[-+]?(\d[\d{1} ']*[{0}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{0}]\d+)\s*$"
-        found = {marks[0]: pc.match_substring_regex(cells, pattern.format(*marks)) for marks in (".,", ",.")}
-        shown = [mark for mark, each in found.items() if pc.any(each).as_py()]
-        return cls(shown[0] if len(shown) == 1 else None)
-
     def spellings(self, kind: str) -> list[str]:
         """Those that settle a tie."""
         if kind == "number":
             return [each for each in NUMBERS if each[-2] == self.decimal]
         lead = None if self.day_first is None else "%d" if self.day_first else "%m"
         return [each for each in DATES if each[:2] == lead]
+
+
+def decimal_mark(table: pd.DataFrame, separator: str | None) -> str | None:
+    """The mark that the first rows of a file of text show, if they show just one."""
+    cells = pa.array(table.iloc[:200, :500].to_numpy(object, na_value=None).ravel(), pa.string())
+
+    def like(pattern: str) -> list[str]:
+        return cells.filter(pc.match_substring_regex(cells, rf"^\s*[-+]?({pattern})\s*$"))[:1].to_pylist()
+
+    certain = r"\d[\d{1} ']*[{0}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{0}]\d+"
+    if shown := [marks[0] for marks in (".,", ",.") if like(certain.format(*marks))]:
+        return shown[0] if len(shown) == 1 else None
+    if (pointed := like(r"[1-9]\d{0,2}\.\d{3}")) and separator == ";":  # where semicolons are usual, so is 1.200
+        raise InputError(
+            f"The file has {pointed[0]!r}, where the point could mark decimals or thousands. Give --decimal."
+        )
+    return "." if pointed and not like(r"\d+,\d{3}") else None
 
 
 def plain_numbers(words: pa.ChunkedArray, spelling: str) -> Floats | None:
@@ -95,14 +104,16 @@ def read_numbers(words: Sequence[str], spelling: str) -> Floats:
     """NaN where a word is no number in this spelling. Leading zeros make a code, not a number."""
 
     def read(word: str) -> float:
-        word = word if spelling == NUMBERS[0] else word.translate(_SWAP)
         if _PLAIN.fullmatch(word):
             return float(word)
+        if word.endswith("%"):
+            return read(word[:-1].rstrip().rstrip("%")) / 100
+        word = _MONEY.sub(r"\1", word)
         if negative := _NEGATIVE.fullmatch(word):
             word = f"-{negative[negative.lastindex or 0]}"
         return float(re.sub("[, ']", "", word)) if _PLAIN.fullmatch(word) or _GROUPED.fullmatch(word) else np.nan
 
-    return np.array([read(word) for word in words], float)
+    return np.array([read(word if spelling == NUMBERS[0] else word.translate(_SWAP)) for word in words], float)
 
 
 def read_dates(words: Sequence[str], spelling: str) -> Floats:
@@ -110,7 +121,10 @@ def read_dates(words: Sequence[str], spelling: str) -> Floats:
     shaped = pd.Series([word if _DATE_LIKE.match(word) else None for word in words], dtype=object)
     if not shaped.any():
         return np.full(len(words), np.nan)
-    return seconds(pd.to_datetime(shaped, format=spelling, utc=True, errors="coerce"))
+    dates = seconds(pd.to_datetime(shaped, format=spelling, utc=True, errors="coerce"))
+    if (day := re.sub(" %[HI].*", "", spelling)) != spelling:  # spreadsheets leave midnight out
+        return np.where(np.isnan(dates), read_dates(words, day), dates)
+    return dates
 
 
 def seconds(dates: pd.Series) -> Floats:

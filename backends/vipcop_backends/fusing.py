@@ -45,7 +45,7 @@ class Fuser:
 
     def __init__(self, lanes: Sequence[Lane]) -> None:
         self.concurrency = sum(lane.most_requests for lane in lanes)
-        self._lanes, self._fuses = len(lanes), any(lane.most_requests > 1 for lane in lanes)
+        self._fuses = any(lane.most_requests > 1 for lane in lanes)
         self._free: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         self._waiting: list[_Job] = []
         self._lock = threading.Lock()
@@ -53,7 +53,8 @@ class Fuser:
             self._free.put(lane)
 
     async def answer(self, request: Request) -> Floats:
-        self._waiting.append(job := _Job(request))
+        with self._lock:
+            self._waiting.append(job := _Job(request))
         try:
             await asyncio.sleep(GATHERING * self._fuses)
             await off_loop(self._serve, job)

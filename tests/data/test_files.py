@@ -59,6 +59,7 @@ SAVED = {
     "UTF-16": text(sep="\t").encode("utf-16"),
     "a title": 'Sales, by day; "2024"\n\n' + text(sep=";"),
     "a padded title that names the target": "label,by day,,,,\n,,,,,\n" + text(),
+    "export details that name the target": "Target:,label,by day,2024,,\n" + text(),
     "a line for Excel": "sep=;\n" + text(sep=";"),
     "empty rows": text().replace("\n1", "\n\n,,,,,\n  \n1") + "\n\n",
     "a header in capitals": text(FRAME.rename(columns={"label": " LABEL "})),
@@ -86,10 +87,11 @@ def test_each_gives_the_clean_table(how):
         ('a,label\n"1,200",x\n5,y\n', "--decimal", {"decimal": "."}, 1200),
         ("a,label\n02/01/1970,x\n03/03/1970,y\n", "--day-first", {"day_first": True}, 86400),
         ("a,label\n02/01/1970,x\n03/03/1970,y\n", "--month-first", {"day_first": False}, 31 * 86400),
+        ("a;label\n1.200;x\n5;y\n", "--decimal", {"decimal": ","}, 1200),
         (excel((FRAME[2:], 0), (FRAME, 0)), "--sheet", {"sheet": "s1"}, -200),
         ("a,label\n1,みどり色\n2,y\n".encode("cp932"), "--encoding", {"encoding": "cp932"}, 1),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(data, option, reading, first):
     with pytest.raises(VipcopError, match=option):
@@ -105,11 +107,13 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(data, option, readin
         ("a,label\n1,x\n2,y,3\n", "3 fields, and its header has 2: '2,y,3'"),
         ("a,b,label\n1,2,x\n2,", "2 fields"),
         ('a,label\n1,"x\n2,y\n3,x\n', "never closes"),
+        ('a,b,label\n1,"x,p\n2,y,q\n3,y,p\n4,"z,q\n', "stray quote"),
+        ("a,label\n" + "x,1\ny,2\n" * 3 + "Total,9\n", "row of totals"),
         (b"PK\x03\x04 and no more", "not an Excel workbook"),
         (gzip.compress(text().encode())[:-30], "cannot be read"),
         ("a,label,label\n1,x,y\n", "2 columns named 'label'"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_broken_file_is_refused(data, message):
     with pytest.raises(VipcopError, match=message):
@@ -154,3 +158,21 @@ def test_text_stays_text_in_a_spreadsheet():
     assert [(row[0].value, row[0].data_type) for row in rows] == [(word, "s") for word in ["=id", *words]]
     written = pd.read_csv("out.tsv.gz", sep="\t", dtype=str).to_dict("list")
     assert written == {"'=id": ["'=1+1", "{=A1}", "'@x", *words[3:]], "n": ["-1.5"] * 6}
+
+
+@pytest.mark.parametrize(
+    "data", ["a,label\n3.263,x\n", excel((pd.DataFrame({"a": [3.263], "label": "x"}), 0))], ids=["CSV", "Excel"]
+)
+def test_a_file_with_decimal_points_is_not_read_with_the_training_files_commas(data):
+    (column,) = read("a;label\n1,5;x\n2,25;y\n").columns
+    Path("new").write_bytes(data.encode() if isinstance(data, str) else data)
+    assert column.encode(read_labelled("new", "label", Reading())[0]["a"]) == [3.263]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows():
+    book = openpyxl.Workbook()
+    for row in ([], [None, "shop", "label"], [None, "north", "x"], [None, None, "y"], [None, "south", "x"]):
+        book.active.append(row)
+    book.active.merge_cells("B3:B4")
+    book.save("merged.xlsx")
+    assert list(read_labelled("merged.xlsx", "label", Reading())[0]["shop"]) == ["north", "north", "south"]

@@ -142,6 +142,7 @@ class Narrow(Spy):
         ({"X": pd.DataFrame(X, columns=list("aabc"))}, "more than one column named 'a'"),
         ({"validation": (X[:5], np.ones(5, int))}, "only one class"),
         ({"validation": (X[:5, :2], Y[:5])}, "2 columns"),
+        ({"y": np.where(Y, "yes", "no"), "validation": (X, Y)}, "no training row has: '0', '1'"),
         ({"metric": "auc"}, "Unknown metric 'auc'"),
         ({"metric": "rmse", "task": "classification"}, "for regression"),
         ({"strategy": "best"}, "Unknown strategy 'best'"),

@@ -198,7 +198,7 @@ def test_a_run_folder_of_the_second_format_opens_and_predicts():
     folder = shutil.copytree(Path(__file__).parents[1] / "assets/format-2", "run")
     result, expected = load(folder), pd.read_csv("run/expected.csv", keep_default_na=False)
     assert np.allclose(result.predict_proba(expected)[:, 0], expected["probability"], atol=1e-4)
-    assert len(result.contexts) > 1 and result.context_table().columns[0] == "key" and result.column_searched.all()
+    assert len(result.contexts) > 1 and result.context_table().columns[0] == "key" and result.column_searched.sum() == 6
     assert read_setup(Path(folder)).settings["id"] == "key" and "<h1>" in result.report()
 
 

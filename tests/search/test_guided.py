@@ -94,3 +94,15 @@ def test_where_all_rows_fit_the_calls_go_on_columns_and_unseen_ones_are_marked()
 def test_useless_columns_of_a_narrow_table_are_dropped_on_evidence():
     x, y = table(4000, columns=12)
     assert {0, 1} <= set(columns := optimize(x, y, backend=Spy(), max_rows=100).columns) and len(columns) < 9
+
+
+def test_a_column_that_is_constant_in_the_training_rows_is_not_chosen():
+    x, y = table(600, columns=60, classes=0)
+    x[:, 59], x[500, 59] = 0.1, 1
+    result = optimize(x, y, backend=Spy(), max_rows=100, max_columns=2)
+    assert list(result.columns) == [0, 1]
+
+
+def test_nothing_is_searched_where_the_kept_columns_leave_no_choice():
+    result = optimize(*table(300, 20), backend=Spy(), max_columns=2, keep=[3, 0])
+    assert list(result.columns) == [0, 3] and result.calls <= 3

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 
 from tests.fakes.models import Spy, table
-from vipcop_remote import Budget, Routed, load, optimize
+from vipcop_remote import Budget, Limits, Routed, VipcopError, load, optimize
 
 
 def intricate(rows=9000, classes=True):
@@ -36,3 +37,18 @@ def test_one_context_is_kept_where_more_gain_nothing():
     y = np.random.default_rng(1).random(4000) < 1 / (1 + np.exp(-x[:, 0]))
     assert len(optimize(x, y, max_rows=300, strategy="routed", budget=Budget(calls=64)).contexts) == 1
     assert "leaves much" not in str(optimize(*table(4000), max_rows=300))
+
+
+def test_a_users_metric_is_never_given_a_single_class():
+    x, y = intricate(4000)
+    result = optimize(x, y & (x[:, 0] > 0), max_rows=30, strategy="routed", metric=log_loss, budget=Budget(calls=64))
+    assert len(result.contexts) > 1 and result.summary.check
+
+
+@pytest.mark.parametrize("options", [{"strategy": "routed", "max_rows": 30}, {"max_rows": "auto"}])
+def test_a_model_that_takes_two_queries_at_a_time(options):
+    spy = Spy()
+    spy.limits = Limits(queries=2)
+    assert optimize(*table(), backend=spy, run_dir="run", **options).calls == len(spy.requests) <= 32
+    with pytest.raises(VipcopError, match="need one model"):
+        optimize(*table(), search_backend="builtin", **options)

@@ -34,7 +34,7 @@ def test_nothing_is_given_up_where_the_tariff_saves_nothing():
 
 def test_the_baselines_have_the_chosen_size_and_the_budget_holds():
     spy, budget = Spy(), Budget(calls=20)
-    quote = dry_run(*table(2000), backend=spy, max_rows=AutoRows(largest=400), budget=budget)
+    quote = dry_run(*table(2000), backend=spy, max_rows="auto", budget=budget)
     result = optimize(*table(2000), backend=spy, max_rows=AutoRows(largest=400), budget=budget)
     assert {len(each.x) for each in spy.requests[-3:]} == {len(result.rows)} and len(spy.requests) <= quote.calls == 20
 

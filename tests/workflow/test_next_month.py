@@ -62,7 +62,7 @@ def test_the_new_context_is_judged_against_the_old_on_rows_that_neither_saw(drif
     quote = dry_run(*february, backend=spy, start_from="january", **SMALL)
     new = optimize(*february, backend=spy, start_from="january", **SMALL)
     gain, asked = new.summary.check.comparisons[-1], spy.requests[-1].queries[-new.summary.check.rows :]
-    assert (gain.baseline, gain.verdict == "better") == ("earlier", drift) and "the earlier one" in str(new)
+    assert (gain.baseline, gain.low > 0.1) == ("earlier", drift) and "the earlier one" in str(new)
     assert len(spy.requests) == new.calls <= quote.calls == 16
     holdout = february[0]["a"].isin(asked[:, 0]).to_numpy()
     assert holdout.sum() == len(asked) and not january[0]["a"].isin(asked[:, 0]).any()
@@ -94,3 +94,12 @@ def test_an_earlier_run_that_does_not_fit_is_refused():
     ):
         with pytest.raises(VipcopError, match=message):
             optimize(**arguments, start_from=old, **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"), [([False, True], [0, 1]), ([0, 1], ["0.0", "1"]), (["stay", "churn"], ["STAY", "Churn"])]
+)
+def test_labels_are_matched_however_they_are_typed(trained, given):
+    x, y = table()
+    result = optimize(x, np.array(trained)[y], **SMALL)
+    assert result.evaluate(x, np.array(given)[y]).value == result.evaluate(x, np.array(trained)[y]).value > 0.9

@@ -16,6 +16,8 @@ def _take_defaults(context: Context, path: Path | None) -> Path | None:
     """Only a new search takes its options from the file. A saved run keeps its own model and budget."""
     if context.command.name in ("optimize", "compare"):
         defaults, lists = TeamFile.read(path).defaults, {each.name for each in context.command.params if each.multiple}
+        if context.command.name == "compare" and defaults.get("max_rows") == "auto":
+            del defaults["max_rows"]  # a comparison holds the size fixed
         context.default_map = {
             name: [value] if name in lists and not isinstance(value, list) else value
             for name, value in defaults.items()

@@ -47,6 +47,7 @@ def predict(
     """Predict a table's rows with a run's context: a label, and a probability for each class."""
     from vipcop_remote import Budget
     from vipcop_remote.batches import open_batches
+    from vipcop_remote.report.words import counted
 
     budget = Budget(calls, seconds, tokens)
     result = _load(run, model, budget)
@@ -57,8 +58,9 @@ def predict(
             print(batches.quote())
             return
         rows = batches.write(out, budget)
+    calls_made = counted(result.prediction_calls, "call")
     where = f", and wrote {out}" if out else ""
-    say(f"Predicted {rows:,} rows with {result.model_name} in {result.prediction_calls:,} calls{where}.")
+    say(f"Predicted {counted(rows, 'row')} with {result.model_name} in {calls_made}{where}.")
 
 
 @with_options(model=model_options, reading=reading_options)

@@ -126,9 +126,10 @@ def _run(options: "Options", dry_run: bool, json: bool) -> None:
 
     source = options.source
     assert source is not None
+    named = [str(name) for name in (options.id, options.time, options.group) if name]
     with progress() as show:
-        more: dict[str, Any] = {"validation": source.read_validation(), "start_from": source.start_from}
-        job = Job(*source.read(), replace(options, on_progress=show, **more))
+        more: dict[str, Any] = {"validation": source.read_validation(named), "start_from": source.start_from}
+        job = Job(*source.read(named), replace(options, on_progress=show, **more))
         outcome: Any = blocking(job.quote)() if dry_run else blocking(job.run)()
     if dry_run:
         print(to_json({"rows": [], **vars(outcome), "stop_reason": "dry_run"}).decode() if json else outcome)

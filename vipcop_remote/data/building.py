@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vipcop_remote.context import Floats, Ints, Task
-from vipcop_remote.data.frames import as_frame, as_labels, matching, some
+from vipcop_remote.data.frames import as_frame, as_labels, find_name, matching, some
 from vipcop_remote.data.limits import require_shape
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.roles import Roles
@@ -85,6 +85,9 @@ def build_problem(
         ids=None if roles.id is None else _ids(frame[roles.id]),
     )
     for name, pair, rows in (("validation", validation, given), ("test", test, held)):
+        if target.classes is not None and 2 * len(odd := y[rows][~np.isin(y[rows], y[train])]) > len(rows):
+            words = some([str(label) for label in target.classes[np.unique(odd)]])
+            raise InputError(f"Most {name} rows have labels that no training row has: {words}. Spell them alike.")
         if pair is not None and not problem.can_measure(rows):
             found = "only one class" if len(rows) else "no labels"
             raise InputError(f"The {name} rows have {found}, so they cannot tell contexts apart.")
@@ -94,9 +97,10 @@ def build_problem(
 def units_of(table: Any, roles: Roles) -> Ints | None:
     """Each new row's group, or its stretch of time, if the table has the column for that."""
     frame = as_frame(table)
-    if roles.group in frame.columns:
-        return _groups([frame], roles.group)
-    times = _times([frame], roles.time if roles.time in frame.columns else None)
+    group, time = (name and find_name(name, list(frame.columns)) for name in (roles.group, roles.time))
+    if group:
+        return _groups([frame], group)
+    times = _times([frame], time)
     return None if times is None else stretches(times)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from vipcop_remote.errors import InputError
 
@@ -18,7 +19,7 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
             raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray().")
         try:
             table = (
-                table.to_pandas() if hasattr(table, "to_pandas") else pd.DataFrame(_two_dimensional(table), copy=False)
+                from_arrow(table) if hasattr(table, "to_pandas") else pd.DataFrame(_two_dimensional(table), copy=False)
             )
         except ValueError as error:
             raise InputError(f"{role} must be a DataFrame or a two-dimensional array: {error}") from error
@@ -30,6 +31,15 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
     frame = table.copy(deep=False)
     frame.columns = names
     return frame
+
+
+def from_arrow(table: Any) -> pd.DataFrame:
+    """An Arrow or Polars table. Whole numbers with gaps stay whole, since a long id does not survive as a float."""
+    table = table.to_arrow() if hasattr(table, "to_arrow") else table
+    if not isinstance(table, pa.Table):
+        return table.to_pandas()
+    gappy = any(column.null_count and column.type == pa.int64() for column in table.columns)
+    return table.to_pandas(split_blocks=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get if gappy else None)
 
 
 def _two_dimensional(table: Any) -> Any:

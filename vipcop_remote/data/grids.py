@@ -22,9 +22,11 @@ from vipcop_remote.schema import word_for
 log = logging.getLogger("vipcop_remote")
 
 HEADER_LINES = 50
+SEPARATOR = b"separator"  # its key in a table's metadata
 SEPARATORS = ",;\t|"
 # Left to choose among all code pages, the detector takes most Western text for something else.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_TOTALS = ("total", "totals", "grand total", "sum")
 _BLOCK = 1 << 20
 
 
@@ -66,15 +68,18 @@ def delimited(path: Path, compression: str | None, names: Collection[str], encod
             column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
         ),
     )
-    yield pa.table([pa.array([], pa.string())] * len(columns), columns)
+    about = {SEPARATOR: separator}
+    yield pa.table([pa.array([], pa.string())] * len(columns), columns, metadata=about)
     if not any(line.strip() for line in lines[skipped:]) and len(lines) < HEADER_LINES:
         return
     last = None
     try:
         with opened() as stream:
             for batch in pyarrow.csv.open_csv(stream, *options):
-                last = batch.columns[-1][-1].as_py() if len(batch) else last
-                yield _without_empty_rows(pa.table(batch.columns, columns))
+                if cell := _swallowed(batch, separator):
+                    raise InputError(f"The file has a stray quote, which takes in the rows after {cell[:40]!r}.")
+                yield (piece := _without_empty_rows(pa.table(batch.columns, columns, metadata=about)))
+                last = piece if len(piece) else last
     except pa.ArrowInvalid:
         if not odd:
             raise
@@ -82,8 +87,9 @@ def delimited(path: Path, compression: str | None, names: Collection[str], encod
             f"The file has a row with {odd[0].actual_columns:,} fields, and its header has {len(columns):,}: "
             f"{odd[0].text[:60]!r}. Mend or delete that row."
         ) from None
-    if last and last.endswith(("\n", "\r")):
-        raise InputError(f"The file opens a quote and never closes it, at {last[:40]!r}.")
+    if last and (cell := last.columns[-1][-1].as_py()) and cell.endswith(("\n", "\r")):
+        raise InputError(f"The file opens a quote and never closes it, at {cell[:40]!r}.")
+    _refuse_totals(last)
 
 
 def workbook(path: Path, names: Collection[str], sheet: str | None) -> pa.Table:
@@ -106,10 +112,16 @@ def workbook(path: Path, names: Collection[str], sheet: str | None) -> pa.Table:
     if len(best) > 1 and named[best[0]] > 0:
         raise InputError(f"The file has several sheets with these columns: {some(best)}. Choose one with --sheet.")
     at = _header_at(tops[best[0]], names)
-    require_shape("The file", sheets[best[0]].height, sheets[best[0]].width)
-    rows, header = sheets[best[0]].to_python()[at + 1 :], _names(tops[best[0]][at])
+    chosen, header = sheets[best[0]], _names(tops[best[0]][at])
+    require_shape("The file", chosen.height, chosen.width)
+    rows, (down, across) = chosen.to_python(), chosen.start or (0, 0)
+    for (top, left), (bottom, _) in chosen.merged_cell_ranges or ():  # a merged cell holds for each of its rows
+        for row in rows[top - down + 1 : bottom - down + 1] if top - down > at and left - across < len(header) else ():
+            row[left - across] = rows[top - down][left - across]
+    rows = rows[at + 1 :]
     columns = [pa.array([word_for(row[at]) or None for row in rows], pa.string()) for at in range(len(header))]
-    return _without_empty_rows(pa.table(columns, header))
+    _refuse_totals(table := _without_empty_rows(pa.table(columns, header)))
+    return table
 
 
 def _telling_bytes(stream: Any) -> bytes:
@@ -130,13 +142,33 @@ def _named(row: Sequence[str], names: Collection[str]) -> int:
 
 
 def _header_at(rows: Sequence[Sequence[str]], names: Collection[str]) -> int:
-    """The header is the first row that has the most of these names, and is not as short as a title or a remark."""
+    """Of the rows with the most of these names, the header is the first of the fullest."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     if not any(filled):
         raise InputError("The file is empty.")
     named = [_named(row, names) if count else -1 for row, count in zip(rows, filled, strict=True)]
-    best = [at for at, count in enumerate(named) if count == max(named)]
-    return next(at for at in best if 2 * filled[at] > max(filled[each] for each in best))
+    credited = [
+        count + (bool(count) and not row[0].strip()) for row, count in zip(rows, filled, strict=True)
+    ]  # an index
+    return max(range(len(rows)), key=lambda at: (named[at], credited[at]))
+
+
+def _swallowed(batch: Any, separator: str) -> str | None:
+    """A cell that holds whole rows, as one does between two stray quotes."""
+    fields = batch.num_columns
+    for column in batch.columns:
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            lines = cell.count("\n")
+            if cell.count(separator) == lines * (fields - 1) and lines * (fields - 1) >= 5:
+                return cell
+    return None
+
+
+def _refuse_totals(table: pa.Table | None) -> None:
+    for column in table.columns[:3] if table and len(table) > 5 else ():
+        word = column[-1].as_py() or ""
+        if folded(word).rstrip(":") in _TOTALS and pc.sum(pc.equal(column, word)).as_py() == 1:
+            raise InputError(f"The file ends with a row of totals, marked {word!r}. Delete that row.")
 
 
 def _names(header: Sequence[str]) -> list[str]:

@@ -105,3 +105,8 @@ class Problem:
 
     def can_measure(self, rows: Ints) -> bool:
         return len(rows) > 0 and (self.classes is None or bool(np.ptp(self.y[rows])))
+
+    def measure(self, rows: Ints, answer: Floats) -> float | None:
+        """The metric of an answer about these rows, if it has a value there."""
+        value = self.metric(self.y[rows], answer) if self.can_measure(rows) else np.nan
+        return value if np.isfinite(value) else None

@@ -13,11 +13,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vipcop_remote.data.frames import find_name, some
-from vipcop_remote.data.grids import delimited, workbook
+from vipcop_remote.data.frames import find_name, from_arrow, some
+from vipcop_remote.data.grids import SEPARATOR, delimited, workbook
 from vipcop_remote.data.limits import require_shape, require_within
 from vipcop_remote.errors import InputError
-from vipcop_remote.spelling import STYLE, Style
+from vipcop_remote.spelling import STYLE, Style, decimal_mark
 
 STANDARD_INPUT = "-"
 _PARQUET, _GZIP, _EXCEL = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -88,11 +88,12 @@ class TableFile:
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:
         if self._is_parquet:
-            frame = table.to_pandas(split_blocks=True)
+            frame = from_arrow(table)
             frame.attrs = {} if self._style == Style() else {STYLE: self._style}
             return frame.reset_index() if frame.index.name in self._names else frame
         frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-        self._style = replace(self._style, decimal=self._style.decimal or Style.shown_by(frame).decimal)
+        separator = (table.schema.metadata or {}).get(SEPARATOR, b"").decode()
+        self._style = replace(self._style, decimal=self._style.decimal or decimal_mark(frame, separator))
         frame.attrs = {STYLE: self._style}
         return frame
 
@@ -128,9 +129,11 @@ def open_table(path: Path | str, names: Collection[str], reading: Reading) -> It
         yield table
 
 
-def read_labelled(path: Path | str, target: str, reading: Reading) -> tuple[pd.DataFrame, pd.Series]:
-    """A file's other columns, and its `target` column."""
-    with open_table(path, [target], reading) as file:
+def read_labelled(
+    path: Path | str, target: str, reading: Reading, others: Collection[str] = ()
+) -> tuple[pd.DataFrame, pd.Series]:
+    """A file's other columns, and its `target` column. It may have the `others` too."""
+    with open_table(path, [target, *others], reading) as file:
         table = file.read()
     names = table.columns = [str(name) for name in table.columns]
     if (found := find_name(target, names)) is None:

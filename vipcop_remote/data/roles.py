@@ -31,6 +31,7 @@ class Roles:
             if (found := find_name(str(name), columns)) is None:
                 near = difflib.get_close_matches(str(name), columns, 1)
                 hint = f" Did you mean {near[0]!r}?" if near else ""
+                hint = " Name each column on its own." if "," in str(name) else hint
                 raise InputError(f"There is no column {name!r} to use for {role}, besides the target.{hint}")
             return found
 

@@ -32,11 +32,12 @@ def screen(
     if not (varied & ~ids & ~prose).any():
         ids[:] = prose[:] = False
     usable = (varied & ~ids & ~prose) | kept
+    unnamed = np.array([name.startswith("Unnamed: ") for name in names])  # as a separator at each line's end leaves
     capped = np.array([column.distinct > len(column.categories) for column in columns])
     notes = [
         message.format(some(names[which].tolist()))
         for which, message in (
-            (~varied & ~withheld & ~kept, "Left out as empty or constant: {}."),
+            (~varied & ~withheld & ~kept & ~unnamed, "Left out as empty or constant: {}."),
             (ids, "Left out as row ids: {}."),
             (prose, "Left out as free text, which a model cannot read from codes: {}."),
             (

@@ -9,7 +9,7 @@ from vipcop_remote.context import Floats, Ints, Task
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike, task_of
 from vipcop_remote.schema import LARGEST, Column, as_words
-from vipcop_remote.spelling import Style
+from vipcop_remote.spelling import NUMBERS, Style, read_numbers
 
 FEW_CLASSES = 20
 MOST_CLASSES = 1000
@@ -76,9 +76,12 @@ def _classes(labels: list[object]) -> Labels:
 
 
 def codes_among(labels: pd.Series, classes: Labels) -> Ints:
-    """Each label's position in `classes`, however it is typed. It is -1 for any other label, or none."""
-    if classes.dtype.kind in "iuf":
-        return pd.Index(classes.astype(float)).get_indexer(
-            pd.to_numeric(as_words(labels), errors="coerce").astype(float)
-        )
-    return pd.Index(as_words(pd.Series(classes))).get_indexer(as_words(labels))
+    """Each label's position in `classes`, however it is typed or cased. It is -1 for any other label, or none."""
+    words = as_words(labels)
+    known = as_words(pd.Series(classes))
+    if classes.dtype.kind in "biuf" or set(known) == {"False", "True"}:
+        spelling = (*(Style.of(labels) or Style()).spellings("number"), NUMBERS[0])[0]
+        codes, distinct = pd.factorize(words.replace({"False": "0", "True": "1"}))
+        numbers = np.append(read_numbers(list(distinct), spelling), np.nan)[codes]
+        return pd.Index(known.replace({"False": "0", "True": "1"}).astype(float)).get_indexer(numbers)
+    return np.nan_to_num(Column("", "category", list(known)).encode(words), nan=-1).astype(np.int64)

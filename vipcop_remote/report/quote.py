@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from vipcop_remote.backend import Shape
 from vipcop_remote.data.frames import some
-from vipcop_remote.report.words import duration, printable
+from vipcop_remote.report.words import counted, duration, printable
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import same_price_rows
 from vipcop_remote.search.base import Cost, Search
@@ -36,7 +36,7 @@ class Quote:
         )
 
     def __str__(self) -> str:
-        cost = f"at most {self.calls:,} calls" + (f" and {self.tokens:,} tokens" if self.tokens else "")
+        cost = f"at most {counted(self.calls, 'call')}" + (f" and {self.tokens:,} tokens" if self.tokens else "")
         lines = ["Dry run: nothing was uploaded or billed.", f"Model:    {self.model}", f"Cost:     {cost}"]
         if self.least_seconds:
             lines.append(f"Time:     at least {duration(self.least_seconds)}, at the rate limit")
@@ -88,12 +88,10 @@ def what_leaves(search: Search, cost: Cost) -> str:
 async def _most_spent(search: Search, cost: Cost, baselines: int) -> tuple[int, int]:
     """Upper bounds on the calls and tokens of a search and its check."""
     session, rows, columns = search.session, cost.rows or search.rows, search.columns
-    queries = min(search.queries, len(search.problem.train) - search.rows + len(search.validation))
+    queries = min(search.queries, len(search.problem.train) + len(search.validation))
     each = await session.price(Shape(rows, queries, columns))
     check = await session.price(Shape(rows, len(search.check_queries), columns))
-    cheapest = await session.price(
-        Shape(search.rows, 1, max(1, columns // 8) if not search.all_columns_fit else columns)
-    )
+    cheapest = await session.price(Shape(2 if search.chooses_size else search.rows, 1, 1))
     caps = [
         cap
         for budget in session.account.budgets
@@ -117,6 +115,8 @@ async def _size_advice(search: Search) -> list[str]:
             else "is barely larger than the context"
         )
         return [f"The table {size}."]
+    if search.chooses_size:
+        return [f"Sizes from {search.rows:,} rows down will be tried."]
     advice = []
     if (
         backend.limits.rows

@@ -34,9 +34,8 @@ def verdict(summary: Summary) -> str:
     opening = "The chosen context is" if single else "Together, the chosen contexts are"
     sentences = [f"{opening} {', and '.join(told)}."] if told else []
     if untold:
-        sentences.append(
-            f"There is too little data to tell {('it' if single else 'them') if told else subject} from {' or '.join(untold)}."
-        )
+        subject = ("it" if single else "them") if told else subject
+        sentences.append(f"There is too little data to tell {subject} from {' or '.join(untold)}.")
     return " ".join(sentences)
 
 

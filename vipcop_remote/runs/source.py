@@ -1,5 +1,6 @@
 """The files that a command read, so that `vipcop resume` can read them again."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,8 +24,8 @@ class Source:
 
         return cls(whole(table), target, reading, *(whole(path) if path else None for path in others))
 
-    def read(self) -> tuple[pd.DataFrame, pd.Series]:
-        return read_labelled(self.path, self.target, self.reading)
+    def read(self, others: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series]:
+        return read_labelled(self.path, self.target, self.reading, others)
 
-    def read_validation(self) -> tuple[pd.DataFrame, pd.Series] | None:
-        return read_labelled(self.validation, self.target, self.reading) if self.validation else None
+    def read_validation(self, others: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series] | None:
+        return read_labelled(self.validation, self.target, self.reading, others) if self.validation else None

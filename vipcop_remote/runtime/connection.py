@@ -80,7 +80,7 @@ class Recipe:
 
 def portable(backend: Any) -> Any:
     """What to pickle in place of anything that `connect` takes."""
-    if isinstance(backend, str) and "?" not in backend:
+    if isinstance(backend, str) and not {"?", "@"} & set(backend):
         return backend
     try:
         recipe = backend if isinstance(backend, Recipe) else Recipe.of(connect(backend))

@@ -1,7 +1,6 @@
 """The async scoring interface: contexts in, scores out."""
 
 import itertools
-import math
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field
@@ -138,7 +137,7 @@ class Scorer:
             backend.limits.check(backend.name, len(context.rows), len(context.columns), classes)
         outcomes = await answers(self._session, problem, [(context, problem.validation) for context in contexts])
         pairs = zip(contexts, outcomes, strict=True)
-        return await off_loop(lambda: [measure(problem, *pair, problem.validation) for pair in pairs])
+        return await off_loop(lambda: [_score(problem, *pair) for pair in pairs])
 
 
 async def answers(
@@ -170,10 +169,9 @@ async def answers(
     return await ask_all(session, asks, None if problem.classes is None else len(problem.classes), round_)
 
 
-def measure(problem: Problem, context: Context, outcome: Outcome, queries: Ints) -> Score:
+def _score(problem: Problem, context: Context, outcome: Outcome) -> Score:
     if isinstance(outcome, VipcopError):
         return Score(context, None, error=outcome)
-    value = problem.metric(problem.y[queries], outcome) if problem.can_measure(queries) else math.nan
-    if not math.isfinite(value):
-        return Score(context, None, outcome, ModelFailed(f"The metric {problem.metric.name} came out as {value}."))
+    if (value := problem.measure(problem.validation, outcome)) is None:
+        return Score(context, None, outcome, ModelFailed(f"The metric {problem.metric.name} has no finite value."))
     return Score(context, value, outcome)

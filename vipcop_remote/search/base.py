@@ -10,7 +10,7 @@ from vipcop_remote.context import Context, Floats, Ints, digest
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import BackendError, Stopped, TooLarge, VipcopError
 from vipcop_remote.routing import Router
-from vipcop_remote.runtime.scorer import answers, measure
+from vipcop_remote.runtime.scorer import answers
 from vipcop_remote.runtime.session import Outcome, Session
 from vipcop_remote.search.sampling import top
 from vipcop_remote.threads import off_loop
@@ -101,6 +101,8 @@ class Search:
     rng: np.random.Generator
     scout: Session | None = None
     """A cheaper model that answers the first rounds, until its own budget is spent or it fails."""
+    chooses_size: bool = False
+    """Whether `rows` is only the largest size to try."""
     earlier: Earlier | None = None
     notes: list[str] = field(default_factory=list)
     trace: list[Step] = field(default_factory=list)
@@ -120,7 +122,7 @@ class Search:
 
     @property
     def everything_fits(self) -> bool:
-        return self.all_rows_fit and self.all_columns_fit
+        return self.all_rows_fit and self.all_columns_fit and not self.chooses_size
 
     @property
     def check_queries(self) -> Ints:
@@ -131,9 +133,13 @@ class Search:
         """The distinct questions so far. Unlike the calls paid for, this is the same in a replay."""
         return len(self._asked)
 
-    def top_columns(self, keys: Floats) -> Ints:
-        """A context's worth of positions in `usable`: those that must stay, and then those with the largest keys."""
-        return top(np.where(np.isin(self.problem.usable, self.problem.kept), np.inf, keys), self.columns)
+    def kept_first(self, keys: Floats) -> Floats:
+        """Keys for the usable columns, with those that must stay raised above all others."""
+        return np.where(np.isin(self.problem.usable, self.problem.kept), 1e300, keys)
+
+    def top_columns(self, keys: Floats, count: int | None = None) -> Ints:
+        """Positions in `usable`, by default a context's worth: those that must stay, then by the largest keys."""
+        return top(self.kept_first(keys), count or self.columns)
 
     def record(self, value: float) -> None:
         self.trace.append(Step(self.calls_asked, value))
@@ -198,10 +204,7 @@ class Search:
 
         def judge() -> list[float | None]:
             judged = np.isin(queries, self.validation)
-            return [
-                None if each is None else measure(self.problem, context, each[judged], queries[judged]).value
-                for context, each in zip(contexts, said, strict=True)
-            ]
+            return [None if each is None else self.problem.measure(queries[judged], each[judged]) for each in said]
 
         values = await off_loop(judge)
         if known := [value for value in values if value is not None]:

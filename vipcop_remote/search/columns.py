@@ -9,7 +9,7 @@ from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
 from vipcop_remote.search.rankings import FOLDS, Rankings
-from vipcop_remote.search.sampling import noisy, standardised, stratified, top, top_covering
+from vipcop_remote.search.sampling import noisy, standardised, stratified, top_covering
 
 BATCH = 4
 FIRST = (("both", 0), ("sparse", 3), ("forest", 2), ("forest", 6))  # a ranking, and the width's steps below the limit
@@ -38,7 +38,7 @@ class ColumnSearch:
         self._labelling = Labelling(problem)
         self._class_weights = self._labelling.class_weights(problem.train)
         self._rankings = Rankings(search, self._labelling)
-        self._kept = np.isin(problem.usable, problem.kept)
+        self._pick = search.top_columns
         least = max(1, len(problem.kept))
         self._widths = [max(least, round(search.columns / 2 ** (step / 2))) for step in range(WIDTHS)]
         first = [(kind, self._widths[step]) for kind, step in FIRST]
@@ -169,6 +169,3 @@ class ColumnSearch:
         fitted = members.T @ np.linalg.solve(members @ members.T + changed * np.eye(len(scores)), scaled)
         pull = PULL * standardised(np.linalg.norm(self._pull, axis=1))
         self._values[self._contested] = self._prior[self._contested] + fitted + pull
-
-    def _pick(self, values: Floats, width: int) -> Ints:
-        return top(np.where(self._kept, np.inf, values), width)

@@ -11,11 +11,10 @@ from vipcop_remote.backend import Shape
 from vipcop_remote.context import Context
 from vipcop_remote.errors import BackendError, Stopped, StopReason
 from vipcop_remote.runtime.account import out_of_time
-from vipcop_remote.search.base import Plan, Search, Strategy
+from vipcop_remote.search.base import Earlier, Plan, Search, Strategy
 from vipcop_remote.search.calibration import Calibration, calibrate
 from vipcop_remote.search.check import BASELINES, Check, final_check
 from vipcop_remote.search.simple import balanced_context
-from vipcop_remote.search.sizing import Sizing
 from vipcop_remote.threads import interrupted, off_loop
 
 CHECK_CALLS = 1 + len(BASELINES)
@@ -35,23 +34,26 @@ class Finding:
     checked: bool = False
 
     @classmethod
-    def before(cls, search: Search, strategy: Strategy) -> "Finding":
+    def before(cls, search: Search) -> "Finding":
         """A plan with no context yet, unless there is nothing to choose."""
-        if search.everything_fits and not isinstance(strategy, Sizing):
+        if search.everything_fits:
             return cls(Plan([Context(search.problem.train, search.problem.usable)]), "fits")
         return cls(Plan([]))
+
+
+def check_calls(earlier: Earlier | None) -> int:
+    return CHECK_CALLS + (earlier.calls if earlier else 0)
 
 
 async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
     """Every way of stopping ends with the best plan so far. Only a backend that never answered is an error."""
     problem, journal = search.problem, search.session.journal
     check_rng = search.rng.spawn(1)[0]
-    finding = Finding.before(search, strategy)
+    finding = Finding.before(search)
     try:
         if finding.reason != "fits":
             report("Searching", finding.plan)
-            later = CHECK_CALLS + (search.earlier.calls if search.earlier else 0)
-            await run_strategy(strategy, search, finding, later, report)
+            await run_strategy(strategy, search, finding, check_calls(search.earlier), report)
             report("Checking", finding.plan)
             trial, finding.check = await final_check(search, finding.plan, check_rng)
             finding.calibration, finding.checked = trial.calibration, True

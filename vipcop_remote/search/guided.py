@@ -18,6 +18,7 @@ from vipcop_remote.search.rows import RowSearch
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.threads import off_loop
 
+COLUMN_SHARE = 0.4  # of the calls, at most, while there are rows to choose as well
 CHOSEN = 1.25  # a row's value is this much higher for having won its place
 
 
@@ -59,7 +60,9 @@ class Course:
     async def begin(self) -> AsyncGenerator[Plan, None]:
         """The guide waits for the first round on columns, since it judges rows far better without useless ones."""
         search, shortlist, heard = self._search, self._search.problem.usable, None
-        if not search.all_columns_fit or search.problem.projection:
+        if len(search.problem.kept) == search.columns:
+            shortlist = search.problem.kept
+        elif not search.all_columns_fit or search.problem.projection:
             self._columns = columns = await off_loop(ColumnSearch, search)
             yield Plan([Context(columns.some_rows(search.problem.train), columns.best)], None, columns.values)
             heard, shortlist = await self._column_round(columns), columns.shortlist
@@ -85,7 +88,7 @@ class Course:
         """One round. Once the width is settled, the more of the rows fit, the more of the calls go on columns."""
         columns, rows = self._columns, self.rows
         if columns and not columns.is_spent:
-            share = min(1, 2 * rows.size / len(self.guide.candidates))
+            share = min(COLUMN_SHARE, 2 * rows.size / len(self.guide.candidates))
             due = (1 - share) * wide.BATCH * (columns.rounds - FOLDS + 1) <= share * self._batch * rows.rounds
             if due or rows.is_spent or not self.has_its_width:
                 if heard := await self._column_round(columns):
@@ -127,8 +130,8 @@ class Course:
     @cached_property
     def _ranking(self) -> Ints:
         problem = self._search.problem
-        values = np.where(np.isin(problem.usable, problem.kept), np.inf, self.guide.column_values[problem.usable])
-        return problem.usable[np.argsort(-values, kind="stable")]
+        values = self._search.kept_first(self.guide.column_values[problem.usable])
+        return problem.usable[np.argsort(-values, kind="stable")[: self._search.columns]]
 
     @cached_property
     def _forest_on_holdout(self) -> Floats | None:

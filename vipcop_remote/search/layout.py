@@ -54,12 +54,19 @@ class Layout:
         return replace(plan, router=self._router, tilts=[leaf.tilt for leaf in self._leaves])
 
     async def measure(self) -> None:
-        """Ask each context about its own validation rows."""
-        leaves, validation = [leaf for leaf in self._leaves if len(leaf.asked)], self._search.validation
+        """Ask each context about its own validation rows. One that the model fails on is drawn again, once."""
+        await self._ask(leaves := [leaf for leaf in self._leaves if len(leaf.asked)])
+        if 0 < len(failed := [leaf for leaf in leaves if leaf.answer is None]) <= len(leaves) / 4:
+            for leaf in failed:
+                leaf.rows.best = leaf.rows.best._replace(rows=leaf.rows.start(*START))
+            await self._ask(failed)
+        await off_loop(self._judge)
+
+    async def _ask(self, leaves: list[_Leaf]) -> None:
+        validation = self._search.validation
         answers = await self._search.ask_each([(leaf.rows.context(), validation[leaf.asked]) for leaf in leaves])
         for leaf, answer in zip(leaves, answers, strict=True):
             leaf.answer = None if answer is None else tilted(answer, leaf.tilt)
-        await off_loop(self._judge)
 
     async def improve(self) -> bool:
         """One swap in each leaf with enough rows outside its context to ask about. False if there is none."""
@@ -72,7 +79,8 @@ class Layout:
             if answer is not None:
                 answer = tilted(answer, leaf.tilt)
                 await off_loop(leaf.rows.learn, candidates, exam, [answer])
-                leaf.answer = answer[len(exam.probes) :]
+                if leaf.rows.best is candidates[0]:
+                    leaf.answer = answer[len(exam.probes) :]
         await off_loop(self._judge)
         return True
 
@@ -120,4 +128,5 @@ class Layout:
         said = labelling.matrix(calibration.probabilities(answer) if calibration else answer)
         misses = labelling.reweighed(said, class_weights) - labelling.of(rows)
         self.loss = float(np.average((misses**2).sum(1), weights=labelling.weights(rows, class_weights)))
-        search.record(problem.metric(problem.y[rows], as_delivered(problem, calibration, answer)))
+        if (value := problem.measure(rows, as_delivered(problem, calibration, answer))) is not None:
+            search.record(value)

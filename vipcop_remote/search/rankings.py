@@ -62,7 +62,7 @@ class Rankings:
 def _linear(x: np.ndarray, y: Floats, wanted: int) -> list[Floats]:
     """Sizes of coefficients, summed along the path of a sparse elastic net, and of a dense one."""
     y = ((y - y.mean(0)) / (y.std(0) + 1e-9)).astype(np.float32)
-    x = x - x.mean(0)
+    x = (x - x.mean(0)) * (np.ptp(x, axis=0) > 0)  # rounding leaves a constant column a little off zero
     x /= np.abs(x).max(0) + 1e-30
     x /= x.std(0) + 1e-30
     correlation = np.linalg.norm(x.T @ y, axis=1) / len(y)

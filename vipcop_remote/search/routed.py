@@ -19,6 +19,7 @@ from vipcop_remote.threads import off_loop
 
 OVERLAP = 1.25  # the contexts may together be this much larger than the table
 AS_GOOD = 1.005  # fewer contexts win if their loss is within this factor
+FEWEST_MISSES = 20
 PATIENCE = 2
 
 
@@ -76,7 +77,9 @@ class Routed:
             return min(good, key=lambda each: (each.count, each.loss))
 
         everything = course.rows.best.columns
-        routers = [everything] if len(everything) <= 2 else [everything, await off_loop(_worst_two, search, course)]
+        routers = [everything]
+        if len(everything) > 2 and course.rows.misses and len(course.rows.misses[0]) >= FEWEST_MISSES:
+            routers.append(await off_loop(_worst_two, search, course))
         half = max(2, most // 2)
         for columns in routers if most >= 2 else ():
             await attempt(half, columns)

@@ -55,6 +55,7 @@ class RowSearch:
         self._losses: list[float] = []
         self._held: tuple[float, float] | None = None
         """The best context's loss on its own exam, and the standard error of that."""
+        self._on_scout, self._handover = bool(search.scout), 0
         self._cut = 0.25
         """The share of the columns to try without."""
         self._next_cut = 1
@@ -85,10 +86,11 @@ class RowSearch:
     @property
     def is_spent(self) -> bool:
         """Whether the later half of the rounds has, even allowing for noise, gained too little on those before."""
-        count = self.rounds
+        losses = np.array(self._losses[self._handover :])
+        count = len(losses)
         if len(self._open) <= self.size or count < FEWEST_ROUNDS:
             return len(self._open) <= self.size
-        before, lately = np.array(self._losses[count // 4 : count // 2]), np.array(self._losses[count // 2 :])
+        before, lately = losses[count // 4 : count // 2], losses[count // 2 :]
         noise = np.diff(lately).std() * np.sqrt((1 / len(before) + 1 / len(lately)) / 2)
         return bool(before.mean() - lately.mean() + noise < WORTH_A_ROUND * count / 2 * (lately.mean() + 0.1))
 
@@ -129,10 +131,14 @@ class RowSearch:
             return
         rows, metric = exam.queries[exam.judged], problem.metric
 
-        def loss(at: int) -> float:
-            if metric.custom:
-                return -metric.sign * metric(problem.y[rows], labelling.plain(said[at])[exam.judged])
-            return float(losses[at].sum())
+        def loss(at: int) -> tuple[float, float]:
+            own = None
+            if metric.custom and len(losses) > 1:
+                own = problem.measure(rows, labelling.plain(said[at])[exam.judged])
+            return np.inf if own is None else -metric.sign * own, losses[at].sum()
+
+        if self._on_scout != bool(self._search.scout):  # one model's losses say nothing of another's
+            self._on_scout, self._held, self._handover = False, None, self.rounds
 
         won = min(losses, key=loss)
         self._losses.append(float(losses[won].sum()))

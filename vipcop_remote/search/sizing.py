@@ -128,4 +128,4 @@ def _value(problem: Problem, rows: RowSearch) -> float | None:
     if rows.evidence is None:
         return None
     calibration = calibrate(problem, rows.context().rows, rows.evidence)
-    return problem.metric(problem.y[rows.evidence[0]], as_delivered(problem, calibration, rows.evidence[1]))
+    return problem.measure(rows.evidence[0], as_delivered(problem, calibration, rows.evidence[1]))

@@ -180,12 +180,12 @@ class _Items:
 
     def draw(self, runs: list[_Run], batch: int) -> list[list[Subset]]:
         """Lines 6 to 8, for every run."""
-        rng, kept = self._search.rng, np.isin(self._search.problem.usable, self._search.problem.kept)
+        rng = self._search.rng
 
         def contexts(run: _Run) -> list[Subset]:
             groups = zip(self.axes, run.regression.logits(run.temperature), self.sizes, strict=True)
             urns = [
-                Urn(np.where(kept, 1e9, logits), size) if axis else Urn(logits, size, self._strata)
+                Urn(self._search.kept_first(logits), size) if axis else Urn(logits, size, self._strata)
                 for axis, logits, size in groups
             ]
             return [[urn.draw(rng) for urn in urns] for _ in range(batch)]

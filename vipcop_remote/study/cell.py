@@ -97,7 +97,7 @@ class Cell:
     async def _measure(self, search: Search) -> None:
         plan = self.source.plan if self.source else None
         if plan is None:
-            finding = Finding.before(search, self.strategy)
+            finding = Finding.before(search)
             if finding.reason != "fits":
                 await run_strategy(self.strategy, search, finding, later_calls=1)
             plan, self.reason = finding.plan, finding.reason
