@@ -1,6 +1,8 @@
 """The tabpfn package's own subsampling of rows and columns, at 1,000 rows by 100 columns and with one estimator.
 
-python -m benchmarks.peers FOLDER CHECKPOINT
+    python -m benchmarks.peers FOLDER CHECKPOINT
+
+"tuned" draws rows by class share, picks columns by importance, and divides the answers by the class shares.
 """
 
 import argparse
@@ -14,7 +16,7 @@ from tabpfn.base import initialize_tabpfn_model
 
 from benchmarks.tables import is_regression, make_splits, read, table_paths
 
-WAYS = {"default": ("auto", "auto"), "best": ("majority_downsample", "gini_feature_importance")}
+WAYS = {"default": ("auto", "auto"), "tuned": ("stratified", "gini_feature_importance")}
 
 
 def main():
@@ -34,7 +36,7 @@ def main():
                 config |= {"FEATURE_SUBSAMPLING_METHOD": columns, "PREPROCESS_TRANSFORMS": transforms}
                 options = {"n_estimators": 1, "ignore_pretraining_limits": True, "random_state": seed}
                 model = TabPFNClassifier(model_path=args.checkpoint, inference_config=config, **options)
-                model.set_params(balance_probabilities=name == "best")
+                model.set_params(balance_probabilities=name == "tuned")
                 with warnings.catch_warnings(action="ignore"):
                     said = model.fit(splits.x, splits.y).predict(splits.x_test)
                 record[name] = balanced_accuracy_score(splits.y_test, said)

@@ -18,6 +18,8 @@ FIRST_SWAP = 0.3  # the largest share of the context that is swapped; later roun
 MOST_CUT = 0.1  # columns are tried without only while they hold less than this share of the forest's importance
 HARM = 2.5  # standard errors by which a round must be worse than the last to be undone
 ROWS_TO_CUT = 2000  # and only with this many rows to judge on
+FLOORS: dict[float, int] = {1: 2, 0.5: 5, 0: 20}
+"""By how far the metric evens the classes out: each keeps an equal share divided by this, if it has the rows."""
 MEMORY = 0.6
 FEWEST_ROUNDS = 16
 WORTH_A_ROUND = 2e-4  # the share of the loss that a round must remove
@@ -47,8 +49,7 @@ class RowSearch:
         self._search, self._guide, self.field, self._validation = search, guide, field, validation
         self.size, metric, classes = size, search.problem.metric, guide.labelling.classes
         self._open = np.flatnonzero(np.isfinite(field.favour))
-        # A class keeps this part of an equal share, so that a rare one is not swapped out.
-        self._floor = max(1, size // (classes * (2 if metric.balance == 1 else 20))) if classes and floors else 1
+        self._floor = max(1, size // (classes * FLOORS[metric.balance])) if classes and floors else 1
         self._rare = np.bincount(field.strata)[field.strata] <= (self._floor if classes and floors else 0)
         self.value = np.zeros(len(field.rows))
         """Each row's pull on the answers, mostly in the last few rounds."""
