@@ -13,9 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vipcop_remote.data.delimited import SEPARATOR, delimited
 from vipcop_remote.data.frames import find_name, from_arrow, some
-from vipcop_remote.data.grids import SEPARATOR, delimited, workbook
 from vipcop_remote.data.limits import require_shape, require_within
+from vipcop_remote.data.workbooks import workbook
 from vipcop_remote.errors import InputError
 from vipcop_remote.spelling import STYLE, Style, decimal_mark
 

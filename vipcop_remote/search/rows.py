@@ -16,8 +16,8 @@ STARTS = ((1, 0), (3, 1))  # how much a start favours clean rows, and rows near 
 RECENT = 8  # a start for a table in time order favours the last row over the first by this log weight
 FIRST_SWAP = 0.3  # the largest share of the context that is swapped; later rounds swap less and less
 MOST_CUT = 0.1  # columns are tried without only while they hold less than this share of the forest's importance
-HARM = 2.5  # standard errors by which a round must be worse than the last to be undone
 ROWS_TO_CUT = 2000  # and only with this many rows to judge on
+HARM = 2.5  # standard errors by which a round must be worse than the last to be undone
 FLOORS: dict[float, int] = {1: 2, 0.5: 5, 0: 20}
 """By how far the metric evens the classes out: each keeps an equal share divided by this, if it has the rows."""
 MEMORY = 0.6
@@ -146,6 +146,7 @@ class RowSearch:
         doubt = float(np.linalg.norm(losses[won] - self._losses[-1] * exam.weights))
         if self._held and self._losses[-1] - self._held[0] > HARM * np.hypot(doubt, self._held[1]):
             self._blame(candidates)
+            self._held = self._held[0], 2 * self._held[1]  # in case it was the last exam that was lucky
             return
         self.best, self._held, answer = candidates[won], (self._losses[-1], doubt), said[won]
         gain = exam.gains(self.best.rows, answer)
@@ -157,10 +158,7 @@ class RowSearch:
     def _blame(self, candidates: list[Candidate]) -> None:
         """Every swap did harm, so the rows that they all brought in are not offered next time."""
         added = reduce(np.intersect1d, (np.setdiff1d(each.rows, self.best.rows) for each in candidates))
-        self.value[added], self._held = (
-            np.minimum(self.value[added], 0) - 1,
-            self._held and (self._held[0], 2 * self._held[1]),
-        )
+        self.value[added] = np.minimum(self.value[added], 0) - 1
 
     def _starts(self) -> list[Ints]:
         starts, times = [self.start(*weights) for weights in STARTS], self._search.problem.times

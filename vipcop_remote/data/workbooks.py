@@ -1,0 +1,52 @@
+"""A sheet of a workbook, as a table of text from the header down."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+from vipcop_remote.data.frames import some
+from vipcop_remote.data.grids import (
+    HEADER_LINES,
+    column_names_of,
+    count_named,
+    header_at,
+    refuse_totals,
+    without_empty_rows,
+)
+from vipcop_remote.data.limits import require_shape
+from vipcop_remote.errors import InputError
+from vipcop_remote.schema import word_for
+
+
+def workbook(path: Path, names: Collection[str], sheet: str | None) -> pa.Table:
+    """The one sheet that has these columns, unless one is named."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        if sheet is not None and sheet not in book.sheet_names:
+            raise InputError(f"The file has no sheet {sheet!r}, only {some(book.sheet_names)}.")
+        sheets = {name: book.get_sheet_by_name(name) for name in ([sheet] if sheet else book.sheet_names)}
+    except CalamineError as error:
+        raise InputError(f"The file is not an Excel workbook ({error}). If it is a zip, unpack it.") from error
+    tops = {
+        name: [[*map(word_for, row)] for row in each.to_python(nrows=HEADER_LINES)] for name, each in sheets.items()
+    }
+    named = {name: max((count_named(row, names) for row in top), default=-1) for name, top in tops.items()}
+    best = [name for name, count in named.items() if count == max(named.values())]
+    if len(best) > 1 and named[best[0]] > 0:
+        raise InputError(f"The file has several sheets with these columns: {some(best)}. Choose one with --sheet.")
+    at = header_at(tops[best[0]], names)
+    chosen, header = sheets[best[0]], column_names_of(tops[best[0]][at])
+    require_shape("The file", chosen.height, chosen.width)
+    rows, (down, across) = chosen.to_python(), chosen.start or (0, 0)
+    for (top, left), (bottom, _) in chosen.merged_cell_ranges or ():  # a merged cell holds for each of its rows
+        for row in rows[top - down + 1 : bottom - down + 1] if top - down > at and left - across < len(header) else ():
+            row[left - across] = rows[top - down][left - across]
+    rows = rows[at + 1 :]
+    columns = [pa.array([word_for(row[at]) or None for row in rows], pa.string()) for at in range(len(header))]
+    refuse_totals(table := without_empty_rows(pa.table(columns, header)))
+    return table
