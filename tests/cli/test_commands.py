@@ -31,7 +31,7 @@ def frame():
 
 def test_the_main_job():
     done = vipcop("optimize", BANK, "--target", "target")
-    assert done.returncode == 0 and "better than a random one, and better than a class-balanced one" in done.stdout
+    assert done.returncode == 0 and "better than a random one" in done.stdout
     assert "not a foundation model" in done.stdout and "classification" in done.stdout
     (folder,) = Path("runs").iterdir()
     result, bank = load(folder), pd.read_parquet(BANK)
@@ -39,6 +39,7 @@ def test_the_main_job():
         pd.read_parquet(folder / "context.parquet").to_numpy(), bank.iloc[result.rows, [*result.columns, -1]].to_numpy()
     )
     assert len(result.rows) == 1000 and result.calls <= 32
+    assert all(each.gain > 0 for each in result.summary.check.comparisons)
 
 
 def test_csv_and_parquet_give_one_context(frame):
