@@ -76,7 +76,7 @@ def measure(client, kind, options, count, workers, latency):
     process.start()
     service = kind()
     service.base = here.recv()
-    contexts = [Context(range(at * 20, at * 20 + 1000), range(20)) for at in range(count + 2)]
+    contexts = [Context(range(at, at + 1000), range(20)) for at in range(count + 2)]
     client(service, contexts[:2], workers, options)
     began, cpu = time.perf_counter(), time.process_time()
     client(service, contexts[2:], workers, options)
@@ -92,6 +92,7 @@ def main():
     parser.add_argument("--contexts", type=int, default=320)
     parser.add_argument("--workers", type=int, default=16)
     parser.add_argument("--latency", type=float, default=0, help="seconds for each prediction")
+    parser.add_argument("--alone", action="store_true", help="leave the peer out")
     args = parser.parse_args()
     scenes = {
         "hosted, JSON": (QuickHosted, {}),
@@ -101,7 +102,7 @@ def main():
     found = {
         (name, client.__name__): measure(client, *scene, args.contexts, args.workers, args.latency)
         for name, scene in scenes.items()
-        for client in (ours, official)
+        for client in (ours, official)[: 2 - args.alone]
     }
     print(pd.DataFrame(found).T.round(1).to_string())
 

@@ -30,10 +30,11 @@ class Urn:
         if self._is_large:
             self._heavy = top(log_weights, count)
             self._edge = log_weights[self._heavy].min()
-            light = np.exp(np.clip(log_weights - self._edge, -500, 0))
+            light = log_weights - self._edge
+            np.exp(np.clip(light, -500, 0, out=light), out=light)
             light[self._heavy] = 0
             self._ends = np.cumsum(light, out=light)
-            self._present = None if strata is None else np.flatnonzero(np.bincount(strata))
+            self._kinds = 0 if strata is None else int(strata.max()) + 1
 
     def draw(self, rng: np.random.Generator) -> Ints:
         """Ascending positions. With `strata`, each of them is there."""
@@ -48,12 +49,12 @@ class Urn:
             rung = np.searchsorted(self._ends, rng.random(2 * count) * rate, side="right")
             items, first = np.unique(np.concatenate([items, rung]), return_index=True)
             keys, now = np.concatenate([keys, -np.log(times)])[first], times[-1]
-        if strata is None or self._present is None:
+        if strata is None:
             return items[top(keys, count)]
-        for stratum in np.setdiff1d(self._present, strata[items]):
-            members = np.flatnonzero(strata == stratum)
-            items = np.append(items, members[noisy(self._log_weights[members], rng).argmax()])
-            keys = np.append(keys, -np.inf)
+        for stratum in np.setdiff1d(np.arange(self._kinds), strata[items]):
+            if len(members := np.flatnonzero(strata == stratum)):
+                items = np.append(items, members[noisy(self._log_weights[members], rng).argmax()])
+                keys = np.append(keys, -np.inf)
         return np.sort(items[top_covering(keys, count, strata[items])])
 
 
@@ -99,5 +100,6 @@ def stratified(rows: Ints, count: int, strata: Ints, rng: np.random.Generator, f
 
 
 def standardised(values: Floats) -> Floats:
-    spread = values.std()
-    return (values - values.mean()) / spread if spread > 0 else np.zeros(len(values))
+    centred = values - values.mean()
+    spread = np.sqrt(np.square(centred).mean())
+    return np.divide(centred, spread, out=centred) if spread > 0 else np.zeros(len(values))
