@@ -117,7 +117,7 @@ class Endpoint(Backend):
 
     async def predict(self, request: Request) -> Reply:
         protocol = self._protocol
-        content = await asyncio.to_thread(self._encode, request)
+        content = await self._encodings.in_turn(lambda: self._encode(request))
         response = await self._client.send("POST", self.address.url, **content)
         path = protocol.probabilities if request.task == "classification" else protocol.predictions
         body = read_json(response, path.partition(".")[0])

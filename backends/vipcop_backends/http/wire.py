@@ -1,8 +1,8 @@
 """Encodings shared by Prior Labs' two protocols."""
 
-import threading
+import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 
 from vipcop_remote.backend import Request
 from vipcop_remote.errors import Transient
+
+T = TypeVar("T")
 
 PARQUET = "application/vnd.apache.parquet"
 JSON = {"Content-Type": "application/json"}
@@ -37,15 +39,19 @@ class Encodings:
 
     def __init__(self) -> None:
         self._recent: dict[str, bytes] = {}
-        self._lock = threading.Lock()
+        self._turn = asyncio.Lock()
+
+    async def in_turn(self, encode: Callable[[], T]) -> T:
+        """Off the loop and one at a time, so that the first of a burst is sent at once and not along with the last."""
+        async with self._turn:
+            return await asyncio.to_thread(encode)
 
     def queries(self, request: Request, encode: Callable[[np.ndarray], bytes]) -> bytes:
         if not (key := request.queries_key):
             return encode(request.queries)
-        with self._lock:
-            if key not in self._recent:
-                self._recent = dict(list(self._recent.items())[-3:]) | {key: encode(request.queries)}
-            return self._recent[key]
+        if (encoded := self._recent.get(key)) is None:
+            self._recent = dict(list(self._recent.items())[-3:]) | {key: (encoded := encode(request.queries))}
+        return encoded
 
 
 def task_config(request: Request, config: dict[str, Any], *, predict: bool = True) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class Exchange:
 
     async def run(self) -> Floats:
         request = self._request
-        x, y, self._queries = await asyncio.to_thread(
+        x, y, self._queries = await self._api.encodings.in_turn(
             lambda: (to_parquet(request.x), to_parquet(request.y), self._api.encodings.queries(request, to_parquet))
         )
         await self._upload_context(x, y)
