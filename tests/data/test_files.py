@@ -60,6 +60,7 @@ SAVED = {
     "a title": 'Sales, by day; "2024"\n\n' + text(sep=";"),
     "a padded title that names the target": "label,by day,,,,\n,,,,,\n" + text(),
     "export details that name the target": "Target:,label,by day,2024,,\n" + text(),
+    "a row of units": text().replace("label\n", "label\n-,-,,,,\n"),
     "a line for Excel": "sep=;\n" + text(sep=";"),
     "empty rows": text().replace("\n1", "\n\n,,,,,\n  \n1") + "\n\n",
     "a header in capitals": text(FRAME.rename(columns={"label": " LABEL "})),

@@ -19,6 +19,7 @@ from vipcop_remote.data.grids import (
     header_at,
     refuse_totals,
     without_empty_rows,
+    without_units,
 )
 from vipcop_remote.data.limits import require_shape, require_within
 from vipcop_remote.errors import InputError
@@ -80,7 +81,8 @@ def delimited(path: Path, compression: str | None, names: Collection[str], encod
             for batch in pyarrow.csv.open_csv(stream, *options):
                 if cell := _swallowed(batch, separator):
                     raise InputError(f"The file has a stray quote, which takes in the rows after {cell[:40]!r}.")
-                yield (piece := without_empty_rows(pa.table(batch.columns, columns, metadata=about)))
+                piece = without_empty_rows(pa.table(batch.columns, columns, metadata=about))
+                yield without_units(piece) if last is None else piece
                 last = piece if len(piece) else last
     except pa.ArrowInvalid:
         if not odd:

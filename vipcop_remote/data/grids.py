@@ -43,3 +43,8 @@ def without_empty_rows(table: pa.Table) -> pa.Table:
     if not all(column.null_count for column in table.columns):
         return table
     return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+
+
+def without_units(table: pa.Table) -> pa.Table:
+    """Without a first row that holds only dashes, as a row of units does for columns that have none."""
+    return table[1:] if len(table) and all(column[0].as_py() in (None, "-") for column in table.columns) else table

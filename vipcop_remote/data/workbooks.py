@@ -14,6 +14,7 @@ from vipcop_remote.data.grids import (
     header_at,
     refuse_totals,
     without_empty_rows,
+    without_units,
 )
 from vipcop_remote.data.limits import require_shape
 from vipcop_remote.errors import InputError
@@ -49,4 +50,4 @@ def workbook(path: Path, names: Collection[str], sheet: str | None) -> pa.Table:
     rows = rows[at + 1 :]
     columns = [pa.array([word_for(row[at]) or None for row in rows], pa.string()) for at in range(len(header))]
     refuse_totals(table := without_empty_rows(pa.table(columns, header)))
-    return table
+    return without_units(table)
