@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from vipcop_remote.data.frames import find_name
+from vipcop_remote.data.frames import are_positions, find_name
 from vipcop_remote.data.reading import Reading, TableFile, open_table
 from vipcop_remote.data.writing import require_room, table_writer
 from vipcop_remote.errors import InputError
@@ -69,6 +69,5 @@ class Batches:
 def open_batches(result: Result, path: Path, reading: Reading, id_column: str | None) -> Iterator[Batches]:
     summary = result.summary
     names = [*(column.name for column in summary.predictor.inputs), *filter(None, [id_column or summary.roles.id])]
-    by_position = summary.table_columns == [str(at) for at in range(len(summary.table_columns))]
-    with open_table(path, () if by_position else names, reading) as file:
+    with open_table(path, () if are_positions(summary.table_columns) else names, reading) as file:
         yield Batches(result, file, id_column)

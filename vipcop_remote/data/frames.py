@@ -72,9 +72,9 @@ def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
 
 def matching(table: Any, names: Sequence[str], wanted: Sequence[str], role: str) -> pd.DataFrame:
     """The `wanted` columns of new rows: by name where both tables have names, else by position in `names`."""
-    frame, numbered = as_frame(table, role), [str(position) for position in range(len(names))]
+    frame = as_frame(table, role)
     unnamed = not isinstance(table, pd.DataFrame) and not hasattr(table, "to_pandas")
-    if unnamed or (list(names) == numbered and not set(wanted) <= set(frame.columns)):
+    if unnamed or (are_positions(names) and not set(wanted) <= set(frame.columns)):
         if frame.shape[1] != len(names):
             raise InputError(f"{role} has {frame.shape[1]:,} columns, and the training table had {len(names):,}.")
         frame.columns = list(names)
@@ -87,6 +87,11 @@ def matching(table: Any, names: Sequence[str], wanted: Sequence[str], role: str)
     frame = frame if found == list(frame.columns) else frame[found]
     frame.columns = list(wanted)
     return frame
+
+
+def are_positions(names: Sequence[str]) -> bool:
+    """Whether these are the names that `as_frame` gives to an array's columns."""
+    return list(names) == [str(position) for position in range(len(names))]
 
 
 def folded(name: str) -> str:

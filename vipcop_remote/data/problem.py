@@ -103,6 +103,9 @@ class Problem:
         counts = np.maximum(np.bincount(self.y[rows], minlength=len(self.classes)), 0.5)
         return counts / counts.sum()
 
+    def units_of(self, rows: Ints) -> Ints | None:
+        return None if self.units is None else self.units[rows]
+
     def can_measure(self, rows: Ints) -> bool:
         return len(rows) > 0 and (self.classes is None or bool(np.ptp(self.y[rows])))
 

@@ -105,7 +105,7 @@ def _judge(search: Search, plan: Plan, chosen: Trial, baselines: dict[str, Trial
         return None
     problem = search.problem
     y, metric = problem.y[search.holdout], problem.metric
-    units = None if problem.units is None else problem.units[search.holdout]
+    units = problem.units_of(search.holdout)
     own = resampled(metric, y, chosen.delivered, seed, units)
 
     def gain(name: str, other: Trial) -> Gain:

@@ -61,9 +61,8 @@ class Guide:
         self.class_weights = labelling.class_weights(self.candidates)
         x = features(problem, self._rows, columns)
         y = self._labels[: len(own), 0] if problem.classes is None else problem.y[own]
-        units = None if problem.units is None else problem.units[own]
         chances = np.ones(len(own)) if problem.times is None else np.exp(RECENT * lateness(problem.times[own]))
-        self._forest = Forest(x[: len(own)], y, labelling.classes, units, chances, seed)
+        self._forest = Forest(x[: len(own)], y, labelling.classes, problem.units_of(own), chances, seed)
         self.column_values = np.zeros(len(problem.columns))
         self.column_values[columns] = self._forest.importances
         self._leaves = self._forest.leaves(x)

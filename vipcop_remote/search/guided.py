@@ -81,8 +81,10 @@ class Course:
         search, guide = self._search, self.guide
         count = max(2, round(search.queries * self._validation_share), search.queries - len(guide.candidates) + size)
         validation = stratified(search.validation, min(count, search.queries), search.problem.strata, search.rng)
+        if search.problem.units is not None:  # the validation rows are then the probes themselves
+            validation = validation[:0]
         columns = self._columns.best if self._columns else self._ranking
-        return RowSearch(search, guide, guide.field(size), size, columns, validation[: count * self._probes_training])
+        return RowSearch(search, guide, guide.field(size), size, columns, validation)
 
     async def step(self) -> Plan:
         """One round. Once the width is settled, the more of the rows fit, the more of the calls go on columns."""
@@ -122,10 +124,6 @@ class Course:
             evidence=evidence,
             forest=self._forest_on_holdout,
         )
-
-    @property
-    def _probes_training(self) -> bool:
-        return self._search.problem.units is None
 
     @cached_property
     def _ranking(self) -> Ints:

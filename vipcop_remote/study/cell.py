@@ -35,7 +35,7 @@ class Ground:
 
     def judge(self, raw: Floats, delivered: Floats) -> tuple[float, Floats]:
         problem = self.data.problem
-        y, units = problem.y[self.holdout], None if problem.units is None else problem.units[self.holdout]
+        y, units = problem.y[self.holdout], problem.units_of(self.holdout)
         return problem.metric(y, raw), resampled(problem.metric, y, delivered, self.resampling, units)
 
 

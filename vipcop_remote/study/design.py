@@ -1,22 +1,18 @@
 """The options of a comparison, and the cells that follow from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vipcop_remote.backend import Shape
-from vipcop_remote.context import Task
-from vipcop_remote.data.augment import Augment, augmented, choose_augment
+from vipcop_remote.data.augment import augmented, choose_augment
 from vipcop_remote.data.building import build_problem
-from vipcop_remote.data.roles import Name, roles_in
+from vipcop_remote.data.roles import roles_in
 from vipcop_remote.data.splitting import split
 from vipcop_remote.errors import InputError, whole_number
-from vipcop_remote.metrics import MetricLike
-from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.progress import Progress
+from vipcop_remote.runs.options import RunOptions
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import same_price_rows
 from vipcop_remote.search.base import Strategy
@@ -34,7 +30,7 @@ LARGEST_WITHOUT_A_TARIFF = 10  # times max_rows, so that a local model is not ha
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class Design(RunOptions):
     """The options of `compare`. Those not listed here mean what they do for `optimize`.
 
     Args:
@@ -56,19 +52,7 @@ class Design:
     strategies: Sequence[str | Strategy] = ("guided",)
     seeds: Sequence[int] = (0,)
     max_rows: int = 1000
-    max_columns: int = 100
-    metric: MetricLike = None
-    task: Task | None = None
-    budget: Budget | None = None
-    validation: tuple[Any, Any] | None = None
     test: tuple[Any, Any] | None = None
-    time: Name | None = None
-    group: Name | None = None
-    id: Name | None = None
-    ignore: Sequence[Name] | None = None
-    keep: Sequence[Name] | None = None
-    run_dir: str | Path | None = None
-    augment: str | Augment | None = None
     noise: str | None = None
     draws: int = 15
     largest: bool = True
@@ -76,8 +60,6 @@ class Design:
     prices: Price | Sequence[Price | None] | None = None
     monthly_rows: int | None = None
     batch_rows: int | None = None
-    on_progress: Callable[[Progress], None] | None = None
-    runs_under: Path | None = None
 
     def __post_init__(self) -> None:
         for name in ("backends", "strategies", "seeds"):
