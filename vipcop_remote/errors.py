@@ -99,7 +99,7 @@ def model_failure(message: str) -> ModelFailed:
     return (TooLarge if re.search(sizes, message) else ModelFailed)(message)
 
 
-def without_secrets(text: str) -> str:
+def redacted(text: str) -> str:
     """Someone else's message, without bearer tokens or the queries of URLs, which may be signatures."""
     return re.sub(r"\?\S+", "", re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text))
 

@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from vipcop_backends.http.address import Address
-from vipcop_backends.http.client import Client, read_json
-from vipcop_backends.http.failures import from_response
+from vipcop_backends.http.client import Body, Client, form
 from vipcop_backends.http.protocols import choose_protocol
-from vipcop_backends.http.wire import JSON, PARQUET, Encodings, dig, in_class_order, to_json, to_parquet
+from vipcop_backends.http.wire import JSON, PARQUET, Encodings, dig, in_class_order, model_config, to_json, to_parquet
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.context import Task, digest
 from vipcop_remote.errors import Fatal, InputError, Transient
@@ -56,7 +55,7 @@ class Endpoint(Backend):
             raise InputError("version, n_estimators, config and Parquet belong to the TabPFN protocols. Use `extra`.")
         if version:
             self._protocol = replace(self._protocol, extra={**self._protocol.extra, "model_version": version})
-        self._config = {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
+        self._config = model_config(config, n_estimators)
         given = {"payload": payload, "version": version, "config": self._config, "insecure": insecure}
         self._given = {"protocol": protocol, **{name: value for name, value in given.items() if value}}
         self._payload, self.card = payload, Card(version, self._config.get("n_estimators"))
@@ -108,9 +107,9 @@ class Endpoint(Backend):
             else:
                 if "vipcop-server" in response.headers:
                     if response.is_success:
-                        return dict(read_json(response, "vipcop_model")["vipcop_model"])
-                    raise Fatal(str(from_response(self.address.host, response)), billed=False)
-                if response.status_code not in (502, 503, 504):  # else a gateway may be hiding it for a moment
+                        return dict(response.json("vipcop_model")["vipcop_model"])
+                    raise Fatal(str(response.failure()), billed=False)
+                if response.status not in (502, 503, 504):  # else a gateway may be hiding it for a moment
                     break
             await asyncio.sleep(0.3)
         return None
@@ -118,19 +117,20 @@ class Endpoint(Backend):
     async def predict(self, request: Request) -> Reply:
         protocol = self._protocol
         content = await self._encodings.in_turn(lambda: self._encode(request))
-        response = await self._client.send("POST", self.address.url, **content)
+        response = await self._client.send("POST", self.address.url, *content)
         path = protocol.probabilities if request.task == "classification" else protocol.predictions
-        body = read_json(response, path.partition(".")[0])
+        body = response.json(path.partition(".")[0])
         stamps = (dig(body, f"metadata.{key}") for key in ("model", "tabpfn_config.model_path", "package_version"))
         model = " ".join(str(stamp) for stamp in stamps if stamp)
         return Reply(in_class_order(dig(body, path), dig(body, protocol.classes), request), model or None)
 
-    def _encode(self, request: Request) -> dict[str, Any]:
+    def _encode(self, request: Request) -> tuple[Body, dict[str, str]]:
         head, headers = self._protocol.head(request, self._config), self.address.headers
         if self._payload != "parquet":
             tables = self._protocol.tables(request, self._encodings.queries(request, to_json))
-            return {"content": to_json(head | tables), "headers": headers | JSON}
+            return to_json(head | tables), headers | JSON
         queries = self._encodings.queries(request, to_parquet)
         tables = {"x_train": to_parquet(request.x), "y_train": to_parquet(request.y), "x_test": queries}
-        files = {name: (f"{name}.parquet", table, PARQUET) for name, table in tables.items()}
-        return {"data": {"request": to_json(head).decode()}, "files": files, "headers": headers}
+        files = {name: (f"{name}.parquet", PARQUET, table) for name, table in tables.items()}
+        body = form({"request": to_json(head)}, files)
+        return body, headers | {"Content-Type": body.content_type}

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from vipcop_backends.http.failures import raise_as_ours
+from vipcop_backends.http.foreign import raise_as_ours
 from vipcop_remote.backend import Backend, Call, Card, Request
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import InputError, TooLarge

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vipcop_backends.http.failures import raise_as_ours
+from vipcop_backends.http.foreign import raise_as_ours
 from vipcop_remote.backend import Backend, Request
 from vipcop_remote.errors import InputError
 from vipcop_remote.threads import off_loop

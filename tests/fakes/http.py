@@ -17,6 +17,8 @@ class Incoming:
     query: dict
     headers: object
     body: bytes
+    target: str
+    """As the request line has it."""
 
     def json(self):
         return json.loads(self.body)
@@ -48,7 +50,8 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < length:
             self.close_connection = True
             return
-        reply = self.server.respond(Incoming(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body))
+        query = dict(parse_qsl(url.query))
+        reply = self.server.respond(Incoming(self.command, url.path, query, self.headers, body, self.path))
         time.sleep(reply.delay)
         if reply.drop:
             self.close_connection = True
@@ -60,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    do_POST = do_PUT = do_DELETE = do_GET
+    do_POST = do_PUT = do_DELETE = do_CONNECT = do_GET
 
     def log_message(self, *_):
         pass
@@ -75,15 +78,17 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def listening(respond, connections=None):
+def listening(respond, connections=None, tls=None):
     """The base URL of a server that answers each `Incoming` with `respond`'s `Outgoing`.
 
-    The set `connections` holds those that are open.
+    The set `connections` holds those that are open. `tls` is a server's SSL context.
     """
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.respond, server.connections = respond, set() if connections is None else connections
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

@@ -22,7 +22,7 @@ from vipcop_remote.errors import (
     Transient,
     VipcopError,
     model_failure,
-    without_secrets,
+    redacted,
 )
 from vipcop_remote.runtime.account import Account, out_of_time
 from vipcop_remote.runtime.breaker import Breaker
@@ -177,7 +177,7 @@ class Dispatch:
         except Exception as error:
             failure = Transient if isinstance(error, ConnectionError) else model_failure
             raise failure(
-                f"{connection.backend.name} raised {type(error).__name__}: {without_secrets(str(error))[:300]}"
+                f"{connection.backend.name} raised {type(error).__name__}: {redacted(str(error))[:300]}"
             ) from error
         finally:
             self.sending -= 1

@@ -1,100 +1,118 @@
 """Sending one request. Waiting, timing out and retrying are the runtime's."""
 
-import logging
+import io
+import os
 import ssl
-from collections import defaultdict
-from collections.abc import Collection
-from contextvars import ContextVar
+from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Any, Self
+from typing import Self
+from urllib.request import getproxies, proxy_bypass
 
-import httpx
-import orjson
+import aiohttp
+import certifi
+from yarl import URL
 
-from vipcop_backends.http.address import is_loopback
-from vipcop_backends.http.failures import from_response, from_transport, safe_message
+from vipcop_backends.http.address import host_of, is_loopback
+from vipcop_backends.http.failures import broken, unreachable
+from vipcop_backends.http.response import Response
 from vipcop_remote.backend import BYTES_SENT
-from vipcop_remote.errors import Transient
+from vipcop_remote.errors import BackendError, Fatal
 
 CONNECT_TIMEOUT = 10.0
 KEEP_ALIVE = 3.0  # under the usual 5 s of servers: a request on a closing connection would count as billed
 
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip, deflate", "User-Agent": "vipcop-remote"}
-_ours: ContextVar[bool] = ContextVar("ours", default=False)
-logging.getLogger("httpx").addFilter(lambda _: not _ours.get())  # httpx logs every URL, signed ones included
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+Body = bytes | aiohttp.MultipartWriter | None
 
 
 class Client:
-    """Connections for one event loop. It sends only the headers given with each request, and follows no redirect.
-
-    Each request borrows a client that holds one connection, because httpx's own pool takes time that grows with
-    the square of the connections in it.
-    """
-
-    def __init__(self) -> None:
-        self._idle: dict[bytes, list[httpx.AsyncClient]] = defaultdict(list)
-        self._all: list[httpx.AsyncClient] = []
+    """Connections for one event loop. It sends only the headers given with each request, and keeps no cookies."""
 
     async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=["Content-Type"],  # storage refuses one that its URL was not signed for
+            middlewares=[_once],
+        )
+        self._proxy = cache(_proxy)  # aiohttp's own look-up would also send a password from ~/.netrc
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for client in self._all:
-            await client.aclose()
+        await self._session.close()
 
     async def send(
         self,
         method: str,
-        url: httpx.URL,
+        url: URL,
+        body: Body = None,
+        headers: Mapping[str, str] | None = None,
         *,
         allow: Collection[int] = (),
         follow_redirects: bool = False,
-        **content: Any,
-    ) -> httpx.Response:
+        timeout: float | None = None,
+    ) -> Response:
         """The response, if its status is a success or in `allow`. Anything else raises a `BackendError`."""
-        idle, who = self._idle[url.netloc], url.netloc.decode()
-        headers, seconds = _HEADERS | (content.pop("headers", None) or {}), content.pop("timeout", None)
-        limits = {"connect": CONNECT_TIMEOUT, "read": seconds, "write": seconds}
-        request = httpx.Request(method, url, headers=headers, extensions={"timeout": limits}, **content)
-        client = idle.pop() if idle else self._new(url)
-        mark = _ours.set(True)
+        headers = {**_HEADERS, **(headers or {})}
+        payload = aiohttp.BytesIOPayload(io.BytesIO(body), disposition=None) if isinstance(body, bytes) else body
         try:
-            response = await client.send(request, follow_redirects=follow_redirects)
-            BYTES_SENT.get([]).append(int(response.request.headers.get("content-length", 0)))
-        except httpx.RequestError as error:
-            raise from_transport(who, error) from None
-        finally:
-            _ours.reset(mark)
-            idle.append(client)
-        if not response.is_success and response.status_code not in allow:
-            raise from_response(who, response)
+            async with self._session.request(
+                method,
+                url,
+                data=payload,
+                headers=headers,
+                allow_redirects=follow_redirects,
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=timeout),
+                proxy=self._proxy(url.scheme, host_of(url), url.host),
+                ssl=_trust() if url.scheme == "https" else True,
+            ) as reply:
+                token = headers.get("Authorization", "").removeprefix("Bearer ")
+                response = Response(host_of(url), reply.status, reply.headers, await reply.read(), token)
+        except aiohttp.ClientError as error:
+            raise _as_ours(url, error) from None
+        BYTES_SENT.get([]).append(int(reply.request_info.headers.get("content-length", 0)))
+        if not response.is_success and response.status not in allow:
+            raise response.failure()
         return response
 
-    def _new(self, url: httpx.URL) -> httpx.AsyncClient:
-        client = httpx.AsyncClient(
-            verify=_trust(),
-            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE),
-            trust_env=not is_loopback(url.host),  # a proxy must not see a token meant for this machine
-        )
-        self._all.append(client)
-        return client
+
+def form(fields: Mapping[str, bytes], files: Mapping[str, tuple[str, str, bytes]]) -> aiohttp.MultipartWriter:
+    """A multipart body. Each file is its name, its type and its bytes."""
+    parts = aiohttp.FormData({name: text.decode() for name, text in fields.items()})
+    for name, (filename, kind, data) in files.items():
+        parts.add_field(name, io.BytesIO(data), filename=filename, content_type=kind)
+    return parts()  # type: ignore[return-value]
 
 
-def read_json(response: httpx.Response, *needed: str) -> Any:
-    """A reply's JSON. A fault if it is cut short, holds an error in spite of its status, or lacks a `needed` key."""
-    who = response.url.netloc.decode()
+async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """On seeing its own errors, aiohttp would repeat a GET, PUT or DELETE behind the runtime's back."""
     try:
-        body = orjson.loads(response.content)
-    except orjson.JSONDecodeError:
-        raise Transient(f"The reply of {who} is not valid JSON: it may be cut short, or hold NaN.") from None
-    fields = body if isinstance(body, dict) else {}
-    if fields.get("_streamed_error") or any(fields.get(key) is None for key in needed):
-        secret = response.request.headers.get("authorization", "").removeprefix("Bearer ")
-        words = safe_message(fields, secret) or f"no {' and '.join(needed)}"
-        raise Transient(f"{who} answered {response.status_code} with an error: {words.rstrip('.')}.")
-    return body
+        return await send(request)
+    except aiohttp.ClientError as error:
+        raise _as_ours(request.url, error) from None
+
+
+def _as_ours(url: URL, error: aiohttp.ClientError) -> BackendError:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return unreachable(host_of(url), OSError(f"the proxy answered {error.status}"))
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return unreachable(host_of(url), error)
+    return broken(host_of(url), error)
+
+
+def _proxy(scheme: str, authority: str, host: str) -> str | None:
+    """The environment's, but never for this machine: a proxy must not see a token that is meant for it."""
+    proxies = {} if is_loopback(host) or proxy_bypass(authority) else getproxies()
+    if not (proxy := proxies.get(scheme) or proxies.get("all")):
+        return None
+    if "://" in proxy and not proxy.startswith(("http://", "https://")):
+        raise Fatal(
+            f"The environment's proxy for {authority} is not an HTTP one, which is the only kind.", billed=False
+        )
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder or None)

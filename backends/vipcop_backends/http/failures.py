@@ -6,10 +6,7 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, NoReturn
-
-import httpx
-import orjson
+from typing import Any
 
 from vipcop_remote.errors import (
     BackendError,
@@ -19,7 +16,7 @@ from vipcop_remote.errors import (
     TooLarge,
     Transient,
     model_failure,
-    without_secrets,
+    redacted,
 )
 
 LONGEST_PAUSE = 3600  # the vendor's longest rate window; a longer wait is a quota
@@ -34,7 +31,7 @@ def safe_message(body: Any, secret: str = "") -> str:
     if isinstance(body, list):  # validation errors, each with the offending input beside its message
         body = "; ".join(str(item.get("msg", "")) for item in body[:3] if isinstance(item, dict))
     text = str(body).replace(secret, "***") if secret else str(body)
-    text = _ECHO.sub("...", without_secrets(text[:5000]))
+    text = _ECHO.sub("...", redacted(text[:5000]))
     return " ".join(text.split())[:_MESSAGE_LENGTH]
 
 
@@ -76,33 +73,15 @@ def from_status(who: str, status: int, body: Any, wait: float | None = None, sec
     return model_failure(message)
 
 
-def from_response(who: str, response: httpx.Response) -> BackendError:
-    try:
-        body = orjson.loads(response.content)
-    except orjson.JSONDecodeError:
-        body = "" if response.text.lstrip().startswith("<") else response.text
-    secret = response.request.headers.get("authorization", "").removeprefix("Bearer ")
-    return from_status(who, response.status_code, body, retry_after(response.headers), secret)
+def unreachable(who: str, error: BaseException) -> BackendError:
+    """No connection was made, so nothing was billed."""
+    while (deeper := error.__cause__ or error.__context__) and not isinstance(error, ssl.SSLError):
+        error = deeper
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        return Fatal(f"Cannot connect to {who} securely: {redacted(str(error))}.", billed=False)
+    reason = "connection refused" if isinstance(error, ConnectionRefusedError) else redacted(str(error))
+    return Transient(f"Cannot connect to {who}: {reason or 'timed out'}.", billed=False)
 
 
-def from_transport(who: str, error: httpx.RequestError) -> BackendError:
-    cause: BaseException = error
-    while (deeper := cause.__cause__ or cause.__context__) and not isinstance(cause, ssl.SSLError):
-        cause = deeper
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
-            return Fatal(f"Cannot connect to {who} securely: {cause}.", billed=False)
-        reason = "connection refused" if isinstance(cause, ConnectionRefusedError) else str(error) or "timed out"
-        return Transient(f"Cannot connect to {who}: {reason}.", billed=False)
+def broken(who: str, error: Exception) -> BackendError:
     return Transient(f"The connection to {who} broke ({type(error).__name__}).")
-
-
-def raise_as_ours(error: Exception, who: str) -> NoReturn:
-    """Re-raise what a user's function or a vendor's estimator raised, as the right kind if it is an HTTP failure."""
-    if isinstance(error, httpx.HTTPStatusError):
-        raise from_response(who, error.response) from None
-    if isinstance(error, httpx.RequestError):
-        raise from_transport(who, error) from None
-    if found := re.search(r"\[HTTP (\d{3})\] (.*)", str(error), re.DOTALL):  # all that tabpfn-client lets out
-        raise from_status(who, int(found[1]), found[2]) from None
-    raise error

@@ -1,7 +1,7 @@
 """Encodings shared by Prior Labs' two protocols."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,6 +52,10 @@ class Encodings:
         if (encoded := self._recent.get(key)) is None:
             self._recent = dict(list(self._recent.items())[-3:]) | {key: (encoded := encode(request.queries))}
         return encoded
+
+
+def model_config(config: Mapping[str, Any] | None, n_estimators: int | None) -> dict[str, Any]:
+    return {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
 
 
 def task_config(request: Request, config: dict[str, Any], *, predict: bool = True) -> dict[str, Any]:

@@ -5,10 +5,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import httpx
-
-from vipcop_backends.http.address import Address
-from vipcop_backends.http.client import Client, read_json
+from vipcop_backends.http.address import Address, as_given
+from vipcop_backends.http.client import Client
+from vipcop_backends.http.response import Response
 from vipcop_backends.http.wire import JSON, Encodings, to_json
 from vipcop_remote.errors import BackendError, QuotaSpent, Throttled
 
@@ -19,7 +18,7 @@ _ALLOWANCES = (
     ("this month", "monthly_usage", "monthly_limit", "monthly_reset_time"),
     ("in all", "current_usage", "usage_limit", "reset_time"),
 )
-_url = cache(httpx.URL)
+_url = cache(as_given)
 
 
 class Api:
@@ -28,20 +27,20 @@ class Api:
         self.encodings = Encodings()
 
     async def send(
-        self, method: str, path: str, body: Any = None, *, allow: Collection[int] = (), **options: Any
-    ) -> httpx.Response:
+        self, method: str, path: str, body: Any = None, *, allow: Collection[int] = (), **query: str
+    ) -> Response:
         headers, url = self.address.headers | PROTOCOL, _url(self.address.shown.rstrip("/") + path)
         if body is not None:
-            options["content"], headers = to_json(body), headers | JSON
+            body, headers = to_json(body), headers | JSON
         try:
-            return await self.client.send(method, url, allow=allow, headers=headers, **options)
+            return await self.client.send(method, url.update_query(query) if query else url, body, headers, allow=allow)
         except Throttled as refusal:
             if refusal.retry_after is None and path != USAGE:
                 await self._raise_if_spent()
             raise
 
-    async def json(self, method: str, path: str, body: Any = None, *needed: str, **options: Any) -> Any:
-        return read_json(await self.send(method, path, body, **options), *needed)
+    async def json(self, method: str, path: str, body: Any = None, *needed: str) -> Any:
+        return (await self.send(method, path, body)).json(*needed)
 
     async def _raise_if_spent(self) -> None:
         """A 429 that names neither a wait nor a quota could be either."""

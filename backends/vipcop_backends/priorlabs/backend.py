@@ -11,6 +11,7 @@ from typing import Any
 
 from vipcop_backends.http.address import Address
 from vipcop_backends.http.client import Client
+from vipcop_backends.http.wire import model_config
 from vipcop_backends.priorlabs.api import USAGE, Api, allowances
 from vipcop_backends.priorlabs.cleanup import delete_uploads
 from vipcop_backends.priorlabs.exchange import Exchange
@@ -59,7 +60,7 @@ class PriorLabs(Backend):
         self.host, self.token_variable = self._address.host, self._address.token_variable
         self.rates = VENDOR_RATES if self._address.url.host == "api.priorlabs.ai" else {}
         self._version = version
-        self._config = {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
+        self._config = model_config(config, n_estimators)
         self._given = {
             name: value for name, value in (("url", url and self._address.shown), ("insecure", insecure)) if value
         }

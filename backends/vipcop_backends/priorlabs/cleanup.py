@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from vipcop_backends.http.client import read_json
 from vipcop_backends.priorlabs.api import Api
 from vipcop_remote.backend import Call
 from vipcop_remote.errors import VipcopError
@@ -24,8 +23,8 @@ async def delete_uploads(api: Api, uploads: Sequence[str], call: Call) -> list[s
             nonlocal sent
             if (sent := sent + 1) > 1:
                 repeated.add(uid)
-            response = await api.send("DELETE", "/delete_dataset/", allow=[404], params={"dataset_uid": uid})
-            return response.is_success and uid in read_json(response, "deleted_dataset_uids")["deleted_dataset_uids"]
+            response = await api.send("DELETE", "/delete_dataset/", allow=[404], dataset_uid=uid)
+            return response.is_success and uid in response.json("deleted_dataset_uids")["deleted_dataset_uids"]
 
         try:
             return bool(await call.step("delete", send))

@@ -6,10 +6,10 @@ import uuid
 from functools import partial
 from typing import Any
 
-import httpx
+from yarl import URL
 
-from vipcop_backends.http.client import read_json
-from vipcop_backends.http.failures import from_response, safe_message
+from vipcop_backends.http.failures import safe_message
+from vipcop_backends.http.response import Response
 from vipcop_backends.http.wire import dig, in_class_order, task_config, to_parquet
 from vipcop_backends.priorlabs.api import Api
 from vipcop_remote.backend import Call, Reply, Request
@@ -58,9 +58,9 @@ class Exchange:
                 self._call.remember(tag, until_the_end=True)
             sent += 1
             response = await self._api.send("POST", "/tabpfn/prepare_train_set_upload", body, allow=[409])
-            if response.status_code == 409:  # not ours, so not ours to delete
-                return {"train_set_upload_id": read_json(response, "train_set_upload_id")["train_set_upload_id"]}
-            reply = read_json(response, "train_set_upload_id", "x_train_info", "y_train_info")
+            if response.status == 409:  # not ours, so not ours to delete
+                return {"train_set_upload_id": response.json("train_set_upload_id")["train_set_upload_id"]}
+            reply = response.json("train_set_upload_id", "x_train_info", "y_train_info")
             self._call.remember(f"{reply['train_set_upload_id']} {tag}")
             return reply
 
@@ -75,11 +75,9 @@ class Exchange:
         """Each file in as many pieces as it has signed URLs. Storage gets the required headers and no token."""
 
         async def put(url: str, piece: bytes, headers: Any) -> None:
-            response = await self._api.client.send(
-                "PUT", httpx.URL(url), allow=range(300, 408), content=piece, headers=headers
-            )
+            response = await self._api.client.send("PUT", URL(url, encoded=True), piece, headers, allow=range(300, 408))
             if not response.is_success:
-                raise ModelFailed(f"Storage refused an upload with status {response.status_code}.", billed=False)
+                raise ModelFailed(f"Storage refused an upload with status {response.status}.", billed=False)
 
         puts = []
         for data, info in files:
@@ -106,17 +104,17 @@ class Exchange:
         await self._call.step("fit", partial(self._api.json, "POST", path, body, "fitted_train_set_id"), wait)
 
     async def _upload_queries(self) -> None:
-        async def prepare() -> httpx.Response:
+        async def prepare() -> Response:
             body = {"fitted_train_set_id": self._fitted, "x_test_info": _file(self._queries)}
             return await self._api.send("POST", "/tabpfn/prepare_test_set_upload", body, allow=[404, 409])
 
-        async def put(response: httpx.Response) -> None:
-            if response.status_code == 404:
+        async def put(response: Response) -> None:
+            if response.status == 404:
                 await self._fit()
                 raise Transient("The service lost the fit.")
-            reply = read_json(response, "test_set_upload_id")
+            reply = response.json("test_set_upload_id")
             self._test = reply["test_set_upload_id"]
-            if response.status_code != 409:
+            if response.status != 409:
                 await self._put((self._queries, reply.get("x_test_info")))
 
         await self._call.step("upload", prepare, put)
@@ -126,10 +124,10 @@ class Exchange:
         body = {"fitted_train_set_id": self._fitted, "test_set_upload_id": self._test, "task_config": config}
         response = await self._api.send("POST", "/tabpfn/predict", body, allow=[400, 404, 409, 410, 422])
         if response.is_success:
-            return read_json(response, *(["fitted_test_set_id"] if response.status_code == 202 else []))
-        if response.status_code == 404 or any(code in response.text for code in _REFIT):
+            return response.json(*(["fitted_test_set_id"] if response.status == 202 else []))
+        if response.status == 404 or any(code.encode() in response.body for code in _REFIT):
             return {"status": "failed", "error": "the service lost the fit", "error_code": _REFIT[0]}
-        raise from_response(self._api.address.host, response)
+        raise response.failure()
 
     async def _collect(self, reply: Any) -> Reply:
         if dig(reply, "fitted_test_set_id") and dig(reply, "prediction") is None:
@@ -147,7 +145,7 @@ class Exchange:
         return Reply(in_class_order(prediction, classes, self._request), dig(reply, "metadata.billing_model_version"))
 
     async def _download(self, uri: str) -> Any:
-        return read_json(await self._api.client.send("GET", httpx.URL(uri), follow_redirects=True))
+        return (await self._api.client.send("GET", URL(uri, encoded=True), follow_redirects=True)).json()
 
     async def _poll(self, path: str, key: str, reply: Any, outages: int) -> Any:
         """Ask until the job has completed or failed. An unfamiliar status counts as pending."""

@@ -1,0 +1,23 @@
+"""HTTP failures inside a user's function or a vendor's estimator."""
+
+import re
+import sys
+from typing import NoReturn
+
+from vipcop_backends.http.failures import broken, from_status, unreachable
+from vipcop_backends.http.response import Response
+
+
+def raise_as_ours(error: Exception, who: str) -> NoReturn:
+    """Raise the error again, as the right kind if it is one of httpx or tabpfn-client."""
+    if httpx := sys.modules.get("httpx"):
+        if isinstance(error, httpx.HTTPStatusError):
+            reply, token = error.response, error.request.headers.get("authorization", "").removeprefix("Bearer ")
+            raise Response(who, reply.status_code, reply.headers, reply.content, token).failure() from None
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            raise unreachable(who, error) from None
+        if isinstance(error, httpx.RequestError):
+            raise broken(who, error) from None
+    if found := re.search(r"\[HTTP (\d{3})\] (.*)", str(error), re.DOTALL):  # all that tabpfn-client lets out
+        raise from_status(who, int(found[1]), found[2]) from None
+    raise error
