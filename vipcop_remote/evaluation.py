@@ -87,7 +87,7 @@ class Marking:
                 calibration = replace(calibration, decision_weights=(shares**-metric.balance).tolist())
             answer = calibration.decision_scores(answer) if metric.on_labels else calibration.probabilities(answer)
             answer = np.pad(answer, ((0, 0), (0, max(0, self._y.max() + 1 - answer.shape[1]))))
-        values = resampled(metric, self._y, answer, summary.seed, self._units)
+        (values,) = resampled(metric, self._y, [answer], summary.seed, self._units)
         value, half = float(values[0]), margin(values)
         before = summary.check.value if summary.check and self._own_metric else None
         high = min(value + half, 1) if metric.is_score else value + half

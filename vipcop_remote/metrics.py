@@ -1,9 +1,9 @@
 """Metrics. Each takes class codes and a probability for every class, or true and predicted numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from vipcop_remote.errors import InputError
 
 Labels = NDArray[Any]
 MetricLike = str | Callable[[Any, Any], float] | None
+Measure = Callable[[Labels, Floats, Floats], Floats]
+"""From labels, an answer and how often each of several samples holds each row, to a value for each sample."""
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Metric:
 
     name: str
     task: Task
-    measure: Callable[[Labels, Floats], SupportsFloat]
+    measure: Measure
     greater_is_better: bool = True
     balance: float = 0.0
     """A class weighs its share of the rows to the power of minus this: 0 weighs rows equally, 1 classes."""
@@ -31,7 +34,7 @@ class Metric:
     """For a user's function, its value on a made-up answer, which changes if the function does."""
 
     def __call__(self, y: Labels, answer: Floats) -> float:
-        return float(self.measure(y, answer))
+        return float(self.measure(y, answer, np.ones((1, len(y))))[0])
 
     @property
     def recorded(self) -> str:
@@ -49,36 +52,55 @@ class Metric:
         return 1 if self.greater_is_better else -1
 
 
-def _ranked_counts(positive: NDArray[np.bool_], score: Floats) -> tuple[Floats, Floats]:
-    """Positives and negatives at each distinct score, highest first."""
-    level = np.unique(-score, return_inverse=True)[1]
-    return np.bincount(level, positive).astype(float), np.bincount(level, ~positive).astype(float)
+def _mean(values: NDArray[Any], counts: Floats) -> Floats:
+    return counts @ values.astype(float) / counts.sum(1)
 
 
-def _area_under_roc(positive: NDArray[np.bool_], score: Floats) -> float:
-    hits, misses = _ranked_counts(positive, score)
-    return (misses @ (hits.cumsum() - hits / 2)) / (hits.sum() * misses.sum())
+def _running_total(scores: Floats, counts: Floats, among: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """The scores of some rows in ascending order, and for each sample the count of the rows before each position."""
+    rows = np.flatnonzero(among)[np.argsort(scores[among])]
+    totals = np.zeros((len(counts), len(rows) + 1))
+    np.cumsum(counts.take(rows, 1), 1, out=totals[:, 1:])
+    return scores[rows], totals
 
 
-def _mean_precision(positive: NDArray[np.bool_], score: Floats) -> float:
-    hits, misses = _ranked_counts(positive, score)
-    return hits @ (hits.cumsum() / (hits + misses).cumsum()) / hits.sum()
+def _area_under_roc(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
+    (ranked, negatives), hits = _running_total(scores, counts, ~positive), counts.compress(positive, 1)
+    beaten = sum(negatives.take(ranked.searchsorted(scores[positive], side), 1) for side in _SIDES)  # a tie is half
+    return np.vecdot(hits, beaten) / (2 * hits.sum(1) * negatives[:, -1])
+
+
+def _mean_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
+    totals, hits = [_running_total(-scores, counts, side) for side in (positive, ~positive)], counts[:, positive]
+    right, wrong = (total.take(ranked.searchsorted(-scores[positive], "right"), 1) for ranked, total in totals)
+    return np.vecdot(hits, right / np.maximum(right + wrong, 1)) / hits.sum(1)
+
+
+def _over_classes(value: Callable[[int], Floats], classes: Iterable[int]) -> Floats:
+    """The mean over the classes that each sample holds."""
+    with np.errstate(invalid="ignore"):
+        values = np.array([value(each) for each in classes])
+        return np.nansum(values, 0) / np.isfinite(values).sum(0)
 
 
 def _one_against_rest(
-    measure: Callable[[NDArray[np.bool_], Floats], float], y: Labels, p: Floats, positive: int = 1
-) -> float:
+    measure: Callable[[NDArray[np.bool_], Floats, Floats], Floats], y: Labels, p: Floats, counts: Floats, positive: int = 1
+) -> Floats:
     classes = [positive] if p.shape[1] == 2 else np.unique(y)
-    return float(np.mean([measure(y == each, p[:, each]) for each in classes]))
+    return _over_classes(lambda each: measure(y == each, p[:, each], counts), classes)
 
 
-def _balanced_accuracy(y: Labels, p: Floats) -> SupportsFloat:
-    counts = np.bincount(y)
-    return np.mean(np.bincount(y, p.argmax(1) == y)[counts > 0] / counts[counts > 0])
+def _balanced_accuracy(y: Labels, p: Floats, counts: Floats) -> Floats:
+    said = p.argmax(1)
+    return _over_classes(lambda each: _mean(said[y == each] == each, counts.compress(y == each, 1)), np.unique(y))
 
 
-def _log_loss(y: Labels, p: Floats) -> float:
-    return -np.log(np.maximum(p[np.arange(len(y)), y], np.finfo(float).eps)).mean()
+def _accuracy(y: Labels, p: Floats, counts: Floats) -> Floats:
+    return _mean(p.argmax(1) == y, counts)
+
+
+def _log_loss(y: Labels, p: Floats, counts: Floats) -> Floats:
+    return _mean(-np.log(np.maximum(p[np.arange(len(y)), y], np.finfo(float).eps)), counts)
 
 
 METRICS = {
@@ -87,10 +109,10 @@ METRICS = {
         Metric("roc_auc", "classification", partial(_one_against_rest, _area_under_roc), balance=1),
         Metric("average_precision", "classification", partial(_one_against_rest, _mean_precision), balance=0.5),
         Metric("balanced_accuracy", "classification", _balanced_accuracy, balance=1, on_labels=True),
-        Metric("accuracy", "classification", lambda y, p: np.mean(p.argmax(1) == y), on_labels=True),
+        Metric("accuracy", "classification", _accuracy, on_labels=True),
         Metric("log_loss", "classification", _log_loss, greater_is_better=False),
-        Metric("rmse", "regression", lambda y, p: np.sqrt(np.mean((y - p) ** 2)), greater_is_better=False),
-        Metric("mae", "regression", lambda y, p: np.mean(np.abs(y - p)), greater_is_better=False),
+        Metric("rmse", "regression", lambda y, p, counts: _mean((y - p) ** 2, counts) ** 0.5, greater_is_better=False),
+        Metric("mae", "regression", lambda y, p, counts: _mean(np.abs(y - p), counts), greater_is_better=False),
     )
 }
 
@@ -110,11 +132,23 @@ def choose_metric(metric: MetricLike, y: Labels, classes: Labels | None, shares:
         return _from_function(metric, y, classes)
     chosen = METRICS[metric or ("rmse" if classes is None else "roc_auc")]
     if chosen.name == "average_precision" and classes is not None and classes.dtype.kind == "O":
-        rarer = int(
-            np.argmin((shares or np.bincount(y, minlength=2))[:2])
-        )  # words have no "1" to mark the positive class
+        # Words have no "1" to mark the positive class.
+        rarer = int(np.argmin((shares or np.bincount(y, minlength=2))[:2]))
         return replace(chosen, measure=partial(chosen.measure, positive=rarer))  # type: ignore[call-arg]
     return chosen
+
+
+def _sample_by_sample(function: Callable[[Labels, Floats], float]) -> Measure:
+    def value(y: Labels, answer: Floats, counts: Floats) -> float:
+        rows = np.repeat(np.arange(len(y)), counts.astype(int))
+        try:
+            return float(function(y[rows], answer[rows]))
+        except ValueError:
+            if counts.all():
+                raise
+            return np.nan  # it may insist on a class that this sample lacks
+
+    return lambda y, answer, counts: np.array([value(y, answer, each) for each in counts])
 
 
 def _from_function(function: Callable[[Any, Any], float], y: Labels, classes: Labels | None) -> Metric:
@@ -122,15 +156,19 @@ def _from_function(function: Callable[[Any, Any], float], y: Labels, classes: La
     name = getattr(function, "__name__", type(function).__name__)
     if classes is None:
         good, bad = y + 0.01 * y.std(), 2 * y.mean() - y + y.std()
-        forms = [Metric(name, "regression", function)]
+        forms = [Metric(name, "regression", _sample_by_sample(function))]
     else:
         soft = np.eye(len(classes)) * 0.9 + 0.1 / len(classes)
         good, bad = soft[y], soft[(y + 1) % len(classes)]
-        form = partial(Metric, name, "classification", balance=0.5)
-        forms = [form(lambda y, p: function(classes[y], p))]
+
+        def form(given: Callable[[Floats], Any], on_labels: bool = False) -> Metric:
+            measure = _sample_by_sample(lambda y, p: function(classes[y], given(p)))
+            return Metric(name, "classification", measure, balance=0.5, on_labels=on_labels)
+
+        forms = [form(lambda p: p)]
         if len(classes) == 2:
-            forms.append(form(lambda y, p: function(classes[y], p[:, 1])))
-        forms.append(form(lambda y, p: function(classes[y], classes[p.argmax(1)]), on_labels=True))
+            forms.append(form(lambda p: p[:, 1]))
+        forms.append(form(lambda p: classes[p.argmax(1)], on_labels=True))
     faults, blur = [], np.random.default_rng(0).random((len(y), 1) if good.ndim == 2 else len(y))
     for metric in forms:
         try:

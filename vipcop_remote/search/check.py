@@ -106,13 +106,15 @@ def _judge(search: Search, plan: Plan, chosen: Trial, baselines: dict[str, Trial
     problem = search.problem
     y, metric = problem.y[search.holdout], problem.metric
     units = problem.units_of(search.holdout)
-    own = resampled(metric, y, chosen.delivered, seed, units)
-
-    def gain(name: str, other: Trial) -> Gain:
-        return gain_on(metric, name, own, resampled(metric, y, other.delivered, seed, units), independent(y, units))
-
+    if plan.forest is not None:
+        baselines = baselines | {"forest": _trial(search, problem.own_train, plan.forest)}
+    own, *others = resampled(metric, y, [trial.delivered for trial in (chosen, *baselines.values())], seed, units)
     if not np.isfinite(own[0]):
         return None
-    gains = [each for name, trial in baselines.items() if np.isfinite((each := gain(name, trial)).gain)]
-    forest = None if plan.forest is None else gain("forest", _trial(search, problem.own_train, plan.forest))
-    return Check(len(y), float(own[0]), gains, forest if forest and np.isfinite(forest.gain) else None)
+    gains = {
+        name: gain_on(metric, name, own, values, independent(y, units))
+        for name, values in zip(baselines, others, strict=True)
+        if np.isfinite(values[0])
+    }
+    forest = gains.pop("forest", None)
+    return Check(len(y), float(own[0]), list(gains.values()), forest)

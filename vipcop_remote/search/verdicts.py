@@ -1,5 +1,6 @@
 """Paired intervals for the difference between two sets of answers, and what they allow us to say."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,7 @@ from vipcop_remote.context import Floats, Ints
 from vipcop_remote.metrics import Labels, Metric
 
 RESAMPLES = 200
+CELLS_AT_ONCE, FEWEST_AT_ONCE = 250_000, 10  # of samples by rows, and of samples
 FEWEST_ROWS, FEWEST_UNITS = 30, 8
 Verdict = Literal["better", "worse", "the same", "too little data to tell"]
 
@@ -25,23 +27,23 @@ class Gain:
     verdict: Verdict
 
 
-def resampled(metric: Metric, y: Labels, scores: Floats, seed: int, units: Ints | None = None) -> Floats:
-    """The metric, and then its value on each bootstrap sample. One seed gives the same samples, which pairs them.
+def resampled(metric: Metric, y: Labels, answers: Sequence[Floats], seed: int, units: Ints | None = None) -> Floats:
+    """For each answer, the metric and then its value on each bootstrap sample, or NaN where that has one class.
 
-    Rows of one of the `units` depend on each other, so they are drawn together.
+    One seed gives the same samples, which pairs them. Rows of one of the `units` are drawn together.
     """
-    members = None if units is None else [np.flatnonzero(units == each) for each in np.unique(units)]
-    rng, values = np.random.default_rng(seed), np.full(1 + RESAMPLES, np.nan)
-    values[0] = metric(y, scores)
-    for at in range(1, len(values)):
-        rows = rng.integers(len(members or y), size=len(members or y))
-        if members:
-            rows = np.concatenate([members[each] for each in rows])
-        if metric.task == "regression" or np.ptp(y[rows]):
-            try:
-                values[at] = metric(y[rows], scores[rows])
-            except ValueError:  # a user's function may insist on a class that this sample lacks
-                continue
+    rng, values = np.random.default_rng(seed), np.full((len(answers), 1 + RESAMPLES), np.nan)
+    values[:, 0] = [metric(y, answer) for answer in answers]
+    unit = np.arange(len(y)) if units is None else np.unique(units, return_inverse=True)[1]
+    count, step = int(unit.max()) + 1, max(FEWEST_AT_ONCE, CELLS_AT_ONCE // len(y))
+    for first in range(1, 1 + RESAMPLES, step):
+        samples = np.arange(first, min(first + step, 1 + RESAMPLES))
+        counts = np.array([np.bincount(rng.integers(count, size=count), minlength=count) for _ in samples], float)
+        counts = counts if units is None else counts[:, unit]
+        if metric.task == "classification":
+            mixed = np.array([(held & (y != y[held.argmax()])).any() for held in counts > 0])
+            samples, counts = samples[mixed], counts[mixed]
+        values[:, samples] = [metric.measure(y, answer, counts) for answer in answers]
     return values
 
 

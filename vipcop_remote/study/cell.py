@@ -36,7 +36,7 @@ class Ground:
     def judge(self, raw: Floats, delivered: Floats) -> tuple[float, Floats]:
         problem = self.data.problem
         y, units = problem.y[self.holdout], problem.units_of(self.holdout)
-        return problem.metric(y, raw), resampled(problem.metric, y, delivered, self.resampling, units)
+        return problem.metric(y, raw), resampled(problem.metric, y, [delivered], self.resampling, units)[0]
 
 
 @dataclass(eq=False)
