@@ -6,7 +6,6 @@ from .api import (
     compare as compare,
     dry_run as dry_run,
     dry_run_compare as dry_run_compare,
-    load as load,
     optimize as optimize,
     read_options as read_options,
     stream as stream,
@@ -16,7 +15,7 @@ from .context import Context as Context
 from .data.augment import Augment as Augment
 from .errors import VipcopError as VipcopError
 from .estimators import ContextClassifier as ContextClassifier, ContextRegressor as ContextRegressor
-from .result import Result as Result
+from .result import Result as Result, load as load
 from .runtime.budget import Budget as Budget
 from .runtime.connection import connect as connect
 from .runtime.progress import Progress as Progress

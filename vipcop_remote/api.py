@@ -14,7 +14,6 @@ from vipcop_remote.options import Options
 from vipcop_remote.report.bar import with_bar
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result
-from vipcop_remote.runs.folder import read
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.connection import connect
 from vipcop_remote.runtime.progress import Progress
@@ -110,14 +109,6 @@ def read_options(path: str | Path, **changes: Any) -> dict[str, Any]:
         backend, own = team.resolve(options[name])
         options[name] = backend and connect(backend, **own)
     return options
-
-
-def load(run_dir: str | Path, *, backend: Any = None) -> Result:
-    """A saved run. Pass `backend` where the run's was an object, to use another, or to trust a run from elsewhere."""
-    folder = Path(run_dir).expanduser()
-    saved = read(folder)
-    connection = None if backend is None else saved.summary.model.reconnect(saved.summary.run_id, backend)
-    return Result(saved, folder, connection, any_model=backend is not None)
 
 
 async def acompare(X: Any, y: Any, **options: Any) -> Comparison:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vipcop_remote.context import Floats, Task
@@ -60,12 +61,6 @@ class Limits:
     query_cells: int | None = None
     row_pairs: int | None = None
     """Context rows times query rows."""
-
-    def check(self, model: str, rows: int, columns: int, classes: int) -> None:
-        """Refuse a context that the model would refuse."""
-        for name, asked in (("rows", rows), ("columns", columns), ("classes", classes), ("cells", rows * columns)):
-            if (most := getattr(self, name)) is not None and asked > most:
-                raise InputError(f"{model} takes at most {most:,} {name}, and this context has {asked:,}.")
 
     def most_rows(self, wanted: int, columns: int) -> int:
         """As many of the `wanted` context rows as the model takes."""
@@ -184,6 +179,13 @@ class Backend:
     async def delete(self, uploads: Sequence[str], call: Call) -> Sequence[str]:
         """Delete remembered uploads, and return those that are certainly gone."""
         return uploads
+
+    def require_fit(self, rows: int, columns: int, task: Task, labels: NDArray[Any]) -> None:
+        """Refuse a context that is past the model's `limits`."""
+        classes = np.count_nonzero(np.bincount(labels)) if task == "classification" else 0
+        for unit, asked in (("rows", rows), ("columns", columns), ("classes", classes), ("cells", rows * columns)):
+            if (most := getattr(self.limits, unit)) is not None and asked > most:
+                raise InputError(f"{self.name} takes at most {most:,} {unit}, and this context has {asked:,}.")
 
     def __repr__(self) -> str:
         return f"<backend {self.name}>"

@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 import pandas as pd
@@ -17,24 +15,28 @@ from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result
 from vipcop_remote.runtime.budget import Budget, Ledger
 from vipcop_remote.runtime.tariff import BATCH_ROWS
+from vipcop_remote.threads import blocking
 
-BATCH_CELLS = 10_000_000
+CELLS_AT_ONCE = 10_000_000
 
 
 class Batches:
     def __init__(self, result: Result, file: TableFile, id_column: str | None) -> None:
         self._result, self._file, self._id = result, file, id_column
-        self._size = BATCH_ROWS * max(1, BATCH_CELLS // BATCH_ROWS // max(20, len(result.summary.predictor.inputs)))
+        self._size = BATCH_ROWS * max(1, CELLS_AT_ONCE // BATCH_ROWS // max(20, len(result.summary.predictor.inputs)))
         self._rows = 0
 
     def quote(self) -> Quote:
         """It reads every row, so it also finds any that cannot be read."""
-        quotes, self._rows = [], 0
+        total, self._rows = None, 0
         for batch in self._file.batches(self._size):
-            quotes.append(self._result.dry_run(batch))
+            total = blocking(self._quote)(batch, total)
             self._rows += len(batch)
-        total = reduce(Quote.plus, quotes)
-        return replace(total, sends=total.sends.rpartition(" and the ")[0] + f" and the {self._rows:,} to predict")
+        assert total is not None
+        return total
+
+    async def _quote(self, batch: pd.DataFrame, earlier: Quote | None) -> Quote:
+        return await (await self._result.prediction(batch)).quote(earlier, self._rows)
 
     def write(self, out: Path | None, budget: Budget) -> int:
         """Nothing is paid for until the whole file is known to be readable, and the budget to cover it."""
@@ -56,10 +58,7 @@ class Batches:
         return rows
 
     def _answers(self, batch: pd.DataFrame, carried: str | None) -> pd.DataFrame:
-        result = self._result
-        table = pd.DataFrame({"prediction": result.predict(batch)})
-        if result.classes is not None:
-            table[[f"probability_{label}" for label in result.classes]] = result.predict_proba(batch)
+        table = self._result.predict_table(batch)
         if carried:
             table.insert(0, carried + "_" * (carried in table), batch[carried].array)
         return table

@@ -13,15 +13,18 @@ from vipcop_remote.context import digest
 from vipcop_remote.data.augment import choose_augment
 from vipcop_remote.errors import InputError
 from vipcop_remote.report.comparison import describe_findings, entry_table
-from vipcop_remote.report.page import REPORT, comparison_page, framed, write_page
-from vipcop_remote.report.quote import SHRINKING, Quote, quote, what_leaves
+from vipcop_remote.report.forecast import SHRINKING, what_leaves
+from vipcop_remote.report.page import comparison_page, framed, write_page
+from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.opening import open_journal, open_model
 from vipcop_remote.runs.records import plain
-from vipcop_remote.runtime.budget import Budget, Ledger
-from vipcop_remote.runtime.connection import as_budget, connect, require_one_token_host
+from vipcop_remote.runs.setup import REPORT
+from vipcop_remote.runtime.budget import Budget, Ledger, as_budget
+from vipcop_remote.runtime.connection import connect
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.session import Session, open_session
+from vipcop_remote.runtime.sources import require_one_token_host
 from vipcop_remote.search.registry import options_of
 from vipcop_remote.study.cell import Cell
 from vipcop_remote.study.conclude import conclude
@@ -68,13 +71,15 @@ class Comparing:
         self._tables = design.tables(table, labels)
         self._problem = next(iter(self._tables.values())).problem
         self._sessions: list[Session] = []
-        """One for each model, for its prices alone."""
+        """One for each model, which makes no call. It gives the prices, and each cell's own session its backend."""
 
     async def run(self) -> Comparison:
         async with AsyncExitStack() as stack:
             cells = await self._open(stack)
             journal = await self._journal(stack)
-            draws = journal.freeze("draws", affordable_draws(cells, self._budget, self._design.draws))
+            affordable = affordable_draws(cells, self._budget, self._design.draws)
+            if (draws := journal.freeze("draws", affordable)) < affordable:
+                log.warning("This comparison began with %d random draws, and keeps to that number.", draws)
             cells = [cell for cell in cells if cell.draw < draws]
             earlier, seconds, began = journal.grand_total(), journal.fact("seconds") or 0, time.monotonic()
             left = self._budget.seconds and max(self._budget.seconds - seconds, 1e-9)

@@ -43,6 +43,8 @@ class Diverged(RunFolderError):
 class BackendError(VipcopError):
     """One request failed. `billed` is False only where it certainly cost nothing."""
 
+    reason: StopReason = "backend_failed"
+
     def __init__(self, message: str, *, billed: bool = True, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.billed, self.retry_after = billed, retry_after

@@ -1,6 +1,6 @@
 """Scoring a saved context on newly labelled rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import METRICS, Labels, MetricLike, choose_metric, task_of
 from vipcop_remote.report.words import counted, printable, score
 from vipcop_remote.runs.folder import Saved
-from vipcop_remote.schema import LARGEST, Column, as_words
-from vipcop_remote.search.verdicts import margin, resampled
+from vipcop_remote.schema import FLOAT32_MAX, Column, as_words
+from vipcop_remote.search.calibration import as_delivered
+from vipcop_remote.search.verdicts import interval_of, resampled
 from vipcop_remote.spelling import GAP
 
 
@@ -61,7 +62,7 @@ class Marking:
         y: Labels
         if classes is None:
             y = Column(summary.target, "number").encode(series)
-            known = np.abs(y) <= LARGEST
+            known = np.abs(y) <= FLOAT32_MAX
         else:
             y, words = codes_among(series, classes), as_words(series)
             known = (y >= 0) | ~words.fillna("").map(lambda word: bool(GAP.fullmatch(word))).to_numpy(bool)
@@ -83,12 +84,9 @@ class Marking:
         summary, metric = self._summary, self._metric
         if calibration := summary.predictor.calibration:
             if not self._own_metric:
-                shares = np.maximum(summary.highlights.shares_before, 1e-9)
-                calibration = replace(calibration, decision_weights=(shares**-metric.balance).tolist())
-            answer = calibration.decision_scores(answer) if metric.on_labels else calibration.probabilities(answer)
+                calibration = calibration.deciding(np.maximum(summary.highlights.shares_before, 1e-9), metric.balance)
+            answer = as_delivered(metric, calibration, answer)
             answer = np.pad(answer, ((0, 0), (0, max(0, self._y.max() + 1 - answer.shape[1]))))
         (values,) = resampled(metric, self._y, [answer], summary.seed, self._units)
-        value, half = float(values[0]), margin(values)
         before = summary.check.value if summary.check and self._own_metric else None
-        high = min(value + half, 1) if metric.is_score else value + half
-        return Evaluation(metric.name, value, value - half, high, len(self.rows), before, model, calls, self._notes)
+        return Evaluation(metric.name, *interval_of(metric, values), len(self.rows), before, model, calls, self._notes)

@@ -17,24 +17,26 @@ from vipcop_remote.data.splitting import split
 from vipcop_remote.earlier import EarlierRun
 from vipcop_remote.errors import Diverged, InputError, whole_number
 from vipcop_remote.options import Options
-from vipcop_remote.report.page import REPORT, run_page, write_page
-from vipcop_remote.report.quote import Quote, search_quote
+from vipcop_remote.report.forecast import search_quote
+from vipcop_remote.report.keeping import keep, reissue
+from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result
 from vipcop_remote.runs.assemble import assemble
-from vipcop_remote.runs.folder import SUMMARY, Saved, read, save
-from vipcop_remote.runs.model import ModelRecord
+from vipcop_remote.runs.folder import Saved, read
+from vipcop_remote.runs.model import ModelRecord, mark_named
 from vipcop_remote.runs.naming import folder_for
 from vipcop_remote.runs.opening import open_journal, open_model
 from vipcop_remote.runs.records import plain, write_record
-from vipcop_remote.runs.setup import SETUP, Setup, claim, read_setup
-from vipcop_remote.runtime.budget import DEFAULT_CALLS, Budget
-from vipcop_remote.runtime.cache import mark_named
-from vipcop_remote.runtime.connection import as_budget, connect, require_one_token_host
-from vipcop_remote.runtime.journal import Journal
+from vipcop_remote.runs.setup import SETUP, SUMMARY, Setup, claim, read_setup
+from vipcop_remote.runtime.budget import DEFAULT_CALLS, Budget, as_budget
+from vipcop_remote.runtime.connection import connect
+from vipcop_remote.runtime.journal import MODEL_VERSION, Journal
 from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.runtime.session import Session, open_session
-from vipcop_remote.search.base import Plan, Search
+from vipcop_remote.runtime.sources import require_one_token_host
+from vipcop_remote.search.base import Search
 from vipcop_remote.search.driver import CHECK_CALLS, check_calls, drive, fill_spare_room
+from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.registry import choose_strategy, options_of
 from vipcop_remote.search.sizing import AutoRows, choose_rows, sized
 from vipcop_remote.search.start import query_count, start_search
@@ -43,6 +45,7 @@ from vipcop_remote.threads import off_loop, uninterrupted
 log = logging.getLogger("vipcop_remote")
 
 DEFAULT_CALLS_AFTER_SCOUT = 8 + CHECK_CALLS
+_FINISHED_WITHIN = "finished_within"  # a run that is started again with this budget need not be replayed
 
 
 class Job:
@@ -91,8 +94,9 @@ class Job:
                 for model in filter(None, (setup.model, setup.search_model)):
                     if model.host and model.recipe:
                         mark_named(setup.run_id, model.recipe)
+            search = await self._search(stack, journal, backend, scout)
             try:
-                saved = await self._find(await self._search(stack, journal, backend, scout), setup, folder)
+                saved = await self._finished(journal, folder) or await self._find(search, setup, folder)
             except Diverged:
                 if not (folder and before):
                     raise
@@ -109,20 +113,31 @@ class Job:
             search = await self._search(stack, stack.enter_context(closing(Journal())), backend, scout)
             return await search_quote(search, self._searcher.cost(search))
 
+    async def _finished(self, journal: Journal, folder: Path | None) -> Saved | None:
+        if not folder or journal.fact(_FINISHED_WITHIN) != repr(self._budget):
+            return None
+        return await uninterrupted(off_loop(reissue, folder))
+
     async def _find(self, search: Search, setup: Setup, folder: Path | None) -> Saved:
         sessions = [search.session, *filter(None, [search.scout])]
+        journal = search.session.journal
+        journal.set_fact(_FINISHED_WITHIN, None)
         finding = await drive(self._searcher, search, _Reporter(self._options, search, sessions))
         spend, scouted = sessions[0].account.spend(), sessions[1].account.spend() if sessions[1:] else None
-        version = search.session.journal.fact("model_version")
+        version = journal.fact(MODEL_VERSION)
 
         def conclude() -> Saved:
             if isinstance(self._max_rows, int):
                 finding.plan = fill_spare_room(search, finding.plan, self._max_rows)
             saved = assemble(search, finding, setup, spend, scouted, version)
             progressed = finding.checked or any(session.new_answers for session in sessions)
-            return _keep(folder, saved, progressed) if folder else saved
+            return keep(folder, saved, progressed) if folder else saved
 
-        return await uninterrupted(off_loop(conclude))
+        saved = await uninterrupted(off_loop(conclude))
+        # A connection's own budget may have cut it short, and the next connection's may not.
+        if finding.checked and saved.summary.ran_its_course and self._connection.ledger.budget == Budget():
+            journal.set_fact(_FINISHED_WITHIN, repr(self._budget))
+        return saved
 
     async def _open(self, stack: AsyncExitStack) -> tuple[Backend, Backend | None, Setup]:
         options, problem = self._options, self._problem
@@ -186,14 +201,3 @@ class _Reporter:
     def _tell(self) -> None:
         if self._listener:
             self._listener(replace(self._last, calls=sum(each.journal.attempts("answered") for each in self._sessions)))
-
-
-def _keep(folder: Path, saved: Saved, progressed: bool) -> Saved:
-    """Save a result, unless it is from a replay that was cut short and so is worse than the one already there."""
-    if not progressed and (folder / SUMMARY).exists():
-        ending = {name: getattr(saved.summary, name) for name in ("spend", "stop_reason", "stop_detail")}
-        saved = read(folder)
-        saved = replace(saved, summary=replace(saved.summary, **ending))
-    save(folder, saved)
-    write_page(folder / REPORT, run_page(saved.summary))
-    return saved

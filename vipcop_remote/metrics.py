@@ -84,7 +84,11 @@ def _over_classes(value: Callable[[int], Floats], classes: Iterable[int]) -> Flo
 
 
 def _one_against_rest(
-    measure: Callable[[NDArray[np.bool_], Floats, Floats], Floats], y: Labels, p: Floats, counts: Floats, positive: int = 1
+    measure: Callable[[NDArray[np.bool_], Floats, Floats], Floats],
+    y: Labels,
+    p: Floats,
+    counts: Floats,
+    positive: int = 1,
 ) -> Floats:
     classes = [positive] if p.shape[1] == 2 else np.unique(y)
     return _over_classes(lambda each: measure(y == each, p[:, each], counts), classes)

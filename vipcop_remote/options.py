@@ -12,7 +12,7 @@ from vipcop_remote.search.sizing import AutoRows
 
 @dataclass(frozen=True, kw_only=True)
 class Options(RunOptions):
-    """`aoptimize` describes them, but for the last, which only the command line sets."""
+    """`aoptimize` describes them. Only the command line sets `source`."""
 
     backend: Any = "builtin"
     max_rows: int | Literal["auto"] | AutoRows = 1000

@@ -47,8 +47,7 @@ def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
 
 def require_fit(saved: Saved, backend: Backend) -> None:
     for part in saved.summary.predictor.parts:
-        classes = len(np.unique(saved.y[part.rows])) if saved.summary.classes else 0
-        backend.limits.check(backend.name, len(part.rows), len(part.columns), classes)
+        backend.require_fit(len(part.rows), len(part.columns), saved.summary.task, saved.y[part.rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +78,16 @@ class Prediction:
     def _classes(self) -> int | None:
         return len(self.saved.summary.classes) if self.saved.summary.classes else None
 
-    async def quote(self) -> Quote:
+    async def quote(self, earlier: Quote | None = None, earlier_rows: int = 0) -> Quote:
+        """With the quote for a file's `earlier` batches added in."""
+        calls, tokens = (earlier.calls, earlier.tokens or 0) if earlier else (0, 0)
         async with self._session(Budget(), dry=True) as (session, key):
-            _, asks = await self._asks(session, key)
-            unpaid = [ask for ask in asks if np.ptp(ask.y) and session.journal.outcome(ask.key) is None]
-            tokens = sum([await session.price(ask.shape) for ask in unpaid])
-            sends = f"the {len(self.saved.y):,} chosen rows with their labels, and the {len(self.queries):,} to predict"
-            return await quote(session, len(unpaid), tokens, sends, self.saved.summary.column_names, [])
+            for ask in (await self._asks(session, key))[1]:
+                if np.ptp(ask.y) and session.journal.outcome(ask.key) is None:
+                    calls, tokens = calls + 1, tokens + await session.price(ask.shape)
+            rows = earlier_rows + len(self.queries)
+            sends = f"the {len(self.saved.y):,} chosen rows with their labels, and the {rows:,} to predict"
+            return await quote(session, calls, tokens, sends, self.saved.summary.column_names, [])
 
     @asynccontextmanager
     async def _session(self, budget: Budget, dry: bool) -> AsyncIterator[tuple[Session, str]]:
@@ -95,8 +97,8 @@ class Prediction:
             key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
             path = passing_journal(digest(key, summary.run_id)) if backend.host else None
             with closing(await journal_when_free(path if path and (not dry or path.exists()) else None)) as journal:
-                if not journal.attempts("answered"):
-                    journal.set_fact("model_version", None if self.any_model else summary.model_version)
+                if not dry:
+                    journal.use_as_cache(None if self.any_model else summary.model_version)
                 async with open_session(connection, backend, journal, budget, dry=dry) as session:
                     yield session, key
 

@@ -14,10 +14,10 @@ from vipcop_remote.prediction import Prediction, encode_queries
 from vipcop_remote.report.page import framed, run_page
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.report.text import describe
-from vipcop_remote.runs.folder import Saved
+from vipcop_remote.runs.folder import Saved, read
 from vipcop_remote.runs.summary import Summary
-from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.connection import Connection, as_budget, connect, portable
+from vipcop_remote.runtime.budget import Budget, as_budget
+from vipcop_remote.runtime.connection import Connection, connect, portable
 from vipcop_remote.threads import blocking, off_loop
 
 
@@ -86,10 +86,11 @@ class Result:
 
     async def apredict(self, X: Any, *, budget: Budget | None = None) -> Labels:
         """The labels that are best for the run's metric, or the numbers in regression."""
-        answer, calibration = await self._answers(X, budget), self.summary.predictor.calibration
-        if self.classes is None or calibration is None:
-            return answer.copy()
-        return self.classes[(await off_loop(calibration.decision_scores, answer)).argmax(1)]
+        return await off_loop(self._decide, await self._answers(X, budget))
+
+    async def apredict_table(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
+        """What `vipcop predict` writes: `prediction`, and `probability_CLASS` for each class."""
+        return await off_loop(self._table, await self._answers(X, budget))
 
     async def apredict_proba(self, X: Any, *, calibrated: bool = True, budget: Budget | None = None) -> Floats:
         """Probabilities, with a column for each of `classes`. Uncalibrated, they are the model's own."""
@@ -104,11 +105,13 @@ class Result:
         answer = await self._answers(X, budget, marking.rows)
         return await off_loop(marking.judge, answer, self.model_name, self.prediction_calls - before)
 
-    async def adry_run(self, X: Any) -> Quote:
-        """What predicting these rows would cost and send. No billable call is made."""
-        return await (await self._prediction(X)).quote()
+    async def adry_run(self, X: Any, y: Any = None, *, metric: MetricLike = None) -> Quote:
+        """What predicting these rows, or with `y` evaluating on them, would cost and send. Nothing is billed."""
+        rows = slice(None) if y is None else (await off_loop(Marking, self.saved, X, y, metric)).rows
+        return await (await self.prediction(X, rows)).quote()
 
     predict = blocking(apredict)
+    predict_table = blocking(apredict_table)
     predict_proba = blocking(apredict_proba)
     evaluate = blocking(aevaluate)
     dry_run = blocking(adry_run)
@@ -122,14 +125,28 @@ class Result:
         backend = self._connection and portable(self._connection)
         return {**vars(self), "_connection": backend, "_last": None}
 
-    async def _prediction(self, table: Any, rows: Ints | slice = slice(None), warn: bool = False) -> Prediction:
+    def _decide(self, answer: Floats) -> Labels:
+        calibration = self.summary.predictor.calibration
+        if self.classes is None or calibration is None:
+            return answer.copy()
+        return self.classes[calibration.decision_scores(answer).argmax(1)]
+
+    def _table(self, answer: Floats) -> pd.DataFrame:
+        table, calibration = pd.DataFrame({"prediction": self._decide(answer)}), self.summary.predictor.calibration
+        if self.classes is None or calibration is None:
+            return table
+        names = [f"probability_{label}" for label in self.classes]
+        return table.join(pd.DataFrame(calibration.probabilities(answer), columns=names))
+
+    async def prediction(self, table: Any, rows: Ints | slice = slice(None), warn: bool = False) -> Prediction:
+        """These rows, typed and ready to be asked about or quoted for."""
         queries = await off_loop(lambda: encode_queries(self.summary, table, warn)[rows])
         self._connection = connect(self._connection or self.summary.model.reconnect(self.summary.run_id))
         return Prediction(self.saved, self._connection, queries, self._any_model)
 
     async def _answers(self, table: Any, budget: Budget | None, rows: Ints | slice = slice(None)) -> Floats:
         """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
-        prediction = await self._prediction(table, rows, warn=True)
+        prediction = await self.prediction(table, rows, warn=True)
         key, last = await off_loop(digest, prediction.queries.T), self._last
         if last is None or last[0] != key:
             answer, calls = await prediction.answers(as_budget(budget))
@@ -147,3 +164,11 @@ class Result:
 
     def _repr_html_(self) -> str:
         return framed(self.report())
+
+
+def load(run_dir: str | Path, *, backend: Any = None) -> Result:
+    """A saved run. Pass `backend` where the run's was an object, to use another, or to trust a run from elsewhere."""
+    folder = Path(run_dir).expanduser()
+    saved = read(folder)
+    connection = None if backend is None else saved.summary.model.reconnect(saved.summary.run_id, backend)
+    return Result(saved, folder, connection, any_model=backend is not None)

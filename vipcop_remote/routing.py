@@ -61,7 +61,7 @@ def share_out(router: Router | None, contexts: int, x: Floats, rows: Ints) -> li
 
 
 def tilted(answer: Floats, class_weights: ArrayLike | None) -> Floats:
-    """A context's probabilities, weighed to stand for its part of the table."""
+    """Probabilities as they would be if each class were this much more common."""
     if class_weights is None:
         return answer
     weighed = answer * np.asarray(class_weights)

@@ -23,7 +23,7 @@ from vipcop_remote.spelling import (
     strays,
 )
 
-LARGEST = float(np.finfo(np.float32).max)  # models compute in float32, where anything larger is infinite
+FLOAT32_MAX = float(np.finfo(np.float32).max)  # models compute in float32, where anything larger is infinite
 _SHORT = 20_000  # a frame with fewer rows is converted at once, since pandas takes long to hand out each column
 MOST_CATEGORIES = 1000
 MOST_STRAYS, FEWEST_READ = 3, 20  # so few other words among so many numbers or dates are slips, not categories
@@ -47,11 +47,10 @@ class Column:
             return cls(name, "number")
         if values.dtype.kind == "M":
             return cls(name, "date")
-        style = Style.of(values) or Style()
-        if (text := _arrow_text(values)) is not None and text.null_count < len(text):
-            spelling = (*style.spellings("number"), NUMBERS[0])[0]
-            if (numbers := plain_numbers(text, spelling)) is not None and not np.isnan(numbers).all():
-                return cls(name, "number", spelling=spelling)
+        style, text = Style.of(values), _arrow_text(values)
+        numbers = None if text is None else plain_numbers(text, style.numbers)
+        if numbers is not None and not np.isnan(numbers).all():
+            return cls(name, "number", spelling=style.numbers)
         codes, words = _words(values)
         filled = [word for word in words if not GAP.fullmatch(word)]
         kinds: tuple[Literal["number", "date"], ...] = ("number", "date")
@@ -74,7 +73,7 @@ class Column:
             return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
         if self.kind == "date" and values.dtype.kind == "M":
             return seconds(values)
-        known = [*(Style.of(values) or Style()).spellings(self.kind), *filter(None, [self.spelling])]
+        known = [*Style.of(values).spellings(self.kind), *filter(None, [self.spelling])]
         text = _arrow_text(values) if self.kind == "number" else None
         if text is not None and (numbers := plain_numbers(text, (*known, NUMBERS[0])[0])) is not None:
             return numbers
@@ -139,8 +138,8 @@ def encode(columns: Sequence[Column], *frames: pd.DataFrame, without: Collection
             for position, at in zip(positions, own, strict=True):
                 matrix[rows, position] = columns[position].encode(frame.iloc[:, at])
     extent = np.fmax(np.fmax.reduce(matrix, initial=0), -np.fmin.reduce(matrix, initial=0))
-    for position in (huge := np.flatnonzero(extent > LARGEST).tolist()):
-        matrix[np.abs(matrix[:, position]) > LARGEST, position] = np.nan
+    for position in (huge := np.flatnonzero(extent > FLOAT32_MAX).tolist()):
+        matrix[np.abs(matrix[:, position]) > FLOAT32_MAX, position] = np.nan
     return matrix, [columns[position].name for position in huge]
 
 

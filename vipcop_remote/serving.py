@@ -35,7 +35,7 @@ class Service:
         backend, shape = await self.model(request.task), request.shape
         classes = len(np.unique(request.y)) if request.task == "classification" else None
         try:
-            backend.limits.check(backend.name, shape.rows, shape.columns, classes or 0)
+            backend.require_fit(shape.rows, shape.columns, request.task, request.y)
         except InputError as error:
             raise TooLarge(str(error)) from error
         ask = Ask("", shape, request.y, request.categorical, lambda: (request.x, request.queries))

@@ -14,6 +14,7 @@ from vipcop_remote.errors import InputError
 
 GAP = re.compile(r"(?i)|na|n/a|nan|nat|<na>|null|none|[?.-]|#(n/a|div/0!|value!|ref!|num!|name\?|null!)")
 STYLE = "vipcop_style"
+SAMPLED_ROWS = 200
 NUMBERS = ("1,234.5", "1.234,5")
 _DAYS = (
     "%d/%m/%Y",
@@ -56,11 +57,16 @@ class Style:
     day_first: bool | None = None
 
     @classmethod
-    def of(cls, values: pd.Series) -> "Style | None":
-        return values.attrs.get(STYLE)
+    def of(cls, values: pd.Series) -> "Style":
+        return values.attrs.get(STYLE) or cls()
 
     def __deepcopy__(self, memo: object) -> "Style":
         return self  # pandas copies `attrs` for every column
+
+    @property
+    def numbers(self) -> str:
+        """The likeliest spelling of a number."""
+        return NUMBERS[self.decimal == ","]
 
     def spellings(self, kind: str) -> list[str]:
         """Those that settle a tie."""
@@ -72,7 +78,7 @@ class Style:
 
 def decimal_mark(table: pd.DataFrame, separator: str | None) -> str | None:
     """The mark that the first rows of a file of text show, if they show just one."""
-    cells = pa.array(table.iloc[:200, :500].to_numpy(object, na_value=None).ravel(), pa.string())
+    cells = pa.array(table.iloc[:SAMPLED_ROWS, :500].to_numpy(object, na_value=None).ravel(), pa.string())
 
     def like(pattern: str) -> list[str]:
         return cells.filter(pc.match_substring_regex(cells, rf"^\s*[-+]?({pattern})\s*$"))[:1].to_pylist()

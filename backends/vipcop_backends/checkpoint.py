@@ -59,7 +59,7 @@ class CheckpointBackend(Backend):
     def load(self, task: Task) -> Weights:
         raise NotImplementedError
 
-    def estimator(self, loaded: Any, device: str, request: Request) -> Any:
+    def estimator(self, loaded: Any, device: str, request: Request, /) -> Any:
         raise NotImplementedError
 
     def lane(self, loaded: Any, device: str) -> Lane:

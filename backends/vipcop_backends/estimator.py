@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -52,7 +53,11 @@ class Estimator(Backend):
 
     @property
     def identity(self) -> str:
-        options = {name: _stable(value) for name, value in self._options.items() if not _SECRET.search(name)}
+        options = {
+            name: _stable(value)
+            for name, value in (self._options or getattr(self._estimator, "__dict__", {})).items()
+            if isinstance(value, Real) or not _SECRET.search(name)
+        }
         return f"{self.name} {joblib.hash((options, self._impute))}"
 
     def without_secrets(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Calls that wait for a local model, taken several at a time by whichever device is free."""
 
 import asyncio
+import math
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -77,7 +78,7 @@ class Fuser:
             if job not in self._waiting:
                 return []
             alike = [job, *(each for each in self._waiting if each is not job and each.kind == job.kind)]
-            share = -(-len(alike) // (1 + self._free.qsize()))
+            share = math.ceil(len(alike) / (1 + self._free.qsize()))
             batch = alike[: int(max(1, min(share, lane.most_requests, lane.most_cells / job.cells)))]
             for each in batch:
                 self._waiting.remove(each)

@@ -34,6 +34,7 @@ class Pool(Backend):
         hosts = list(dict.fromkeys(each.host for each in replicas if each.host))
         self._members = list(replicas)
         self._replicas: list[_Replica] = []
+        self._identities = [each.identity for each in replicas]
         self.host = ", ".join(hosts) or None
         self.token_variable = replicas[0].token_variable
         self.concurrency = sum(each.concurrency for each in replicas)
@@ -45,8 +46,7 @@ class Pool(Backend):
 
     @property
     def identity(self) -> str:
-        """Unopened members, so that it does not depend on which are up. Replies reveal a change of model."""
-        return digest(*sorted(each.identity for each in self._members))
+        return digest(*sorted(self._identities))
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -62,13 +62,17 @@ class Pool(Backend):
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened, faults = copy.copy(self), []
-        opened._replicas = []
+        opened._replicas, opened._identities = [], [*self._identities]
         async with AsyncExitStack() as stack:
-            for member in self._members:
+            for at, member in enumerate(self._members):
                 try:
                     opened._replicas.append(_Replica(await stack.enter_async_context(member.open(task, call))))
                 except BackendError as error:
                     faults.append(error)
+                    continue
+                # A local model is known by its weights. A remote one may be down, and its replies reveal a change.
+                if not member.host:
+                    opened._identities[at] = opened._replicas[-1].backend.identity
             if not opened._replicas:
                 raise Fatal(f"No replica is up. {faults[0]}", billed=False)
             opened.limits, opened.card = opened._replicas[0].backend.limits, opened._replicas[0].backend.card

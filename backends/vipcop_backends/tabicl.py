@@ -35,8 +35,7 @@ class TabICL(CheckpointBackend):
         first = kind(**{**self.options, "model_path": path}).fit(np.eye(4), np.arange(4) % 2)
         return Weights({str(first.device_): first}, path, Card(None if self.path else path.name, first.n_estimators))
 
-    def estimator(self, loaded: Any, device: str, request: Request) -> Any:
-        first = loaded
+    def estimator(self, first: Any, device: str, request: Request) -> Any:
         model = type(first)(**first.get_params())
         # `fit` reads the checkpoint every time. The package's own fine-tuning shares a network in this way.
         model.model_, model.model_config_, model.model_path_ = first.model_, first.model_config_, first.model_path_

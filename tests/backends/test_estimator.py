@@ -57,3 +57,15 @@ async def test_gaps_stay_gaps_for_estimators_that_take_them(model):
 def test_an_unsuitable_estimator_is_named(model, message):
     with pytest.raises(VipcopError, match=message):
         optimize(*table(), backend=model, max_rows=50)
+
+
+def test_models_that_differ_do_not_share_an_identity_and_those_with_other_keys_do():
+    class Plain:
+        def __init__(self, depth, max_tokens=1, api_key="a"):
+            self.depth, self.max_tokens, self.api_key = depth, max_tokens, api_key
+
+        def fit(self, x, y):
+            return self
+
+    first, *others, same = (connect(Plain(*given)).backend.identity for given in ([1], [2], [1, 2], [1, 1, "b"]))
+    assert first == same and first not in others

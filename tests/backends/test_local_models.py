@@ -85,3 +85,15 @@ def test_what_the_model_cannot_take_is_refused_before_any_call(checkpoint):
     with pytest.raises(VipcopError, match="no checkpoint file"):
         connect("tabpfn", model_path="nowhere.ckpt")
     assert backend.calls == 0
+
+
+def test_a_pool_of_local_models_is_known_by_their_weights(checkpoint, tmp_path):
+    def search(path):
+        backend = connect(["tabpfn"] * 2, model_path=path, n_estimators=1)
+        return optimize(*table(150), backend=backend, max_rows=30, budget=Budget(calls=3), run_dir="run")
+
+    search(checkpoint("tabpfn"))
+    other = tmp_path / checkpoint("tabpfn").name
+    other.write_bytes(checkpoint("tabpfn").read_bytes()[:-4] + b"\0\0\0\x3f")
+    with pytest.raises(VipcopError, match="different model"):
+        search(other)

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -120,11 +118,14 @@ def test_an_error_is_one_line_and_a_failing_exit_code(frame):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1) and "connection refused" in done.stderr
 
 
-@pytest.mark.parametrize("remote", [False, True], ids=["help", "remote run"])
-def test_heavy_libraries_are_not_imported(frame, served, remote):
-    arguments = ["optimize", "table.csv", *SMALL, "--backend", served] if remote else ["--help"]
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "vipcop_remote", *arguments], capture_output=True, text=True
-    )
-    imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and not imported & ({"torch"} if remote else {"torch", "pandas", "sklearn"})
+def test_heavy_libraries_are_not_imported(frame, served):
+    def imported(*arguments):
+        done = vipcop(*arguments, PYTHONPROFILEIMPORTTIME="1")
+        assert done.returncode == 0
+        names = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+        return names & {"pandas", "scipy", "sklearn", "torch"}
+
+    assert not imported("--help")
+    assert "torch" not in imported("optimize", "table.csv", *SMALL, "--backend", served, "--out", "run")
+    for arguments in (["report", "run"], ["predict", "run", "table.csv"], ["evaluate", "run", "table.csv"]):
+        assert imported(*arguments) == {"pandas"}

@@ -65,7 +65,7 @@ def test_a_long_file_is_checked_whole_and_then_predicted_in_batches(frame, monke
         run("optimize", "january.csv", *SMALL, "--backend", service.url, "--out", "run")
         whole, paid = run("predict", "run", "february.csv").stdout, service.billed
         monkeypatch.setattr(batches, "BATCH_ROWS", 200)
-        monkeypatch.setattr(batches, "BATCH_CELLS", 1)
+        monkeypatch.setattr(batches, "CELLS_AT_ONCE", 1)
         frame.assign(size=[*frame["size"][:-1], "large"]).to_csv("bad.csv", index=False)
         with pytest.raises(VipcopError, match="'large'"):
             run("predict", "run", "bad.csv")

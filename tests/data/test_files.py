@@ -177,3 +177,18 @@ def test_a_merged_cell_holds_for_each_of_its_rows():
     book.active.merge_cells("B3:B4")
     book.save("merged.xlsx")
     assert list(read_labelled("merged.xlsx", "label", Reading())[0]["shop"]) == ["north", "north", "south"]
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_workbooks_real_numbers_keep_their_value_beside_text_with_decimal_commas(decimal):
+    Path("book").write_bytes(excel((pd.DataFrame({"a": [1.234, 7], "b": ["1,5", "2,125"], "label": ["x", "y"]}), 0)))
+    assert build_problem(*read_labelled("book", "label", Reading(decimal=decimal))).x.tolist() == [
+        [1.234, 1.5],
+        [7, 2.125],
+    ]
+
+
+def test_an_empty_cell_is_a_row_to_predict_where_there_is_one_column():
+    pd.DataFrame({"a": [1, None, 3]}).to_csv("one.csv", index=False)
+    with open_table("one.csv", ["a"], Reading()) as file:
+        assert [len(batch) for batch in file.batches(10)] == [3]

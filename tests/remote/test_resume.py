@@ -21,7 +21,7 @@ from tests.fakes.commands import start, vipcop
 from tests.fakes.hosted import Hosted
 from tests.fakes.models import Spy, messy
 from tests.remote.test_faults import X, Y, predicts, search
-from vipcop_remote import Augment, Budget, Guided, VipcopError, aoptimize, load, optimize
+from vipcop_remote import Augment, Budget, Guided, VipcopError, aoptimize, connect, load, optimize
 from vipcop_remote.runs.setup import read_setup
 from vipcop_remote.runtime.journal import Journal
 
@@ -174,6 +174,20 @@ def test_a_newer_or_damaged_run_folder_is_explained():
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(VipcopError, match="newer vipcop-remote"):
         search(Spy(), run_dir="run")
+
+
+def test_a_finished_run_is_returned_without_a_replay_unless_its_files_are_damaged():
+    first, told = search(Spy(), calls=11, run_dir="run"), []
+    again = search(spy := Spy(), calls=11, run_dir="run", on_progress=told.append)
+    assert not told and again.contexts == first.contexts and "11 paid earlier" in str(again) == str(load("run"))
+    Path("run/context.parquet").write_bytes(b"")
+    assert search(spy, calls=11, run_dir="run").contexts == load("run").contexts == first.contexts
+    assert not spy.requests
+
+
+def test_a_run_that_a_connections_budget_cut_short_goes_on_with_the_next():
+    assert search(connect(Spy(), budget=Budget(calls=8)), calls=20, run_dir="run").calls <= 8
+    assert search(Spy(), calls=20, run_dir="run").calls > 16
 
 
 def test_a_replay_that_is_cut_short_keeps_the_finished_result():

@@ -26,6 +26,15 @@ def test_metrics_equal_scikit_learns_even_with_ties(seed, classes, rows):
     assert METRICS["mae"](y, p[:, 0]) == pytest.approx(reference.mean_absolute_error(y, p[:, 0]))
 
 
+@given(st.integers(0, 999), st.integers(2, 4), st.sampled_from(list(METRICS)))
+def test_a_sample_given_as_counts_scores_as_its_rows_do(seed, classes, name):
+    rng, metric = np.random.default_rng(seed), METRICS[name]
+    y, p = np.append([0, 1], rng.integers(classes, size=10)), rng.dirichlet(np.ones(classes), 12).round(1)
+    p, counts = p[:, 0] if metric.task == "regression" else p, rng.integers(3, size=(5, 12)) + (np.arange(12) < 2)
+    samples = (np.repeat(np.arange(12), each) for each in counts)
+    assert metric.measure(y, p, counts * 1.0) == pytest.approx([metric(y[rows], p[rows]) for rows in samples])
+
+
 def test_only_the_classes_present_are_scored():
     y, p = np.array([0, 0, 2, 2]), np.array([[0.6, 0.3, 0.1]] * 2 + [[0.1, 0.3, 0.6]] * 2)
     assert METRICS["roc_auc"](y, p) == METRICS["balanced_accuracy"](y, p) == METRICS["average_precision"](y, p) == 1

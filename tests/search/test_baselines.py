@@ -88,6 +88,13 @@ def test_a_cheap_model_can_do_most_of_the_search():
     assert len(cheap.requests) == 32
 
 
+def test_a_dry_run_says_what_the_search_backend_is_sent_and_how_often():
+    with Hosted() as service:
+        quote = dry_run(X, Y, search_backend=service.connect(), search_calls=20, max_rows=40)
+    first = quote.search_backend
+    assert (quote.calls, first.calls, service.billed) == (11, 20, 0) and f"Sends:    to {first.host}," in str(quote)
+
+
 def test_the_main_backend_takes_over_from_a_search_backend_that_fails():
     with Hosted(quota=10) as service:
         result = optimize(X, Y, backend=Spy(), search_backend=service.connect(), max_rows=40)

@@ -43,6 +43,8 @@ def test_what_cannot_be_scored_costs_nothing(labels, metric, message):
     result = optimize(x, y, metric=f1_score, **SMALL)
     with pytest.raises(VipcopError, match=message):
         result.evaluate(x, labels, metric=metric)
+    with pytest.raises(VipcopError, match=message):
+        result.dry_run(x, labels, metric=metric)
     assert not result.prediction_calls
 
 

@@ -1,5 +1,7 @@
 """The commands, and how the process ends."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -43,6 +45,8 @@ def _top(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    atexit.register(gc.freeze)  # nor need they be searched for any on the way out
     show_logs()
     try:
         app(prog_name="vipcop")

@@ -68,9 +68,11 @@ def compare(
 
     priced = price_per_call or price_per_million_tokens
     source = Source.of(table, target, reading, validation)
+    connections = _connections(backend or ["builtin"], model_path, TeamFile.read(config))
     with progress() as show:
+        labelled, given = source.read(roles["id"], roles["time"], roles["group"])
         design = Design(
-            backends=_connections(backend or ["builtin"], model_path, TeamFile.read(config)),
+            backends=connections,
             strategies=strategy or ["guided"],
             seeds=seed or [0],
             max_rows=max_rows,
@@ -88,11 +90,11 @@ def compare(
             monthly_rows=monthly_rows,
             batch_rows=batch_rows,
             on_progress=show,
-            validation=source.read_validation(),
+            validation=given,
             runs_under=Path("runs"),
             **roles,
         )
-        comparing = Comparing(*source.read(), design)
+        comparing = Comparing(*labelled, design)
         outcome: Any = blocking(comparing.quotes)() if dry_run else blocking(comparing.run)()
     if dry_run:
         total = {"calls": sum(quote.calls for quote in outcome), "stop_reason": "dry_run", "models": outcome}

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from vipcop_remote.report.words import printable
+
 if TYPE_CHECKING:
     from vipcop_remote.runtime.progress import Progress
 
@@ -16,7 +18,7 @@ _console = Console(stderr=True)
 
 def say(message: str) -> None:
     """One line, shown as it is: neither markup nor control characters in it take effect."""
-    _console.out("".join(letter if letter.isprintable() else " " for letter in message), highlight=False)
+    _console.out(printable([message]), highlight=False)
 
 
 class _Messages(logging.Handler):

@@ -84,5 +84,5 @@ def evaluate(
 
     result = _load(run, model, Budget(calls, seconds, tokens))
     rows, labels = read_labelled(table, target or result.summary.target, reading)
-    outcome = result.dry_run(rows) if dry_run else result.evaluate(rows, labels, metric=metric)
+    outcome = (result.dry_run if dry_run else result.evaluate)(rows, labels, metric=metric)
     print(to_json(outcome).decode() if json else outcome)

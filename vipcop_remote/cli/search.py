@@ -47,6 +47,7 @@ def optimize(
     dry_run: shared.DryRun = False,
     json: shared.Json = False,
     search_backend: shared.SearchBackend = None,
+    search_calls: Annotated[int, Option(help="The most calls to --search-backend.", rich_help_panel=shared.MODEL)] = 32,
     calls: shared.Calls = None,
     seconds: shared.Seconds = None,
     tokens: shared.Tokens = None,
@@ -71,6 +72,7 @@ def optimize(
         seed=seed,
         augment=augment,
         search_backend=model.other(search_backend).connect() if search_backend else None,
+        search_calls=search_calls,
         source=Source.of(table, target, reading, validation, start_from),
         runs_under=Path("runs"),
         **roles,
@@ -126,10 +128,10 @@ def _run(options: "Options", dry_run: bool, json: bool) -> None:
 
     source = options.source
     assert source is not None
-    named = [str(name) for name in (options.id, options.time, options.group) if name]
     with progress() as show:
-        more: dict[str, Any] = {"validation": source.read_validation(named), "start_from": source.start_from}
-        job = Job(*source.read(named), replace(options, on_progress=show, **more))
+        table, validation = source.read(options.id, options.time, options.group)
+        job = Job(*table, replace(options, on_progress=show, validation=validation, start_from=source.start_from))
+        del table, validation  # the job has its own typed copy
         outcome: Any = blocking(job.quote)() if dry_run else blocking(job.run)()
     if dry_run:
         print(to_json({"rows": [], **vars(outcome), "stop_reason": "dry_run"}).decode() if json else outcome)

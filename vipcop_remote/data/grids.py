@@ -5,7 +5,6 @@ from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from vipcop_remote.data.frames import folded
 from vipcop_remote.errors import InputError
@@ -40,7 +39,8 @@ def refuse_totals(table: pa.Table | None) -> None:
 
 
 def without_empty_rows(table: pa.Table) -> pa.Table:
-    if not all(column.null_count for column in table.columns):
+    """In a table of one column, an empty cell is a gap."""
+    if table.num_columns == 1 or not all(column.null_count for column in table.columns):
         return table
     return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
 

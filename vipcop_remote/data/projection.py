@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.schema import LARGEST, fill_gaps
+from vipcop_remote.schema import FLOAT32_MAX, fill_gaps
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Projection:
 
     def apply(self, x: Floats) -> Floats:
         standard = np.nan_to_num((x[:, self.sources] - self.centre) / self.scale)
-        return np.clip(standard @ np.array(self.weights).T, -LARGEST, LARGEST)
+        return np.clip(standard @ np.array(self.weights).T, -FLOAT32_MAX, FLOAT32_MAX)
 
     def only(self, made: Ints, columns: Ints) -> "Projection":
         """These made columns, from a table that holds only the ascending `columns`."""

@@ -82,7 +82,7 @@ class TableFile:
                 size = max(100, 2_000_000 // max(1, file.metadata.num_columns))
                 yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(size))
         elif self._start in _EXCEL:
-            yield workbook(self._path, self._names, self._reading.sheet)
+            yield workbook(self._path, self._names, self._reading.sheet, self._reading.decimal)
         else:
             compression = "gzip" if self._start.startswith(_GZIP) else None
             yield from delimited(self._path, compression, self._names, self._reading.encoding)

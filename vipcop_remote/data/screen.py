@@ -45,7 +45,7 @@ def screen(
                 f"Only the {MOST_CATEGORIES:,} commonest categories are used, and the rest are gaps, in {{}}.",
             ),
             (
-                usable & _leaks(x, y, classes is not None),
+                usable & _gives_away(x, y, classes is not None),
                 "Kept, though it gives the target away and may be a leak: {}.",
             ),
         )
@@ -82,14 +82,15 @@ def _is_id(column: Column, values: Floats, typed_float: bool) -> bool:
     return bool(np.all(values == np.round(values))) and len(np.unique(values)) >= 0.98 * len(values)
 
 
-def _leaks(x: Floats, y: Floats, classify: bool) -> np.ndarray:
+def _gives_away(x: Floats, y: Floats, classify: bool) -> np.ndarray:
     labelled = np.flatnonzero(~np.isnan(y))
     sample = labelled[:: max(1, len(labelled) // 2000)]
-    x, y = x[sample], y[sample]
-    _, first, codes = np.unique(y, return_index=True, return_inverse=True)
-    if len(y) < _ENOUGH or len(first) < 2:
-        return np.zeros(x.shape[1], bool)
-    if not classify:
-        return (x == y[:, None]).all(0)
-    one_value_a_class = (x == x[first][codes]).all(0)
-    return one_value_a_class & (np.diff(np.sort(x[first], axis=0), axis=0) != 0).all(0)
+    _, first, codes = np.unique(y[sample], return_index=True, return_inverse=True)
+    leaks = np.zeros(x.shape[1], bool)
+    if len(sample) >= _ENOUGH and len(first) >= 2:
+        expected = x[sample[first]] if classify else np.broadcast_to(y[sample[first], None], (len(first), x.shape[1]))
+        suspects = np.flatnonzero((np.diff(np.sort(expected, axis=0), axis=0) != 0).all(0) if classify else ~leaks)
+        for rows in (slice(_ENOUGH), slice(None)):  # a few rows clear nearly every column
+            suspects = suspects[(x[np.ix_(sample[rows], suspects)] == expected[np.ix_(codes[rows], suspects)]).all(0)]
+        leaks[suspects] = True
+    return leaks

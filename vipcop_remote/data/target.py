@@ -8,8 +8,8 @@ import pandas as pd
 from vipcop_remote.context import Floats, Ints, Task
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike, task_of
-from vipcop_remote.schema import LARGEST, Column, as_words
-from vipcop_remote.spelling import NUMBERS, Style, read_numbers
+from vipcop_remote.schema import FLOAT32_MAX, Column, as_words
+from vipcop_remote.spelling import STYLE, Style, read_numbers
 
 FEW_CLASSES = 20
 MOST_CLASSES = 1000
@@ -28,7 +28,7 @@ class Target:
 
 
 def read_target(labels: pd.Series, metric: MetricLike, task: Task | None) -> Target:
-    style = Style.of(labels)  # in a file of text, "7" means the number
+    from_file = STYLE in labels.attrs  # in a file of text, "7" means the number
     name = "target" if labels.name is None else str(labels.name)
     implied = task_of(metric)
     if task not in (None, "classification", "regression"):
@@ -40,7 +40,7 @@ def read_target(labels: pd.Series, metric: MetricLike, task: Task | None) -> Tar
     numbers = column.encode(labels)
     if np.isnan(numbers).all():
         raise InputError(f"The target {name!r} has no labels.")
-    if column.kind == "number" and (np.abs(numbers) > LARGEST).any():
+    if column.kind == "number" and (np.abs(numbers) > FLOAT32_MAX).any():
         raise InputError(f"The target {name!r} holds infinite or huge values. Remove those rows.")
     distinct, first = np.unique(numbers, return_index=True)
     distinct, first = distinct[~np.isnan(distinct)], first[~np.isnan(distinct)]
@@ -60,9 +60,9 @@ def read_target(labels: pd.Series, metric: MetricLike, task: Task | None) -> Tar
             "For a quantity, make every label a number and use the metric rmse or mae."
         )
     classes = _classes(labels.iloc[first].tolist())
-    if style and column.kind == "number":
+    if from_file and column.kind == "number":
         classes = distinct.astype(np.int64) if whole else distinct
-    elif style and column.kind == "category":  # without the spaces that a file may have around them
+    elif from_file and column.kind == "category":  # without the spaces that a file may have around them
         classes = np.array([label.strip() for label in classes], object)
     order = np.argsort(classes, kind="stable")
     codes = np.append(np.argsort(order), np.nan)[np.searchsorted(distinct, numbers)]
@@ -80,8 +80,7 @@ def codes_among(labels: pd.Series, classes: Labels) -> Ints:
     words = as_words(labels)
     known = as_words(pd.Series(classes))
     if classes.dtype.kind in "biuf" or set(known) == {"False", "True"}:
-        spelling = (*(Style.of(labels) or Style()).spellings("number"), NUMBERS[0])[0]
         codes, distinct = pd.factorize(words.replace({"False": "0", "True": "1"}))
-        numbers = np.append(read_numbers(list(distinct), spelling), np.nan)[codes]
+        numbers = np.append(read_numbers(list(distinct), Style.of(labels).numbers), np.nan)[codes]
         return pd.Index(known.replace({"False": "0", "True": "1"}).astype(float)).get_indexer(numbers)
     return np.nan_to_num(Column("", "category", list(known)).encode(words), nan=-1).astype(np.int64)

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
 
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.grids import (
@@ -19,9 +19,10 @@ from vipcop_remote.data.grids import (
 from vipcop_remote.data.limits import require_shape
 from vipcop_remote.errors import InputError
 from vipcop_remote.schema import word_for
+from vipcop_remote.spelling import SAMPLED_ROWS, decimal_mark
 
 
-def workbook(path: Path, names: Collection[str], sheet: str | None) -> pa.Table:
+def workbook(path: Path, names: Collection[str], sheet: str | None, decimal: str | None) -> pa.Table:
     """The one sheet that has these columns, unless one is named."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -48,6 +49,15 @@ def workbook(path: Path, names: Collection[str], sheet: str | None) -> pa.Table:
         for row in rows[top - down + 1 : bottom - down + 1] if top - down > at and left - across < len(header) else ():
             row[left - across] = rows[top - down][left - across]
     rows = rows[at + 1 :]
-    columns = [pa.array([word_for(row[at]) or None for row in rows], pa.string()) for at in range(len(header))]
-    refuse_totals(table := without_empty_rows(pa.table(columns, header)))
+    mark = decimal or decimal_mark(_as_text(rows[:SAMPLED_ROWS], header, ".").to_pandas(), None) or "."
+    refuse_totals(table := without_empty_rows(_as_text(rows, header, mark)))
     return without_units(table)
+
+
+def _as_text(rows: list[list[Any]], header: list[str], decimal: str) -> pa.Table:
+    """Real numbers are spelled as the text around them will be read."""
+
+    def word(cell: Any) -> str | None:
+        return word_for(cell).replace(".", decimal) if isinstance(cell, float) else word_for(cell) or None
+
+    return pa.table([pa.array([word(row[at]) for row in rows], pa.string()) for at in range(len(header))], header)

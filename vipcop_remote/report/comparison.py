@@ -28,9 +28,9 @@ def entry_name(entry: Entry) -> str:
 def conclusion(findings: Findings) -> list[str]:
     """The best use of a model, what is as good, and how the reference did."""
     entries = [entry for entry in ranked(findings) if entry.model is not None]
-    if not entries or entries[0].model is None:
+    if not entries:
         return ["Nothing finished for every seed."]
-    best, model = entries[0], findings.models[entries[0].model]
+    best, model = entries[0], findings.models[entries[0].model or 0]
     sentences = [f"The best {findings.metric} is {score(best.value)}, from {best.strategy} on {model.name}."]
     close = [entry_name(each) for each in entries[1:] if (gain := gain_of(each, "best")) and gain.verdict != "worse"]
     if len(entries) > 1:

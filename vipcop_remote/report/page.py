@@ -13,8 +13,6 @@ from vipcop_remote.report import comparison, text, words
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.study.findings import Findings
 
-REPORT = "report.html"
-
 
 @dataclass(frozen=True)
 class Axis:

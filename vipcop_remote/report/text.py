@@ -7,7 +7,7 @@ from vipcop_remote.report.words import STOPS, counted, duration, interval, print
 from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.runtime.account import Spend
-from vipcop_remote.search.base import Size
+from vipcop_remote.search.plan import Size
 
 
 def baseline_name(summary: Summary, baseline: str) -> str:

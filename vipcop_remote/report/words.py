@@ -1,6 +1,9 @@
 """Numbers and phrases, written the same way in every report."""
 
-from vipcop_remote.search.verdicts import Gain
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `--help` imports this
+    from vipcop_remote.search.verdicts import Gain
 
 STOPS = {
     "finished": "it finished",
@@ -22,7 +25,7 @@ def signed(value: float) -> str:
     return f"{value:+,.0f}" if abs(value) >= 1000 else f"{value:+.4f}" if abs(value) < 10 else f"{value:+.1f}"
 
 
-def interval(gain: Gain) -> str:
+def interval(gain: "Gain") -> str:
     return f"{signed(gain.low)} to {signed(gain.high)}"
 
 

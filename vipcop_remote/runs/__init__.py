@@ -1,1 +1,1 @@
-"""Runs on disk: the folder's files, the user's cache, and which stored backends may be called."""
+"""Runs on disk: the folder's files, and which stored backends may be called."""

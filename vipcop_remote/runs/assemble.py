@@ -9,8 +9,9 @@ from vipcop_remote.runs.highlights import highlights
 from vipcop_remote.runs.setup import Setup
 from vipcop_remote.runs.summary import Part, Predictor, Summary
 from vipcop_remote.runtime.account import Spend
-from vipcop_remote.search.base import Plan, Search
+from vipcop_remote.search.base import Search
 from vipcop_remote.search.driver import Finding
+from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.verdicts import Gain
 
 
@@ -53,7 +54,7 @@ def assemble(
     )
     return Saved(
         summary,
-        problem.x[np.ix_(rows, columns)],
+        problem.cells(rows, columns),
         problem.y[rows],
         np.where(np.isin(pool, problem.labelled), 0.0 if plan.row_values is None else plan.row_values[pool], np.nan),
         np.isin(pool, problem.train if plan.candidates is None else plan.candidates),

@@ -12,11 +12,9 @@ from vipcop_remote.data.writing import replacing
 from vipcop_remote.errors import InputError, RunFolderError
 from vipcop_remote.metrics import Labels
 from vipcop_remote.runs.records import read_record, write_record
-from vipcop_remote.runs.setup import SETUP
+from vipcop_remote.runs.setup import SETUP, SUMMARY, TABLES
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.schema import encode
-
-SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,14 +66,14 @@ def save(folder: Path, saved: Saved) -> None:
     if saved.column_searched is not None:
         column_flags["searched"] = saved.column_searched
     ids = {} if saved.ids is None else {"id": saved.ids.reindex(rows).array}
-    tables = {
-        "context": saved.context_table(),
-        "row_values": pd.DataFrame({"row": rows, **ids, "value": saved.row_values, **row_flags}),
-        "column_values": pd.DataFrame({"column": names, "value": saved.column_values, **column_flags}),
-    }
+    tables = (
+        saved.context_table(),
+        pd.DataFrame({"row": rows, **ids, "value": saved.row_values, **row_flags}),
+        pd.DataFrame({"column": names, "value": saved.column_values, **column_flags}),
+    )
     (folder / SUMMARY).unlink(missing_ok=True)
-    for name, table in tables.items():
-        with replacing(folder / f"{name}.parquet") as scratch:
+    for name, table in zip(TABLES, tables, strict=True):
+        with replacing(folder / name) as scratch:
             table.to_parquet(scratch, index=False)
     write_record(folder / SUMMARY, summary)
 
@@ -89,9 +87,7 @@ def read_summary(folder: Path) -> Summary:
 def read(folder: Path) -> Saved:
     summary = read_summary(folder)
     try:
-        context, rows, columns = (
-            pd.read_parquet(folder / f"{name}.parquet") for name in ("context", "row_values", "column_values")
-        )
+        context, rows, columns = (pd.read_parquet(folder / name) for name in TABLES)
         x = encode(summary.predictor.columns, context[summary.column_names])[0]
         labels = context.iloc[:, -1]
         y = labels.to_numpy(float) if summary.classes is None else pd.Index(summary.classes).get_indexer(labels)

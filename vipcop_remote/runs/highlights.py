@@ -6,7 +6,7 @@ import pandas as pd
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.runs.summary import Highlights, ValuedColumn, ValuedRow
-from vipcop_remote.search.base import Plan
+from vipcop_remote.search.plan import Plan
 
 COLUMNS, ROWS, CELLS, CELL_LENGTH = 20, 8, 8, 60
 

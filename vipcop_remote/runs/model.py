@@ -1,11 +1,16 @@
 """The model that a run used, and getting it back without sending data anywhere that the user has not named."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import orjson
+
 from vipcop_remote.backend import Backend
+from vipcop_remote.context import digest
 from vipcop_remote.errors import InputError
-from vipcop_remote.runtime.cache import was_named
+from vipcop_remote.runtime.cache import cache_folder
 from vipcop_remote.runtime.connection import Connection, connect
 
 _LOCAL = ("builtin", "tabpfn", "tabicl")
@@ -31,7 +36,7 @@ class ModelRecord:
             return connect(backend, **options)
         if recipe is None:
             raise InputError(f"This run used {self.name}, which is not stored. Pass it again as backend=.")
-        if not was_named(run_id, recipe):
+        if not _was_named(run_id, recipe):
             if backend is None and recipe["backend"] not in _LOCAL:
                 raise InputError(
                     f"This run folder comes from elsewhere and would send your data to {recipe['backend']!r}. "
@@ -40,3 +45,18 @@ class ModelRecord:
             # Its options were not typed by this user either, so none may redirect data or weaken a guard.
             recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure", "cluster")}
         return connect(**{**recipe, **options})
+
+
+def _marker(run_id: str, recipe: dict[str, Any]) -> Path:
+    return cache_folder("named", digest(run_id, orjson.dumps(recipe, option=orjson.OPT_SORT_KEYS).decode()))
+
+
+def mark_named(run_id: str, recipe: dict[str, Any]) -> None:
+    """Record that this user named this backend for this run. If that fails, they are asked to name it again."""
+    with suppress(OSError):
+        _marker(run_id, recipe).parent.mkdir(parents=True, exist_ok=True)
+        _marker(run_id, recipe).touch()
+
+
+def _was_named(run_id: str, recipe: dict[str, Any]) -> bool:
+    return _marker(run_id, recipe).exists()

@@ -12,7 +12,8 @@ from vipcop_remote.runtime.cache import cache_folder
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.journal import JOURNAL, Journal, journal_when_free
 from vipcop_remote.runtime.session import open_backend
-from vipcop_remote.search.start import require_fit
+from vipcop_remote.search.start import require_size
+from vipcop_remote.threads import off_loop
 
 
 async def open_model(
@@ -27,7 +28,7 @@ async def open_model(
     """The backend, at the version that the run began with, provided that it takes contexts of this size."""
     recipe = recorded.recipe if recorded else None
     backend = await stack.enter_async_context(open_backend(connection, problem.task, recipe, seconds))
-    require_fit(backend, problem, rows, columns)
+    await off_loop(require_size, backend, problem, rows, columns)
     return backend
 
 

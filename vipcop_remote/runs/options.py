@@ -15,7 +15,7 @@ from vipcop_remote.runtime.progress import Progress
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """`aoptimize` describes them, but for the last, which only the command line sets."""
+    """`aoptimize` describes them. Only the command line sets `runs_under`."""
 
     max_columns: int = 100
     metric: MetricLike = None

@@ -12,7 +12,8 @@ from vipcop_remote.runs.source import Source
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.journal import Journal
 
-SETUP = "run.json"
+SETUP, SUMMARY, REPORT = "run.json", "summary.json", "report.html"
+TABLES = ("context.parquet", "row_values.parquet", "column_values.parquet")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def require_free(folder: Path, marker: str) -> None:
     if folder.is_file():
         raise RunFolderError(f"{folder} is a file, and a run needs a folder.")
     if not (folder / marker).exists():
-        for name in ("summary.json", "report.html", "context.parquet", "row_values.parquet", "column_values.parquet"):
+        for name in (SUMMARY, REPORT, *TABLES):
             if (folder / name).exists():
                 raise RunFolderError(
                     f"{folder} holds a {name} that is not from this kind of run. Choose another folder."
@@ -45,7 +46,7 @@ def require_free(folder: Path, marker: str) -> None:
 
 def claim(folder: Path, journal: Journal, setup: Setup) -> Setup:
     """Record `setup`, or carry on the run that is already here if it is the same one."""
-    if (folder / "summary.json").exists() or not journal.reset_if_unused():
+    if (folder / SUMMARY).exists() or not journal.reset_if_unused():
         earlier = read_setup(folder)
         models = [[each.model, *filter(None, [each.search_model])] for each in (earlier, setup)]
         require_same(folder, earlier.settings, setup.settings, earlier.data == setup.data, *models)

@@ -1,12 +1,14 @@
 """The files that a command read, so that `vipcop resume` can read them again."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from vipcop_remote.data.reading import STANDARD_INPUT, Reading, read_labelled
+from vipcop_remote.data.roles import Name
+
+Labelled = tuple[pd.DataFrame, pd.Series]
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Source:
 
         return cls(whole(table), target, reading, *(whole(path) if path else None for path in others))
 
-    def read(self, others: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series]:
-        return read_labelled(self.path, self.target, self.reading, others)
-
-    def read_validation(self, others: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series] | None:
-        return read_labelled(self.validation, self.target, self.reading, others) if self.validation else None
+    def read(self, *columns: Name | None) -> tuple[Labelled, Labelled | None]:
+        """The table, and any validation table. The `columns` that a user named help to find their headers."""
+        others = [str(name) for name in columns if name]
+        validation = read_labelled(self.validation, self.target, self.reading, others) if self.validation else None
+        return read_labelled(self.path, self.target, self.reading, others), validation

@@ -11,9 +11,9 @@ from vipcop_remote.routing import Router
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runtime.account import Spend
 from vipcop_remote.schema import Column
-from vipcop_remote.search.base import Size, Step
 from vipcop_remote.search.calibration import Calibration
-from vipcop_remote.search.check import Check
+from vipcop_remote.search.plan import Size, Step
+from vipcop_remote.search.verdicts import Check
 
 
 @dataclass(frozen=True)

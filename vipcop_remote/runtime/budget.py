@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from vipcop_remote.errors import BudgetSpent, positive_number, whole_number
+from vipcop_remote.errors import BudgetSpent, InputError, positive_number, whole_number
 
 DEFAULT_CALLS = 32  # for a search that is given no budget
 
@@ -28,6 +28,12 @@ class Budget:
     def covers(self, other: "Budget") -> bool:
         """Whether no cap is lower than the other's."""
         return all((mine or math.inf) >= (vars(other)[name] or math.inf) for name, mine in vars(self).items())
+
+
+def as_budget(budget: Budget | None) -> Budget:
+    if budget is not None and not isinstance(budget, Budget):
+        raise InputError(f"budget must be a Budget, such as Budget(calls=32), not {budget!r}.")
+    return budget or Budget()
 
 
 class Ledger:

@@ -1,20 +1,18 @@
 """`connect`: a backend, with the limits that all its users share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
-from inspect import signature
 from typing import Any
 
 from vipcop_remote.backend import Backend
 from vipcop_remote.errors import InputError, Stopped, positive_number, whole_number
-from vipcop_remote.runtime.budget import Budget, Ledger
+from vipcop_remote.runtime.budget import Budget, Ledger, as_budget
 from vipcop_remote.runtime.slots import Slots
+from vipcop_remote.runtime.sources import build_backend
 from vipcop_remote.runtime.throttle import Throttle, Window, parse_rate
 
 REMOTE_TIMEOUT = 300.0
 Rate = str | Mapping[str, str]
-_ADAPTERS = ("cluster", "endpoint", "estimator", "function", "pool")  # chosen by what is passed, not by name
 
 
 class Connection:
@@ -117,58 +115,7 @@ def connect(
         if options or any(value is not None for value in (concurrency, rate, timeout, budget)):
             raise InputError("This backend is already connected. Give its options to the first connect().")
         return backend
-    return Connection(_build(backend, options), concurrency, rate, timeout, budget)
-
-
-def as_budget(budget: Budget | None) -> Budget:
-    if budget is not None and not isinstance(budget, Budget):
-        raise InputError(f"budget must be a Budget, such as Budget(calls=32), not {budget!r}.")
-    return budget or Budget()
-
-
-def require_one_token_host(backends: Sequence[Backend]) -> None:
-    """A token from the environment was meant for one host, so it is refused where it would reach several."""
-    hosts: dict[str, set[str | None]] = {}
-    for backend in backends:
-        if backend.token_variable:
-            hosts.setdefault(backend.token_variable, set()).add(backend.host)
-    for variable, reached in hosts.items():
-        if len(reached) > 1:
-            raise InputError(
-                f"{variable} is set, and a token goes to one host only. Unset it, and give each its token=."
-            )
-
-
-def _build(model: Any, options: dict[str, Any]) -> Backend:
-    factories = entry_points(group="vipcop_remote.backends")
-    if (cluster := options.pop("cluster", None)) is not None:
-        return factories["cluster"].load()(_build(model, options), cluster)
-    if isinstance(model, Backend):
-        if options:
-            raise InputError(f"A Backend object takes no options here, and got {', '.join(options)}.")
-        return model
-    names = sorted(factories.names - set(_ADAPTERS))
-    arguments: list[Any]
-    if isinstance(model, str) and model in names:
-        name, arguments = model, []
-    elif isinstance(model, str) and "://" in model:
-        name, arguments = "endpoint", [model]
-    elif isinstance(model, list | tuple):
-        replicas = [_build(replica, options) for replica in model]
-        require_one_token_host(replicas)
-        name, arguments, options = "pool", [replicas], {}
-    elif isinstance(model, type):
-        raise InputError(f"Pass an instance as the backend, {model.__name__}(), and not the class.")
-    elif hasattr(model, "fit") or callable(model):
-        name, arguments = "estimator" if hasattr(model, "fit") else "function", [model]
-    else:
-        raise InputError(f"Unknown backend {model!r}. Choose from {', '.join(names)}, or give an http(s):// URL.")
-    factory = factories[name].load()
-    try:
-        signature(factory).bind(*arguments, **options)
-    except TypeError as error:
-        raise InputError(f"The {name} backend {error}.") from error
-    return factory(*arguments, **options)
+    return Connection(build_backend(backend, options), concurrency, rate, timeout, budget)
 
 
 def _windows(backend: Backend, rate: Rate | None) -> dict[str, list[Window]]:

@@ -140,10 +140,10 @@ class Dispatch:
     def _checked(self, reply: ArrayLike | Reply) -> Floats:
         if isinstance(reply, Reply):
             reply, model = reply
-            if model and (first := self._line.journal.freeze("model_version", model)) != model:
+            if model and (first := self._line.journal.hold_to(model)) != model:
                 raise Fatal(
                     f"The model changed from {first} to {model}. Their answers cannot be mixed in one run. "
-                    "To predict with the new one, name it with --backend or backend=."
+                    "To predict with the new one, name it with --backend or backend=. To search, use a new run folder."
                 )
         assert self._request is not None
         backend = self._line.connection.backend

@@ -17,6 +17,7 @@ from vipcop_remote.errors import ModelFailed, RunFolderError, TooLarge
 
 JOURNAL = "journal.sqlite"
 FORMAT = 1
+MODEL_VERSION = "model_version"
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS attempts (
     id INTEGER PRIMARY KEY, part TEXT, tokens INTEGER, state TEXT, seconds REAL DEFAULT 0, bytes INTEGER DEFAULT 0
@@ -44,7 +45,8 @@ class Journal:
 
     def __init__(self, path: Path | None = None) -> None:
         self._part = ""
-        self._borrowed: dict[tuple[str, str], bytes] = {}
+        self._borrowed: dict[tuple[str, str], tuple[bytes, str | None]] = {}
+        self._is_cache = self._is_bound = False
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         try:
             if path:
@@ -125,6 +127,7 @@ class Journal:
         """The answer, the failure that a round went on without, or None."""
         query = "SELECT answer, failure, too_large FROM outcomes WHERE part = ?1 AND key = ?2"
         for answer, failure, too_large in self._read(query, key):
+            self._is_bound = True
             return _array(answer) if answer else (TooLarge if too_large else ModelFailed)(failure)
         return None
 
@@ -134,15 +137,17 @@ class Journal:
 
     def borrow_from(self, other: Path) -> None:
         """Have the answers of another journal to hand, unless it is in use."""
+        query = """SELECT outcomes.part, key, answer, value FROM outcomes
+            LEFT JOIN facts ON facts.part = outcomes.part AND name = ? WHERE answer IS NOT NULL"""
         with suppress(sqlite3.Error), closing(sqlite3.connect(other, timeout=0)) as lender:
-            found = lender.execute("SELECT part, key, answer FROM outcomes WHERE answer IS NOT NULL")
-            self._borrowed |= {(part, key): answer for part, key, answer in found}
+            found = lender.execute(query, [MODEL_VERSION])
+            self._borrowed |= {(part, key): (answer, version) for part, key, answer, version in found}
 
     def borrowed(self, key: str) -> Floats | None:
         query = "SELECT answer FROM outcomes WHERE part != ?1 AND key = ?2 AND part LIKE ?3 AND answer IS NOT NULL"
         found = self._read(query, key, f"{self._family}/%")
-        blob = found[0][0] if found else self._borrowed.pop((self._part, key), None)
-        return _array(blob) if blob else None
+        blob, version = (found[0][0], None) if found else self._borrowed.pop((self._part, key), (None, None))
+        return _array(blob) if blob and (not version or self.hold_to(version) == version) else None
 
     def turn(self, key: str) -> asyncio.Lock:
         """Held while a question is out, so that another part of the family waits and borrows the answer."""
@@ -164,10 +169,32 @@ class Journal:
         tokens, seconds, sent = self._read(query)[0]
         return int(tokens), seconds, int(sent)
 
-    def forget_spending(self) -> None:
-        """Keep the answers and uploads, and count calls and seconds from zero."""
+    def has_answers(self) -> bool:
+        return bool(self._read("SELECT 1 FROM outcomes WHERE part = ?1 AND answer IS NOT NULL LIMIT 1"))
+
+    def use_as_cache(self, version: str | None = None) -> None:
+        """Keep the answers and uploads, and count calls and seconds from zero. A `version` binds the model."""
         self._write("DELETE FROM attempts WHERE part = ?1")
         self.set_fact("seconds", 0)
+        self._is_cache, self._is_bound = True, bool(version)
+        if version:
+            self._renew(version)
+
+    def hold_to(self, version: str) -> str:
+        """The model version that the family's answers come from, which is this one if they are its first.
+
+        A cache that meets another version starts afresh, and accepts it unless it has already used the old one.
+        """
+        first = self.part(self._family).freeze(MODEL_VERSION, version)
+        if self._is_cache:
+            self._renew(version)
+            first, self._is_bound = first if self._is_bound else version, True
+        return first
+
+    def _renew(self, version: str) -> None:
+        if self.freeze(MODEL_VERSION, version) != version:
+            self._write("DELETE FROM outcomes WHERE part = ?1")
+            self.set_fact(MODEL_VERSION, version)
 
     def remember(self, upload: str) -> None:
         self._write("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", upload)

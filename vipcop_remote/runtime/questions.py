@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from vipcop_remote.backend import Request, Shape
-from vipcop_remote.context import Floats
+from vipcop_remote.context import Context, Floats, Ints, digest
+from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import VipcopError
 from vipcop_remote.metrics import Labels
 from vipcop_remote.runtime.session import Outcome, Question, Session
+from vipcop_remote.schema import categorical_positions
+from vipcop_remote.threads import off_loop
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,35 @@ class Ask:
     categorical: tuple[int, ...]
     tables: Callable[[], tuple[Floats, Floats]]
     queries_key: str = ""
+
+
+async def answers(
+    session: Session, problem: Problem, pairs: list[tuple[Context, Ints]], round_: int | None = None
+) -> list[Outcome]:
+    """What the model says, given each context, about the rows of the problem that come with it."""
+
+    latest: dict[str, Floats] = {}
+
+    def tables(context: Context, queries: Ints, key: str) -> tuple[Floats, Floats]:
+        if (asked := latest.get(key)) is None:
+            latest.clear()
+            asked = latest[key] = np.ascontiguousarray(problem.cells(queries, context.columns))
+        return np.ascontiguousarray(problem.cells(context.rows, context.columns)), asked.copy()
+
+    def ask(context: Context, queries: Ints) -> Ask:
+        key = digest(problem.fingerprint, queries, context.columns)
+        return Ask(
+            digest(shared, queries, context.rows, context.columns),
+            Shape(len(context.rows), len(queries), len(context.columns)),
+            problem.y[context.rows],
+            categorical_positions([problem.columns[position] for position in context.columns]),
+            partial(tables, context, queries, key),
+            key,
+        )
+
+    shared = digest(problem.fingerprint, session.backend.identity)
+    asks = await off_loop(lambda: [ask(*pair) for pair in pairs])
+    return await ask_all(session, asks, None if problem.classes is None else len(problem.classes), round_)
 
 
 async def ask_all(

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from vipcop_remote.backend import Request
 from vipcop_remote.context import Floats
-from vipcop_remote.schema import LARGEST
+from vipcop_remote.schema import FLOAT32_MAX
 
 _ROUNDING = 0.02  # some services round probabilities to two places
 
@@ -22,7 +22,7 @@ def checked(reply: ArrayLike, request: Request) -> Floats:
     expected = (count,) if request.task == "regression" else (count, int(request.y.max()) + 1)
     if answer.shape != expected:
         raise ValueError(f"its shape is {answer.shape} and should be {expected}")
-    if not np.all(np.abs(answer) <= LARGEST):
+    if not np.all(np.abs(answer) <= FLOAT32_MAX):
         raise ValueError("it holds NaN or infinite values")
     if request.task == "classification":
         totals = answer.sum(1, keepdims=True)

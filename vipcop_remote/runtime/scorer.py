@@ -4,25 +4,23 @@ import itertools
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from vipcop_remote.backend import Backend, Shape
-from vipcop_remote.context import Context, Floats, Ints, Task, digest
+from vipcop_remote.backend import Backend
+from vipcop_remote.context import Context, Floats, Task, digest
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import InputError, ModelFailed, RunFolderError, VipcopError
 from vipcop_remote.metrics import Labels, MetricLike
-from vipcop_remote.runtime.budget import Budget
+from vipcop_remote.runtime.budget import Budget, as_budget
 from vipcop_remote.runtime.cache import passing_journal
-from vipcop_remote.runtime.connection import as_budget, connect
+from vipcop_remote.runtime.connection import connect
 from vipcop_remote.runtime.journal import JOURNAL, Journal, JournalBusy
-from vipcop_remote.runtime.questions import Ask, ask_all
+from vipcop_remote.runtime.questions import answers
 from vipcop_remote.runtime.session import Outcome, Session, open_backend, open_session
-from vipcop_remote.schema import categorical_positions
 from vipcop_remote.threads import off_loop
 
 
@@ -66,7 +64,7 @@ class Scorer:
         if validation is None:
             raise InputError("A Scorer needs validation=(X_val, y_val), since any row of X may be in a context.")
         self._connection, self._budget = connect(backend), as_budget(budget)
-        self._journal_path = None if run_dir is None else Path(run_dir) / JOURNAL
+        self._journal_path = None if run_dir is None else Path(run_dir).expanduser() / JOURNAL
         self._problem = build_problem(X, y, validation, metric, task)
         self._stack: AsyncExitStack | None = None
         self._session: Session | None = None
@@ -103,7 +101,7 @@ class Scorer:
             with suppress(JournalBusy):
                 journal = Journal(passing_journal(digest(fingerprint, backend.identity, str(copy))))
                 break
-        journal.forget_spending()
+        journal.use_as_cache()
         return journal
 
     async def __aexit__(self, *_: object) -> None:
@@ -132,41 +130,11 @@ class Scorer:
                     raise InputError(f"A context names {name} {positions.max():,}, and X has {count:,} {name}s.")
             if not (known := labelled[context.rows]).all():
                 raise InputError(f"A context names row {context.rows[~known][0]:,}, which has no label.")
-            classes = 0 if problem.classes is None else len(np.unique(problem.y[context.rows]))
-            backend = self._session.backend
-            backend.limits.check(backend.name, len(context.rows), len(context.columns), classes)
+            size = len(context.rows), len(context.columns)
+            self._session.backend.require_fit(*size, problem.task, problem.y[context.rows])
         outcomes = await answers(self._session, problem, [(context, problem.validation) for context in contexts])
         pairs = zip(contexts, outcomes, strict=True)
         return await off_loop(lambda: [_score(problem, *pair) for pair in pairs])
-
-
-async def answers(
-    session: Session, problem: Problem, pairs: list[tuple[Context, Ints]], round_: int | None = None
-) -> list[Outcome]:
-    """What the model says, given each context, about the rows of the problem that come with it."""
-
-    latest: dict[str, Floats] = {}
-
-    def tables(context: Context, queries: Ints, key: str) -> tuple[Floats, Floats]:
-        if key not in latest:
-            latest.clear()
-            latest[key] = np.ascontiguousarray(problem.cells(queries, context.columns))
-        return np.ascontiguousarray(problem.cells(context.rows, context.columns)), latest[key].copy()
-
-    def ask(context: Context, queries: Ints) -> Ask:
-        key = digest(problem.fingerprint, queries, context.columns)
-        return Ask(
-            digest(shared, queries, context.rows, context.columns),
-            Shape(len(context.rows), len(queries), len(context.columns)),
-            problem.y[context.rows],
-            categorical_positions([problem.columns[position] for position in context.columns]),
-            partial(tables, context, queries, key),
-            key,
-        )
-
-    shared = digest(problem.fingerprint, session.backend.identity)
-    asks = await off_loop(lambda: [ask(*pair) for pair in pairs])
-    return await ask_all(session, asks, None if problem.classes is None else len(problem.classes), round_)
 
 
 def _score(problem: Problem, context: Context, outcome: Outcome) -> Score:

@@ -27,9 +27,10 @@ from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.dispatch import Dispatch, Line
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.uploads import Janitor
-from vipcop_remote.threads import interrupted
+from vipcop_remote.threads import interrupted, off_loop
 
 GRACE = 3.0  # how long Ctrl-C waits for answers that are already paid for
+CELLS_ON_THE_LOOP = 600_000  # a smaller request is gathered in a few milliseconds
 
 Outcome = Floats | VipcopError
 
@@ -118,7 +119,7 @@ class Session:
         shrinkable = (
             round_ is not None and len(new) == 1 and all(isinstance(each, TooLarge) for each in failures.values())
         )
-        if failures and not shrinkable and not self.journal.attempts("answered"):
+        if failures and not shrinkable and not self.journal.has_answers():
             raise max(failures.values(), key=lambda each: isinstance(each, ModelFailed))
         if round_ is not None:
             self.journal.set_fact("round_seconds", time.monotonic() - began)
@@ -143,7 +144,8 @@ class Session:
                 if (borrowed := self.journal.borrowed(question.key)) is not None:
                     self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed, None, 0)
                     return borrowed
-                request = question.build()
+                is_large = (question.shape.rows + question.shape.queries) * question.shape.columns > CELLS_ON_THE_LOOP
+                request = await off_loop(question.build) if is_large else question.build()
                 call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)
                 answer = await self.backend.run(request, call)
             self.new_answers += 1
@@ -180,7 +182,7 @@ class Session:
 
 def _line(connection: Connection, journal: Journal, budget: Budget, within: Ledger | None = None) -> Line:
     account = Account(budget, [connection.ledger, *filter(None, [within])], journal)
-    return Line(connection, journal, account, Breaker(journal.attempts("answered") > 0), None, connection.quota_stop)
+    return Line(connection, journal, account, Breaker(journal.has_answers()), None, connection.quota_stop)
 
 
 async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
@@ -217,7 +219,7 @@ async def open_session(
     """A session on an open backend. By the end of the block, no task is left and the uploads are deleted.
 
     `within` is a budget that it shares with other sessions.
-    A `dry` session is only for prices, and leaves the journal as it is.
+    A `dry` session is only for prices, and neither deletes uploads nor counts its time.
     """
     session = Session(backend, _line(connection, journal, budget, within))
     if dry:

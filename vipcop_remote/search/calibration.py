@@ -8,13 +8,13 @@ change of shares, and a weak prior holds it near that when there are few.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.metrics import Metric
 
 FLOORS = (1e-6, 1e-3, 3e-2)  # many models say exactly 0 where they mean "unlikely"
+LEAST_SLOPE = 0.01
 
 
 @dataclass(frozen=True)
@@ -26,47 +26,76 @@ class Calibration:
     """`predict` gives the class with the largest probability times weight."""
 
     def probabilities(self, answer: Floats) -> Floats:
-        return softmax(self.slope * np.log(answer + self.floor) + self.offsets, axis=1)
+        logits = self.slope * np.log(answer + self.floor) + self.offsets
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
 
     def decision_scores(self, answer: Floats) -> Floats:
         return self.probabilities(answer) * self.decision_weights
+
+    def deciding(self, shares: Floats, balance: float) -> "Calibration":
+        """With the decisions that suit a metric which evens out classes of these shares this far."""
+        return replace(self, decision_weights=(shares**-balance).tolist())
+
+
+def as_delivered(metric: Metric, calibration: Calibration | None, answer: Floats) -> Floats:
+    """What the metric would see of this answer."""
+    if calibration is None or not len(answer):
+        return answer
+    return calibration.decision_scores(answer) if metric.on_labels else calibration.probabilities(answer)
+
+
+def appraise(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats]) -> tuple[Floats, float | None]:
+    """Answers about validation rows, calibrated on themselves, and the metric that they would then be given."""
+    (rows, answer), calibration = evidence, calibrate(problem, context_rows, evidence)
+    value = problem.measure(rows, as_delivered(problem.metric, calibration, answer))
+    return calibration.probabilities(answer) if calibration else answer, value
 
 
 def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats] | None) -> Calibration | None:
     """The calibration for a context, from its answers about validation rows if there are any. None for regression."""
     if problem.classes is None:
         return None
-    metric, shares = (
-        problem.metric,
-        problem.class_shares(np.concatenate([problem.own_train, problem.validation])),
-    )
-    held = np.log(problem.class_shares(context_rows))
-    weights = shares ** -(metric.balance if metric.on_labels else 0)
+    shares = problem.class_shares(np.concatenate([problem.own_train, problem.validation]))
+    metric, held = problem.metric, np.log(problem.class_shares(context_rows))
+    balance = metric.balance if metric.on_labels else 0
     if evidence is None:
-        return Calibration(1.0, 1e-12, (np.log(shares) - held).tolist(), weights.tolist())
+        return Calibration(1.0, 1e-12, (np.log(shares) - held).tolist(), []).deciding(shares, balance)
     y, answer = problem.y[evidence[0]], evidence[1]
     fits = [(*_fit(np.log(answer + floor) - held, y, np.log(shares)), floor) for floor in FLOORS]
     _, slope, shifts, floor = min(fits, key=lambda fit: fit[0])
-    fitted = Calibration(slope, floor, (np.log(shares) + shifts - slope * held).tolist(), weights.tolist())
+    fitted = Calibration(slope, floor, (np.log(shares) + shifts - slope * held).tolist(), [])
     if metric.custom and metric.on_labels:  # how such a metric weighs the classes can only be tried
-        tried = [replace(fitted, decision_weights=(shares**-power).tolist()) for power in np.linspace(0, 1, 5)]
+        tried = [fitted.deciding(shares, power) for power in np.linspace(0, 1, 5)]
         return max(tried, key=lambda each: metric.sign * metric(y, each.decision_scores(answer)))
-    return fitted
+    return fitted.deciding(shares, balance)
 
 
 def _fit(evidence: Floats, y: Ints, prior: Floats) -> tuple[float, float, Floats]:
     """The penalised log loss, slope and shifts of softmax(slope * evidence + prior + shifts)."""
+    from scipy.optimize import minimize  # predicting needs none of it
+
     start, evidence = np.append(1.0, np.zeros(len(prior))), np.ascontiguousarray(evidence.T)
     own = np.append(evidence[y, np.arange(len(y))].sum(), np.bincount(y, minlength=len(prior)))
+    # Steps are in rough standard errors, without which rare classes take many times as many.
+    scale = (1 + np.append(len(y), own[1:]) / 10) ** -0.5
 
-    def loss(guess: Floats) -> tuple[float, Floats]:
+    def at(step: Floats) -> Floats:
+        guess = start + step * scale
+        guess[1:] -= guess[1:].mean()  # a shift of every class changes nothing but the penalty
+        return guess
+
+    def loss(step: Floats) -> tuple[float, Floats]:
+        guess = at(step)
         logits = guess[0] * evidence + (prior + guess[1:])[:, None]
         peak = logits.max(0)
         said = np.exp(logits - peak)
         said /= (total := said.sum(0))
         misfit = (np.log(total) + peak).sum() - own @ guess - own[1:] @ prior
         gradient = np.append(np.vdot(said, evidence), said.sum(1)) - own + guess - start
-        return misfit + ((guess - start) ** 2).sum() / 2, gradient
+        return misfit + ((guess - start) ** 2).sum() / 2, gradient * scale
 
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(0.01, None)] + [(None, None)] * len(prior))
-    return found.fun, float(found.x[0]), found.x[1:]
+    bounds = [((LEAST_SLOPE - 1) / scale[0], None)] + [(None, None)] * len(prior)
+    found = minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 0.05})
+    slope, *shifts = at(found.x)
+    return found.fun, float(slope), np.array(shifts)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.routing import combine, share_out, tilted
-from vipcop_remote.runtime.scorer import answers
-from vipcop_remote.search.base import Plan, Search
-from vipcop_remote.search.calibration import Calibration, calibrate
+from vipcop_remote.runtime.questions import answers
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.calibration import Calibration, as_delivered, calibrate
+from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.simple import balanced_context, random_context
-from vipcop_remote.search.verdicts import Gain, gain_on, independent, resampled
+from vipcop_remote.search.verdicts import Check, gain_on, independent, resampled
 from vipcop_remote.threads import off_loop
 
 BASELINES = ("random", "balanced")
@@ -25,15 +25,6 @@ class Trial:
     calibration: Calibration | None
     raw: Floats
     delivered: Floats
-
-
-@dataclass(frozen=True)
-class Check:
-    rows: int
-    value: float
-    comparisons: list[Gain]
-    forest: Gain | None = None
-    """Against the local forest, which learned from the whole table."""
 
 
 async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError]:
@@ -62,14 +53,7 @@ async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError
 def _trial(search: Search, context_rows: Ints, answer: Floats) -> Trial:
     fitted, raw = np.split(answer, [len(search.validation)])
     calibration = calibrate(search.problem, context_rows, (search.validation, fitted))
-    return Trial(calibration, raw, as_delivered(search.problem, calibration, raw))
-
-
-def as_delivered(problem: Problem, calibration: Calibration | None, answer: Floats) -> Floats:
-    """What the metric would see of this answer."""
-    if calibration is None or not len(answer):
-        return answer
-    return calibration.decision_scores(answer) if problem.metric.on_labels else calibration.probabilities(answer)
+    return Trial(calibration, raw, as_delivered(search.problem.metric, calibration, raw))
 
 
 async def final_check(search: Search, plan: Plan, rng: np.random.Generator) -> tuple[Trial, Check | None]:

@@ -9,7 +9,7 @@ from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
 from vipcop_remote.search.rankings import FOLDS, Rankings
-from vipcop_remote.search.sampling import noisy, standardised, stratified, top_covering
+from vipcop_remote.search.sampling import noisy, places, standardised, stratified, top_covering
 
 BATCH = 4
 FIRST = (("both", 0), ("sparse", 3), ("forest", 2), ("forest", 6))  # a ranking, and the width's steps below the limit
@@ -44,8 +44,8 @@ class ColumnSearch:
         first = [(kind, self._widths[step]) for kind, step in FIRST]
         if search.earlier and len(search.earlier.columns):
             first = [("earlier", int(np.clip(len(search.earlier.columns), least, search.columns))), *first[:-1]]
-        self._recipes = list(dict.fromkeys([*product(self._rankings.without(None), self._widths), *first]))
-        held = [self._pick(self._rankings.without(None)[kind], width) for kind, width in self._recipes]
+        self._recipes = list(dict.fromkeys([*product(self._rankings.without[None], self._widths), *first]))
+        held = [self._pick(self._rankings.without[None][kind], width) for kind, width in self._recipes]
         anywhere = np.unique(np.concatenate(held))
         self._members = np.array([np.isin(anywhere, each) / np.sqrt(len(each)) for each in held])
         self._next = list(dict.fromkeys(map(self._recipes.index, first)))
@@ -86,7 +86,7 @@ class ColumnSearch:
         if self.rounds < FOLDS:
             fold = self.rounds if problem.units is None else None
             recipes = (self._recipes[at] for at in self._next)
-            picks = [self._pick(rankings.without(fold)[kind], width) for kind, width in recipes]
+            picks = [self._pick(rankings.without[fold][kind], width) for kind, width in recipes]
             members, out = self._members[self._next], rankings.rows[rankings.fold == fold]
         else:
             jitter = np.zeros((BATCH, len(self._values)))
@@ -151,10 +151,10 @@ class ColumnSearch:
     def _settle(self, recipe: int) -> None:
         """Start the values from a recipe's ranking: by rank, but keeping a wide gap in the ranking as a gap."""
         kind, self._width = self._recipes[recipe]
-        ranked = self._rankings.without(None)[kind]
-        places = np.argsort(np.argsort(-ranked, kind="stable"))
-        self._contested, edge = np.flatnonzero(places < CONTESTED * self._width), ranked[places == self._width - 1]
-        self._prior = -1.3 * np.log(places + self._width / 4)
+        ranked = self._rankings.without[None][kind]
+        place = places(ranked)
+        self._contested, edge = np.flatnonzero(place < CONTESTED * self._width), ranked[place == self._width - 1]
+        self._prior = -1.3 * np.log(place + self._width / 4)
         if kind == "forest":
             self._prior = self._prior / 2 + 2 * np.log(ranked + 0.01 * edge)
         self._values, self._pull = self._prior.copy(), np.zeros((len(self._contested), self._labelling.classes or 1))

@@ -11,10 +11,12 @@ from vipcop_remote.backend import Shape
 from vipcop_remote.context import Context
 from vipcop_remote.errors import BackendError, Stopped, StopReason
 from vipcop_remote.runtime.account import out_of_time
-from vipcop_remote.search.base import Earlier, Plan, Search, Strategy
+from vipcop_remote.search.base import Earlier, Search, Strategy
 from vipcop_remote.search.calibration import Calibration, calibrate
-from vipcop_remote.search.check import BASELINES, Check, final_check
+from vipcop_remote.search.check import BASELINES, final_check
+from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.simple import balanced_context
+from vipcop_remote.search.verdicts import Check
 from vipcop_remote.threads import interrupted, off_loop
 
 CHECK_CALLS = 1 + len(BASELINES)
@@ -63,17 +65,16 @@ async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
         asyncio.current_task().uncancel()  # type: ignore[union-attr]
         finding.reason, finding.detail = "interrupted", ""
     except (Stopped, BackendError) as error:
-        reason = error.reason if isinstance(error, Stopped) else "backend_failed"
         if (
-            not journal.attempts("answered")
+            not journal.has_answers()
             and not search.trace
-            and (reason in ("backend_failed", "quota") or journal.attempts("failed"))
+            and (error.reason in ("backend_failed", "quota") or journal.attempts("failed"))
         ):
             raise
-        finding.reason, finding.detail = reason, str(error)
+        finding.reason, finding.detail = error.reason, str(error)
     if not finding.checked:
         await _fall_back(search, finding)
-        evidence = finding.plan.evidence if journal.attempts("answered") else None  # else it is the scout's
+        evidence = finding.plan.evidence if journal.has_answers() else None  # else it is the scout's
         finding.calibration = await off_loop(calibrate, problem, finding.plan.rows, evidence)
     return finding
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from vipcop_remote.errors import whole_number
-from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.simple import random_context
 
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.guide import Field, Guide
+from vipcop_remote.search.field import Field
+from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import weighted_sample
 
-SHARPNESS = 4  # how closely a metric of labels is imitated by one that is smooth
+FADING = 4  # under a metric of labels, how fast a probe stops mattering with its distance from the decision
 
 
 class Exam:
@@ -24,8 +25,7 @@ class Exam:
         outside = np.ones(len(field.rows), bool)
         outside[inside] = False
         rows = np.flatnonzero(field.askable & (outside | rare))
-        interest = field.weights[rows] ** 0.7 * np.exp(field.hard[rows] * bool(labelling.classes))
-        drawn, chance = weighted_sample(interest, search.queries - len(validation), search.rng)
+        drawn, chance = weighted_sample(field.interest[rows], search.queries - len(validation), search.rng)
         self.probes, self._rare = rows[drawn], rare[rows[drawn]]
         self.queries = np.concatenate([field.rows[self.probes], validation])
         self.unseen = np.concatenate([outside[self.probes], np.ones(len(validation), bool)])
@@ -39,8 +39,8 @@ class Exam:
     def losses(self, answer: Floats) -> Floats:
         """Each query's part in a smooth loss, for an answer in the form of labels."""
         if self._problem.metric.on_labels:
-            sharp = answer**SHARPNESS
-            return self.weights * (1 - (sharp * self.target).sum(1) / sharp.sum(1))
+            sharp = np.square(np.square(answer))  # a smooth imitation of taking the likeliest class
+            return self.weights * (1 - np.einsum("ij,ij->i", sharp, self.target) / np.einsum("ij->i", sharp))
         return self.weights * ((answer - self.target) ** 2).sum(1)
 
     def gains(self, context: Ints, answer: Floats) -> Floats:
@@ -54,8 +54,7 @@ class Exam:
         if self._problem.metric.on_labels:  # little can be won on a probe that is safely right, or hopelessly wrong
             right = target.argmax(1)[:, None] == np.arange(target.shape[1])
             lead = said[right] - np.where(right, 0, said).max(1)
-            residual *= np.exp(-SHARPNESS * np.maximum(lead, -0.5 * lead * ~self._rare))[:, None]
+            residual *= np.exp(-FADING * np.maximum(lead, -0.5 * lead * ~self._rare))[:, None]
         crowd = field.regions[context].sum(0) + 1
         pulls = field.regions[self.probes].T @ np.column_stack([residual, (residual * said).sum(1)]) / crowd[:, None]
-        near = field.regions @ pulls.astype(np.float32)
-        return np.einsum("ij,ij->i", near[:, :-1], field.labels) - near[:, -1]
+        return field.agreement(pulls)

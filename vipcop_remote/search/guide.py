@@ -1,13 +1,11 @@
 """What a local forest knows about the training rows, at no cost in model calls."""
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy import sparse
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.base import Search
+from vipcop_remote.search.field import Field
 from vipcop_remote.search.forest import TREES, Forest
 from vipcop_remote.search.labels import Labelling, features
 from vipcop_remote.search.resemblance import resemblance
@@ -16,31 +14,6 @@ from vipcop_remote.search.sampling import stratified
 MOST_CANDIDATES = 100_000
 RECENT = 3  # in time order, the forest sees the last row more often than the first by this log factor
 ROWS_A_REGION = 2  # of the context
-
-
-@dataclass(frozen=True, eq=False)
-class Field:
-    """The rows that one context is chosen from and tested on. Each array has an entry for each of `rows`."""
-
-    rows: Ints
-    strata: Ints
-    labels: Floats
-    weights: Floats
-    """How much a row matters to the metric."""
-    clean: Floats
-    """The log of how well its label agrees with the forest. 0 is the best."""
-    hard: Floats
-    """The log of how unsure the forest is."""
-    target: Floats
-    """What a good answer would be."""
-    regions: sparse.csr_array
-    """Rows that share a region sway each other's answers."""
-    favour: Floats
-    """A log weight for choosing the row, and minus infinity if it cannot be chosen."""
-    askable: np.ndarray
-
-    def only(self, positions: Ints) -> "Field":
-        return Field(*(each[positions] for each in vars(self).values()))
 
 
 class Guide:
@@ -77,7 +50,9 @@ class Guide:
             alike = resemblance(x[: len(own)], given, self._forest.columns_a_split, seed)
             self._weights[: len(own)] *= alike / alike.mean()
             self._clean[: len(own)] += 0.2 * np.log(alike)
-        self._trust = self._trust_in_every_row()
+        self._by_forest = self._trust_in_every_row()
+        self.trust = self._by_forest.copy()
+        """For every row of the problem, how likely its label is, from 0 to 1, by the forest and by the model."""
         self._heard, self._times_heard = np.zeros(len(problem.y), np.float32), np.zeros(len(problem.y), np.float32)
 
     def field(self, size: int) -> Field:
@@ -111,7 +86,7 @@ class Guide:
         trust = (1 - np.sqrt(np.minimum(held, 1)))[problem.y[self._rows], None]
         return trust * sharp / sharp.sum(1, keepdims=True) + (1 - trust) * self._labels
 
-    def answer(self, rows: Ints, trees: int = TREES) -> Floats:
+    def answer(self, rows: Ints, trees: int = TREES // 2) -> Floats:
         """The forest's answer for rows that it has not seen, in the form of labels."""
         return self._forest.vote(self._forest.leaves(features(self._search.problem, rows, self._columns), trees))[0]
 
@@ -119,17 +94,14 @@ class Guide:
         """Take the model's answers about rows outside its context as a second opinion on their labels."""
         plain = self.labelling.reweighed(answer, 1 / self.class_weights)
         self._heard[rows] += self._agreement(plain, self.labelling.of(rows))
-        self._times_heard[rows] += 1
-
-    def trust(self) -> Floats:
-        """For every row of the problem, how likely its label is, from 0 to 1, by the forest and by the model."""
-        say = 0.5 * self._times_heard / (self._times_heard + 1)
-        return (1 - say) * self._trust + say * self._heard / np.maximum(self._times_heard, 1)
+        times = self._times_heard[rows] = self._times_heard[rows] + 1
+        say = 0.5 * times / (times + 1)
+        self.trust[rows] = (1 - say) * self._by_forest[rows] + say * self._heard[rows] / times
 
     def starting_values(self) -> Floats:
         """A log weight for every row of the problem: high for clean rows of the classes that the metric favours."""
         own = np.log(self._weights) + self._clean
-        values = np.full(len(self._trust), own.min())
+        values = np.full(len(self.trust), own.min())
         values[self._rows] = own
         return values
 

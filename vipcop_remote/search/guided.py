@@ -10,9 +10,10 @@ import numpy as np
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import Stopped, whole_number
 from vipcop_remote.search import columns as wide
-from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.base import Search
 from vipcop_remote.search.columns import ColumnSearch
 from vipcop_remote.search.guide import Guide
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.rankings import FOLDS
 from vipcop_remote.search.rows import RowSearch
 from vipcop_remote.search.sampling import stratified
@@ -98,6 +99,8 @@ class Course:
                 rows.use_columns(columns.best)
                 return await off_loop(self.plan)
         if rows.is_spent:
+            self._search.scout = None  # what has stopped paying on one model may still pay on the main one
+        if rows.is_spent:
             raise Stopped("", "plateau")
         await self.row_round(rows)
         return await off_loop(self.plan)
@@ -111,10 +114,10 @@ class Course:
         """By default, that of the search's own context."""
         if contexts is None:
             contexts, evidence = [self.rows.context()], self.rows.evidence
-        values = self.guide.trust()
+        values = self.guide.trust.copy()
         learned = np.zeros(len(values))
         learned[self.rows.field.rows] = self.rows.value
-        values[np.unique(np.concatenate([context.rows for context in contexts]))] *= CHOSEN
+        values[np.concatenate([context.rows for context in contexts])] *= CHOSEN
         return Plan(
             contexts,
             values,

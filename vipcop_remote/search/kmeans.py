@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import whole_number
 from vipcop_remote.schema import fill_gaps
-from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import stratified, top_covering
 from vipcop_remote.search.simple import random_context
 from vipcop_remote.threads import off_loop
@@ -50,7 +51,7 @@ class Kmeans:
 def _columns(search: Search, context: Context) -> Context:
     problem = search.problem
     rows = stratified(problem.train, ROWS_TO_COMPARE_COLUMNS, problem.strata, search.rng)
-    points = _standardised(problem.x[np.ix_(rows, problem.usable)]).T
+    points = _standardised(problem.cells(rows, problem.usable)).T
     keys = search.rng.random(len(points))
     keys[_representatives(points, search.columns, search.rng)] += 1
     return Context(context.rows, problem.usable[search.top_columns(keys)])
@@ -60,7 +61,7 @@ def _rows(search: Search, context: Context) -> Context:
     problem = search.problem
     rows = stratified(problem.train, POINTS_A_CLUSTER * search.rows, problem.strata, search.rng)
     keys = search.rng.random(len(rows))
-    keys[_representatives(_standardised(problem.x[np.ix_(rows, context.columns)]), search.rows, search.rng)] += 1
+    keys[_representatives(_standardised(problem.cells(rows, context.columns)), search.rows, search.rng)] += 1
     return Context(rows[top_covering(keys, search.rows, problem.strata[rows])], context.columns)
 
 

@@ -1,9 +1,12 @@
 """Classification and regression in one form, for the local models and for judging answers."""
 
+from typing import Literal
+
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.routing import tilted
 from vipcop_remote.schema import fill_gaps
 
 
@@ -39,16 +42,12 @@ class Labelling:
         return class_weights[self._problem.y[rows]] if self.classes else np.ones(len(rows))
 
     def reweighed(self, answer: Floats, class_weights: Floats) -> Floats:
-        """Probabilities as they would be if each class were this much more common."""
-        if not self.classes:
-            return answer
-        weighed = (answer + 1e-9) * class_weights
-        return weighed / weighed.sum(1, keepdims=True)
+        return tilted(answer + 1e-9, class_weights) if self.classes else answer
 
 
-def features(problem: Problem, rows: Ints, columns: Ints) -> np.ndarray:
+def features(problem: Problem, rows: Ints, columns: Ints, order: Literal["C", "F"] = "C") -> np.ndarray:
     """These cells as float32 without gaps, which is what scikit-learn's trees take."""
     table = problem.cells(rows, columns, np.float32)
     if np.isnan(table).any():
         table = fill_gaps(problem.cells(problem.train[:: 1 + len(problem.train) // 5000], columns), table)[1]
-    return np.ascontiguousarray(table, np.float32)
+    return np.asarray(table, np.float32, order)

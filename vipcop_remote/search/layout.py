@@ -7,10 +7,10 @@ from sklearn.tree import DecisionTreeRegressor
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.routing import Router, combine, share_out, tilted
-from vipcop_remote.search.base import Plan, Search
-from vipcop_remote.search.calibration import calibrate
-from vipcop_remote.search.check import as_delivered
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.calibration import appraise
 from vipcop_remote.search.guided import Course
+from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.rows import Candidate, RowSearch
 from vipcop_remote.search.sampling import top
 from vipcop_remote.threads import off_loop
@@ -124,9 +124,8 @@ class Layout:
         answer = combine([leaf.asked for leaf in leaves], answers, len(rows))
         self._evidence = rows, answer
         held = np.concatenate([leaf.rows.context().rows for leaf in self._leaves])
-        calibration, class_weights = calibrate(problem, held, self._evidence), labelling.class_weights(rows)
-        said = labelling.matrix(calibration.probabilities(answer) if calibration else answer)
-        misses = labelling.reweighed(said, class_weights) - labelling.of(rows)
+        (said, value), class_weights = appraise(problem, held, self._evidence), labelling.class_weights(rows)
+        misses = labelling.reweighed(labelling.matrix(said), class_weights) - labelling.of(rows)
         self.loss = float(np.average((misses**2).sum(1), weights=labelling.weights(rows, class_weights)))
-        if (value := problem.measure(rows, as_delivered(problem, calibration, answer))) is not None:
+        if value is not None:
             search.record(value)

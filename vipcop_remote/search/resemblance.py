@@ -1,12 +1,10 @@
 """How much each training row looks like the validation rows, which stand for the rows to be predicted."""
 
-import warnings
-
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.metrics import METRICS
+from vipcop_remote.search.trees import Tree, on_every_core
 
 FEWEST_ROWS = 500
 TELLING = 0.54  # the AUROC from which the two sets of rows count as different
@@ -22,17 +20,26 @@ def resemblance(train: np.ndarray, validation: np.ndarray, columns_a_split: int,
     if min(len(train), len(validation)) < FEWEST_ROWS:
         return np.ones(len(train))
     rng = np.random.default_rng(seed)
-    some, others = (each[rng.permutation(len(each))[:GLIMPSE]] for each in (train, validation))
-    if METRICS["roc_auc"](*_sides(some, others, 12, columns_a_split, seed)) < TELLING:
+    some, others = (each[rng.choice(len(each), min(GLIMPSE, len(each)), replace=False)] for each in (train, validation))
+    side, guess = _sides(some, others, 12, columns_a_split, rng)
+    if METRICS["roc_auc"](side, guess) < TELLING:
         return np.ones(len(train))
-    votes = _sides(train, validation, 32, columns_a_split, seed)[1][: len(train)]
-    return np.clip(votes[:, 1] / (votes[:, 0] + 1e-3) * len(train) / len(validation), 0.05, 1)
+    guess = _sides(train, validation, 32, columns_a_split, rng)[1][: len(train)]
+    return np.clip(guess[:, 1] / (guess[:, 0] + 1e-3) * len(train) / len(validation), 0.05, 1)
 
 
-def _sides(train: np.ndarray, validation: np.ndarray, trees: int, tried: int, seed: int) -> tuple[Ints, Floats]:
+def _sides(
+    train: np.ndarray, validation: np.ndarray, trees: int, tried: int, rng: np.random.Generator
+) -> tuple[Ints, Floats]:
     """Which set each row is from, and a forest's out-of-bag guess at that."""
-    side = np.repeat([0, 1], [len(train), len(validation)])
-    options = {"max_features": tried, "max_samples": min(len(side) // 2, ROWS_A_TREE), "random_state": seed}
-    forest = RandomForestClassifier(trees, min_samples_leaf=5, oob_score=True, n_jobs=-1, **options)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a row that every tree saw
-        return side, forest.fit(np.vstack([train, validation]), side).oob_decision_function_
+    x, side = np.vstack([train, validation]), np.repeat([0, 1], [len(train), len(validation)])
+
+    def guess(rng: np.random.Generator) -> Floats:
+        rows = rng.choice(len(side), min(len(side) * 2 // 5, ROWS_A_TREE), replace=False)
+        tree = Tree(x[rows], side[rows], 2, None, rng, min_samples_leaf=5, max_features=tried)
+        said = tree.answers.take(tree.nodes.apply(x), 0)
+        said[rows] = 0
+        return said
+
+    votes = np.sum(on_every_core(guess, rng.spawn(trees)), axis=0) + 1e-9 * np.bincount(side)
+    return side, votes / votes.sum(1, keepdims=True)

@@ -10,10 +10,11 @@ from sklearn.inspection import permutation_importance
 
 from vipcop_remote.context import Ints
 from vipcop_remote.errors import Stopped, whole_number
-from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.base import Search
 from vipcop_remote.search.guided import Course
 from vipcop_remote.search.labels import features
 from vipcop_remote.search.layout import Layout
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import top
 from vipcop_remote.threads import off_loop
 

@@ -9,7 +9,8 @@ from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.exam import Exam
-from vipcop_remote.search.guide import Field, Guide
+from vipcop_remote.search.field import Field
+from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import noisy, top, top_covering
 
 STARTS = ((1, 0), (3, 1))  # how much a start favours clean rows, and rows near a boundary
@@ -87,7 +88,7 @@ class RowSearch:
     @property
     def is_spent(self) -> bool:
         """Whether the later half of the rounds has, even allowing for noise, gained too little on those before."""
-        losses = np.array(self._losses[self._handover :])
+        losses = np.array(self._losses[self._handover :] if self._on_scout == bool(self._search.scout) else [])
         count = len(losses)
         if len(self._open) <= self.size or count < FEWEST_ROUNDS:
             return len(self._open) <= self.size
@@ -191,5 +192,7 @@ class RowSearch:
         for part in np.array_split(np.arange(count), min(count, 12)):
             now = top(keys, len(part))
             picked[now], keys[now] = keys[now], -np.inf
-            keys -= regions @ np.bincount(each[now].ravel(), minlength=regions.shape[1]) / each.shape[1]
+            near = np.zeros(regions.shape[1], np.float32)
+            np.add.at(near, each[now].ravel(), np.float32(1 / each.shape[1]))
+            keys -= regions @ near
         return picked

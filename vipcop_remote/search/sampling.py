@@ -12,6 +12,11 @@ def top(values: Floats, count: int) -> Ints:
     return np.sort(np.argpartition(-values, count)[:count])
 
 
+def places(values: Floats) -> Ints:
+    """Each value's place, from 0 for the largest. Of equal values, the earlier comes first."""
+    return np.argsort(np.argsort(-values, kind="stable"))
+
+
 def noisy(log_weights: Floats, rng: np.random.Generator) -> Floats:
     """Keys whose `top` is a draw without replacement from the softmax of these weights (Gumbel top-k)."""
     return log_weights - np.log(rng.standard_exponential(len(log_weights)))

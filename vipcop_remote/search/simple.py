@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from sklearn.feature_selection import f_classif, f_regression
 
-from vipcop_remote.context import Context, Floats, Ints
+from vipcop_remote.context import Context, Floats
+from vipcop_remote.data.problem import Problem
 from vipcop_remote.schema import fill_gaps
-from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.labels import Labelling
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import noisy, stratified, top_covering
 from vipcop_remote.threads import off_loop
 
-MOST_SCORED_CELLS = 20_000_000
+MOST_SCORED_CELLS, BLOCK_CELLS = 20_000_000, 200_000
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,20 @@ def balanced_context(search: Search, rng: np.random.Generator) -> Context:
     else:
         y = problem.y[problem.train]
         rows = problem.train[top_covering(noisy(-np.log(np.bincount(y)[y]), rng), search.rows, y)]
-    return Context(rows, f_score_columns(search, rng))
+    usable = problem.usable
+    return Context(rows, usable if search.all_columns_fit else usable[search.top_columns(_explained(problem, rng))])
 
 
-def f_score_columns(search: Search, rng: np.random.Generator) -> Ints:
-    usable = search.problem.usable
-    return usable if search.all_columns_fit else usable[search.top_columns(f_scores(search, rng))]
-
-
-def f_scores(search: Search, rng: np.random.Generator) -> Floats:
-    """Each usable column's F statistic against the target, on the training rows."""
-    problem = search.problem
+def _explained(problem: Problem, rng: np.random.Generator) -> Floats:
+    """The share of each usable column's variance that the target explains, which ranks them as F-scores do."""
     rows = stratified(problem.train, max(1000, MOST_SCORED_CELLS // len(problem.usable)), problem.strata, rng)
-    (x,) = fill_gaps(problem.cells(rows, problem.usable))
-    varied, scores = np.ptp(x, axis=0) > 0, np.zeros(x.shape[1])
-    if varied.any():
-        with np.errstate(all="ignore"):
-            scores[varied] = (f_regression if problem.classes is None else f_classif)(x[:, varied], problem.y[rows])[0]
-    return np.nan_to_num(scores)
+    labels = Labelling(problem).of(rows)
+    labels -= labels.mean(0) * (problem.classes is None)
+    labels /= np.linalg.norm(labels, axis=0) + 1e-300
+    shares, step = [], max(1, BLOCK_CELLS // len(rows))
+    for start in range(0, len(problem.usable), step):
+        (x,) = fill_gaps(problem.cells(rows, problem.usable[start : start + step]))
+        x -= x[0].copy()  # so that a constant column is exactly 0
+        x -= x.mean(0)
+        shares.append(((labels.T @ x) ** 2).sum(0) / (np.einsum("ij,ij->j", x, x) + 1e-300))
+    return np.concatenate(shares)

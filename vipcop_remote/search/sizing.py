@@ -9,15 +9,15 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import InputError, Stopped, positive_number, whole_number
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import same_price_rows
-from vipcop_remote.search.base import Cost, Plan, Search, Size, Strategy
-from vipcop_remote.search.calibration import calibrate
-from vipcop_remote.search.check import as_delivered
+from vipcop_remote.search.base import Search, Strategy
+from vipcop_remote.search.calibration import appraise
 from vipcop_remote.search.guided import Course, Guided
+from vipcop_remote.search.plan import Cost, Plan, Size
 from vipcop_remote.search.rows import RowSearch
 from vipcop_remote.threads import off_loop
 
-SMALLEST = 30
-LARGEST = 4000
+FEWEST_ROWS = 30
+MOST_ROWS = 4000
 PRICED_QUERIES = 1000  # sizes are compared by the price of a call that predicts this many rows
 ROUNDS_A_SIZE = 2
 
@@ -40,10 +40,12 @@ class AutoRows:
             whole_number("largest", self.largest, 2)
 
     def least(self, problem: Problem) -> int:
-        return min(self.largest or LARGEST, max(SMALLEST, 0 if problem.classes is None else 2 * len(problem.classes)))
+        return min(
+            self.largest or MOST_ROWS, max(FEWEST_ROWS, 0 if problem.classes is None else 2 * len(problem.classes))
+        )
 
     async def start(self, session: Session, problem: Problem, columns: int) -> int:
-        rows = session.backend.limits.most_rows(min(self.largest or LARGEST, len(problem.train)), columns)
+        rows = session.backend.limits.most_rows(min(self.largest or MOST_ROWS, len(problem.train)), columns)
         return rows if self.largest else await same_price_rows(session, rows, len(problem.train), columns) or rows
 
 
@@ -125,7 +127,4 @@ async def _ladder(search: Search, least: int, columns: int) -> dict[int, int]:
 
 
 def _value(problem: Problem, rows: RowSearch) -> float | None:
-    if rows.evidence is None:
-        return None
-    calibration = calibrate(problem, rows.context().rows, rows.evidence)
-    return problem.measure(rows.evidence[0], as_delivered(problem, calibration, rows.evidence[1]))
+    return rows.evidence and appraise(problem, rows.context().rows, rows.evidence)[1]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vipcop_remote.backend import Backend, Shape
-from vipcop_remote.data.problem import Problem
+from vipcop_remote.data.problem import NONE, Problem
 from vipcop_remote.errors import InputError
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import search_queries
@@ -17,14 +17,14 @@ def context_size(problem: Problem, max_rows: int, max_columns: int) -> tuple[int
     return min(int(max_rows), len(problem.train)), min(int(max_columns), len(problem.usable))
 
 
-def require_fit(backend: Backend, problem: Problem, max_rows: int, max_columns: int) -> None:
-    classes = 0 if problem.classes is None else len(np.unique(problem.y[problem.train]))
-    rows = min(max_rows, len(problem.labelled))
-    backend.limits.check(backend.name, rows, min(max_columns, len(problem.usable)), classes)
+def require_size(backend: Backend, problem: Problem, max_rows: int, max_columns: int) -> None:
+    classes = NONE if problem.classes is None else np.flatnonzero(np.bincount(problem.y[problem.train]))
+    size = min(max_rows, len(problem.labelled)), min(max_columns, len(problem.usable))
+    backend.require_fit(*size, problem.task, classes)
     if len(problem.kept) > max_columns:
         raise InputError(f"{len(problem.kept):,} columns must be kept, and max_columns is {max_columns:,}.")
-    if classes > max_rows:
-        raise InputError(f"A context of {max_rows:,} rows cannot hold all {classes:,} classes.")
+    if len(classes) > max_rows:
+        raise InputError(f"A context of {max_rows:,} rows cannot hold all {len(classes):,} classes.")
 
 
 async def query_count(session: Session, problem: Problem, max_rows: int, max_columns: int) -> int:

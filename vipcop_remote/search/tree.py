@@ -9,7 +9,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from vipcop_remote.context import Context
 from vipcop_remote.routing import Router
-from vipcop_remote.search.base import Cost, Plan, Search
+from vipcop_remote.search.base import Search
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.simple import random_context
 from vipcop_remote.threads import off_loop
 
@@ -31,7 +32,7 @@ def _grow(search: Search) -> Plan:
     problem, columns = search.problem, random_context(search, search.rng).columns
     kind = DecisionTreeRegressor if problem.classes is None else DecisionTreeClassifier
     tree = kind(min_samples_leaf=search.rows, random_state=int(search.rng.integers(2**31)))
-    tree.fit(problem.x[np.ix_(problem.train, columns)], problem.y[problem.train])
+    tree.fit(problem.cells(problem.train, columns, np.float32), problem.y[problem.train])
     router, rows = Router.of(tree.tree_, columns), search.rng.permutation(problem.train)
     leaves = router.route(problem.x, rows)
     return Plan(

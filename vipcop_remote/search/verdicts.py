@@ -27,6 +27,15 @@ class Gain:
     verdict: Verdict
 
 
+@dataclass(frozen=True)
+class Check:
+    rows: int
+    value: float
+    comparisons: list[Gain]
+    forest: Gain | None = None
+    """Against the local forest, which learned from the whole table."""
+
+
 def resampled(metric: Metric, y: Labels, answers: Sequence[Floats], seed: int, units: Ints | None = None) -> Floats:
     """For each answer, the metric and then its value on each bootstrap sample, or NaN where that has one class.
 
@@ -56,6 +65,12 @@ def margin(values: Floats) -> float:
     """Half the width of a 95% interval, from `resampled` values or their differences."""
     samples = values[1:][np.isfinite(values[1:])]
     return 1.98 * float(samples.std(ddof=1)) if len(samples) > 1 else abs(float(values[0]))
+
+
+def interval_of(metric: Metric, values: Floats) -> tuple[float, float, float]:
+    """The metric, and the ends of its 95% interval, from `resampled` values."""
+    value, half = float(values[0]), margin(values)
+    return value, value - half, min(value + half, 1) if metric.is_score else value + half
 
 
 def gain_on(metric: Metric, name: str, own: Floats, baseline: Floats, rows: int) -> Gain:

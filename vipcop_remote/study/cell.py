@@ -11,9 +11,10 @@ from vipcop_remote.runtime.account import Spend
 from vipcop_remote.runtime.budget import Budget, Ledger
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.session import Session, open_session
-from vipcop_remote.search.base import Cost, Plan, Search, Strategy
+from vipcop_remote.search.base import Search, Strategy
 from vipcop_remote.search.check import try_out
 from vipcop_remote.search.driver import Finding, run_strategy
+from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.start import start_search
 from vipcop_remote.search.verdicts import resampled
 from vipcop_remote.study.noise import Noisy
@@ -57,7 +58,7 @@ class Cell:
     values: Floats | None = None
     """The metric on the holdout, and on each bootstrap sample of it."""
     spend: Spend | None = None
-    failure: VipcopError | None = None
+    failure: Stopped | BackendError | None = None
 
     @property
     def is_open(self) -> bool:

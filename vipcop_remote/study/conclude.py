@@ -55,7 +55,7 @@ async def conclude(
 def _trouble(cell: Cell) -> StopReason | None:
     if cell.failure is None:
         return "deadline" if cell.reason == "deadline" else None
-    reason = cell.failure.reason if isinstance(cell.failure, Stopped) else "backend_failed"
+    reason = cell.failure.reason
     return None if cell.label == LARGEST and reason in ("budget", "backend_failed") else reason
 
 

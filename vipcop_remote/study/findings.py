@@ -45,15 +45,15 @@ class Entry:
     contexts: int
     rows: int
     columns: int
-    calls: int
-    tokens: int
-    seconds: float
-    latency: float | None
+    calls: int = 0
+    tokens: int = 0
+    seconds: float = 0
+    latency: float | None = None
     """Seconds of waiting for each answer."""
-    bytes_sent: int
-    junk_rows: float | None
-    junk_columns: float | None
-    bill: Bill | None
+    bytes_sent: int = 0
+    junk_rows: float | None = None
+    junk_columns: float | None = None
+    bill: Bill | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from vipcop_remote.backend import Shape
 from vipcop_remote.errors import positive_number
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import batch_size
-from vipcop_remote.search.base import Plan
+from vipcop_remote.search.plan import Plan
 from vipcop_remote.study.findings import Bill
 
 

@@ -14,12 +14,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.data.problem import Problem
+from vipcop_remote.data.problem import NONE, Problem
 from vipcop_remote.errors import InputError
 from vipcop_remote.schema import Column, categorical_positions, fill_gaps
 
 KINDS = ("S1", "S2", "F1", "F2", "F")
-_NONE = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Noisy:
 def add_noise(problem: Problem, kind: str | None, rng: np.random.Generator) -> Noisy:
     """Row noise touches training rows alone. A junk column is junk in every row, as new data's would be."""
     if kind is None:
-        return Noisy(problem, _NONE, _NONE)
+        return Noisy(problem, NONE, NONE)
     if kind not in KINDS:
         raise InputError(f"Unknown noise {kind!r}. Choose from {', '.join(KINDS)}.")
     return _junk_rows(problem, kind, rng) if kind.startswith("S") else _junk_columns(problem, kind, rng)
@@ -48,7 +47,7 @@ def _junk_rows(problem: Problem, kind: str, rng: np.random.Generator) -> Noisy:
         for at in categorical_positions(problem.columns):
             x[junk, at] = np.clip(np.round(x[junk, at]), 0, max(0, len(problem.columns[at].categories) - 1))
     y[junk] = rng.choice(problem.y[problem.train], len(junk))
-    return Noisy(replace(problem, x=x, y=y, validation_may_differ=True), junk, _NONE)
+    return Noisy(replace(problem, x=x, y=y, validation_may_differ=True), junk, NONE)
 
 
 def _gaussian_like(x: Floats, count: int, rng: np.random.Generator) -> Floats:
@@ -68,4 +67,4 @@ def _junk_columns(problem: Problem, kind: str, rng: np.random.Generator) -> Nois
             columns[at] = Column(name, "number")
         else:
             x[:, at], columns[at] = rng.permutation(x[:, source]), replace(columns[source], name=name)
-    return Noisy(replace(problem, x=x, columns=columns), _NONE, np.sort(junk))
+    return Noisy(replace(problem, x=x, columns=columns), NONE, np.sort(junk))

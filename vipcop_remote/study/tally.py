@@ -9,9 +9,9 @@ from scipy.stats import spearmanr
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.metrics import Metric
-from vipcop_remote.search.base import Plan
 from vipcop_remote.search.check import BASELINES
-from vipcop_remote.search.verdicts import Gain, gain_on, margin
+from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.verdicts import Gain, gain_on, interval_of
 from vipcop_remote.study.cell import Cell
 from vipcop_remote.study.findings import BOOSTING, Entry, Transfer
 from vipcop_remote.study.money import Price, bill
@@ -54,31 +54,13 @@ class Tally:
                     entry, bill=bill(search, monthly[key], self._rivals(key, monthly) if entry.searches else None)
                 )
             entries.append(entry)
-        if self.boosted:
-            values = np.mean(self.boosted, axis=0)
-            problem = self.cells[0].ground.data.problem.without_made()
-            gains = self._gains(values, {"best": best} if best else {})
-            size = (0, len(problem.train), len(problem.usable))
-            entries.append(
-                Entry(
-                    None,
-                    BOOSTING,
-                    False,
-                    *_interval(values),
-                    float(values[0]),
-                    gains,
-                    *size,
-                    0,
-                    0,
-                    0,
-                    None,
-                    0,
-                    None,
-                    None,
-                    None,
-                )
-            )
-        return entries
+        return entries + ([self._boosting({"best": best} if best else {})] if self.boosted else [])
+
+    def _boosting(self, rivals: dict[str, Key]) -> Entry:
+        values, problem = np.mean(self.boosted, axis=0), self.cells[0].ground.data.problem.without_made()
+        value, low, high = interval_of(self.metric, values)
+        gains, rows, columns = self._gains(values, rivals), len(problem.train), len(problem.usable)
+        return Entry(None, BOOSTING, False, value, low, high, value, gains, contexts=0, rows=rows, columns=columns)
 
     def transfers(self) -> list[Transfer]:
         found = []
@@ -114,7 +96,7 @@ class Tally:
     def _entry(self, key: Key, group: list[Cell], gains: list[Gain]) -> Entry:
         plans, spends = [cell.plan for cell in group if cell.plan], [cell.spend for cell in group if cell.spend]
         answered = sum(spend.calls - spend.failed_calls - spend.lost_calls for spend in spends)
-        value, low, high = _interval(self._values[key])
+        value, low, high = interval_of(self.metric, self._values[key])
 
         def mean(of: Callable[[Plan], int]) -> int:
             return round(float(np.mean([of(plan) for plan in plans])))
@@ -140,16 +122,11 @@ class Tally:
             junk_columns=_share_in(
                 [plan.contexts[0].columns for plan in plans], [cell.ground.data.junk_columns for cell in group]
             ),
-            bill=None,
         )
 
 
 def _mean(group: list[Cell]) -> Floats:
     return np.mean([cell.values for cell in group if cell.values is not None], axis=0)
-
-
-def _interval(values: Floats) -> tuple[float, float, float]:
-    return float(values[0]), float(values[0] - margin(values)), float(values[0] + margin(values))
 
 
 def _share_in(chosen: list[Ints], junk: list[Ints]) -> float | None:

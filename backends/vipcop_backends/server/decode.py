@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from vipcop_remote.backend import Request
 from vipcop_remote.errors import InputError, TooLarge
-from vipcop_remote.schema import LARGEST, categorical_positions, encode, infer_columns
+from vipcop_remote.schema import FLOAT32_MAX, categorical_positions, encode, infer_columns
 
 MOST_CELLS = 50_000_000
 TABLES = ("x_train", "y_train", "x_test")
@@ -100,7 +100,7 @@ def _labels(y: pd.Series, task: str) -> tuple[np.ndarray, list[Any] | None]:
     try:
         if task == "regression":
             numbers = y.to_numpy(float)
-            if np.all(np.abs(numbers) <= LARGEST):
+            if np.all(np.abs(numbers) <= FLOAT32_MAX):
                 return numbers, None
         elif not y.isna().any():
             classes, codes = np.unique(y.to_numpy(), return_inverse=True)
