@@ -73,7 +73,10 @@ def run(name):
             "table MB": x.nbytes / 1e6,
             "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
         }
-        return found | ({"replay seconds": asyncio.run(timed(x, y, options))[1]} if "journal" in name else {})
+        if "journal" in name:  # another budget, or the saved result would be returned as it is
+            options["budget"] = Budget(calls=options["budget"].calls + 1)
+            found["replay seconds"] = asyncio.run(timed(x, y, options))[1]
+        return found
 
 
 def main():
