@@ -15,7 +15,6 @@ Labels = NDArray[Any]
 MetricLike = str | Callable[[Any, Any], float] | None
 Measure = Callable[[Labels, Floats, Floats], Floats]
 """From labels, an answer and how often each of several samples holds each row, to a value for each sample."""
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 @dataclass(frozen=True)
@@ -56,23 +55,28 @@ def _mean(values: NDArray[Any], counts: Floats) -> Floats:
     return counts @ values.astype(float) / counts.sum(1)
 
 
-def _running_total(scores: Floats, counts: Floats, among: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """The scores of some rows in ascending order, and for each sample the count of the rows before each position."""
+def _ranked(scores: Floats, counts: Floats, among: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """The scores of some rows in ascending order, and their counts."""
     rows = np.flatnonzero(among)[np.argsort(scores[among])]
-    totals = np.zeros((len(counts), len(rows) + 1))
-    np.cumsum(counts.take(rows, 1), 1, out=totals[:, 1:])
-    return scores[rows], totals
+    return scores[rows], counts.take(rows, 1)
+
+
+def _below(ranked: Floats, counts: Floats, cuts: Floats, *sides: Literal["left", "right"]) -> list[Floats]:
+    """For each sample, how many of the `ranked` scores lie below each cut. On the right side, equal ones count too."""
+    totals = np.zeros((len(counts), len(ranked) + 1))
+    np.cumsum(counts, 1, out=totals[:, 1:])
+    return [totals.take(ranked.searchsorted(cuts, side), 1) for side in sides]
 
 
 def _area_under_roc(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
-    (ranked, negatives), hits = _running_total(scores, counts, ~positive), counts.compress(positive, 1)
-    beaten = sum(negatives.take(ranked.searchsorted(scores[positive], side), 1) for side in _SIDES)  # a tie is half
-    return np.vecdot(hits, beaten) / (2 * hits.sum(1) * negatives[:, -1])
+    (cuts, hits), (others, misses) = (_ranked(scores, counts, rows) for rows in (positive, ~positive))
+    beaten = np.add(*_below(others, misses, cuts, "left", "right")) / 2
+    return np.vecdot(hits, beaten) / (hits.sum(1) * misses.sum(1))
 
 
 def _mean_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
-    totals, hits = [_running_total(-scores, counts, side) for side in (positive, ~positive)], counts[:, positive]
-    right, wrong = (total.take(ranked.searchsorted(-scores[positive], "right"), 1) for ranked, total in totals)
+    (cuts, hits), others = (_ranked(-scores, counts, rows) for rows in (positive, ~positive))
+    (right,), (wrong,) = _below(cuts, hits, cuts, "right"), _below(*others, cuts, "right")
     return np.vecdot(hits, right / np.maximum(right + wrong, 1)) / hits.sum(1)
 
 

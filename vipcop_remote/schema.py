@@ -13,9 +13,11 @@ from vipcop_remote.context import Floats
 from vipcop_remote.errors import InputError
 from vipcop_remote.spelling import (
     GAP,
+    ISO,
     NUMBERS,
     Style,
     find_spelling,
+    plain_dates,
     plain_numbers,
     read_dates,
     read_numbers,
@@ -24,7 +26,7 @@ from vipcop_remote.spelling import (
 )
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # models compute in float32, where anything larger is infinite
-_SHORT = 20_000  # a frame with fewer rows is converted at once, since pandas takes long to hand out each column
+_BLOCK_CELLS = 250_000  # numbers are copied in blocks of rows that stay in the processor's cache
 MOST_CATEGORIES = 1000
 MOST_STRAYS, FEWEST_READ = 3, 20  # so few other words among so many numbers or dates are slips, not categories
 
@@ -51,6 +53,8 @@ class Column:
         numbers = None if text is None else plain_numbers(text, style.numbers)
         if numbers is not None and not np.isnan(numbers).all():
             return cls(name, "number", spelling=style.numbers)
+        if text is not None and (dates := plain_dates(text)) is not None and not np.isnan(dates).all():
+            return cls(name, "date", spelling=ISO)
         codes, words = _words(values)
         filled = [word for word in words if not GAP.fullmatch(word)]
         kinds: tuple[Literal["number", "date"], ...] = ("number", "date")
@@ -74,9 +78,10 @@ class Column:
         if self.kind == "date" and values.dtype.kind == "M":
             return seconds(values)
         known = [*Style.of(values).spellings(self.kind), *filter(None, [self.spelling])]
-        text = _arrow_text(values) if self.kind == "number" else None
-        if text is not None and (numbers := plain_numbers(text, (*known, NUMBERS[0])[0])) is not None:
-            return numbers
+        if self.kind != "category" and (text := _arrow_text(values)) is not None:
+            plain = plain_dates(text) if self.kind == "date" else plain_numbers(text, (*known, NUMBERS[0])[0])
+            if plain is not None:
+                return plain
         codes, words = _words(values)
         numbers = self._category_codes(words) if self.kind == "category" else self._read(words, known)
         return np.append(numbers, np.nan)[codes]
@@ -132,8 +137,13 @@ def encode(columns: Sequence[Column], *frames: pd.DataFrame, without: Collection
         rows, start = slice(start, start + len(frame)), start + len(frame)
         own = np.flatnonzero(~frame.columns.isin(list(without)))
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes.iloc[own])
-        if plain and len(frame) < _SHORT and all(columns[at].kind == "number" for at in positions):
-            matrix[rows, positions] = (frame.iloc[:, own] if without else frame).to_numpy(float)
+        if plain and all(columns[at].kind == "number" for at in positions):
+            step, part = max(1000, _BLOCK_CELLS // len(columns)), matrix[rows]
+            for block in (slice(at, at + step) for at in range(0, len(frame), step)):
+                if without:
+                    part[block, positions] = frame.iloc[block].iloc[:, own].to_numpy()
+                else:
+                    part[block] = frame.iloc[block].to_numpy()
         else:
             for position, at in zip(positions, own, strict=True):
                 matrix[rows, position] = columns[position].encode(frame.iloc[:, at])
@@ -180,7 +190,7 @@ def _words(values: pd.Series) -> tuple[Any, list[str]]:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise InputError(f"Column {values.name!r} holds lists or records. Flatten it or leave it out.") from error
-    return codes, [word_for(value) for value in distinct.tolist()]
+    return codes, list(map(word_for, distinct.tolist() if _arrow_text(values) is None else distinct.to_numpy(object)))
 
 
 def word_for(value: object) -> str:

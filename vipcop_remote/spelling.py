@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,8 @@ _DAYS = (
     "%B %d, %Y",
     "%b %d %Y",
 )
-DATES = ("ISO8601", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")))
+ISO = "ISO8601"
+DATES = (ISO, *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")))
 _DATE_LIKE = re.compile(
     r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[/-]\d\d?[/-]\d{2,4}|\d\d?\.\d\d?\.\d{4}|(\d\d)?\d\d\.\d\d\.\d\d"
     r"|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
@@ -95,7 +97,7 @@ def decimal_mark(table: pd.DataFrame, separator: str | None) -> str | None:
 
 def plain_numbers(words: pa.ChunkedArray, spelling: str) -> Floats | None:
     """What `read_numbers` gives, many times faster, where every word is a bare number or a common gap. Else None."""
-    words = pc.if_else(pc.is_in(words, _COMMON_GAPS), None, words)
+    words = _without_gaps(words)
     if pc.any(pc.match_substring_regex(words, r"^[-+]?0\d" if spelling == NUMBERS[0] else r"^[-+]?0\d|\.")).as_py():
         return None
     try:
@@ -104,6 +106,19 @@ def plain_numbers(words: pa.ChunkedArray, spelling: str) -> Floats | None:
         ).to_numpy()
     except pa.ArrowInvalid:
         return None
+
+
+def plain_dates(words: pa.ChunkedArray) -> Floats | None:
+    """What `read_dates` gives, many times faster, where every word is an ISO date or a common gap. Else None."""
+    words = _without_gaps(words)
+    for zone in (None, "UTC"):  # all have an offset, or none has
+        with suppress(pa.ArrowInvalid):
+            return seconds(pc.cast(words, pa.timestamp("ns", zone)).to_pandas())
+    return None
+
+
+def _without_gaps(words: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_in(words, _COMMON_GAPS), None, words)
 
 
 def read_numbers(words: Sequence[str], spelling: str) -> Floats:
@@ -147,7 +162,7 @@ def find_spelling(name: str, words: list[str], kind: str, known: Sequence[str] =
     for spelling in dict.fromkeys([*known, *(NUMBERS if kind == "number" else DATES)]):
         if not np.isnan(read(words[:5], spelling)).any() and not np.isnan(values := read(words, spelling)).any():
             # With no comma in sight, a point is a decimal point.
-            if spelling in (*known, "ISO8601") or (spelling == NUMBERS[0] and not any("," in word for word in words)):
+            if spelling in (*known, ISO) or (spelling == NUMBERS[0] and not any("," in word for word in words)):
                 return spelling
             readings[spelling] = values
     first = next(iter(readings), None)

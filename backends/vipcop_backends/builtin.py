@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def kernel_ridge(request: Request) -> Floats:
     length = _distances(sample, _opposite(sample)).mean() + 1e-6
     x, queries = x / length, queries / length
     opposite = _opposite(x)
-    gram = np.vstack(list(_kernel(x, opposite)))
+    gram = np.fromiter(chain.from_iterable(_kernel(x, opposite)), (x.dtype, len(x)), len(x))
     np.fill_diagonal(gram, 1 + RIDGE)
     centre, scale = labels.mean(0), labels.std() or 1
     factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)

@@ -2,11 +2,13 @@
 
 import gzip
 import io
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, strategies as st
 
@@ -15,7 +17,7 @@ from vipcop_remote.data import limits
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.reading import Reading, open_table, read_labelled
 from vipcop_remote.data.writing import table_writer
-from vipcop_remote.spelling import NUMBERS, plain_numbers, read_numbers
+from vipcop_remote.spelling import ISO, NUMBERS, plain_dates, plain_numbers, read_dates, read_numbers
 
 FRAME = pd.DataFrame(
     {
@@ -142,8 +144,6 @@ def test_batches_hold_every_row_once(how, size, lengths):
     st.lists(st.text("0123.,-+e N", max_size=5) | st.sampled_from(["NA", "inf", "0x1", "1_0"]), min_size=1, max_size=3)
 )
 def test_the_quick_way_to_read_numbers_agrees_with_the_careful_one(words):
-    import pyarrow as pa
-
     for spelling in NUMBERS:
         quick = plain_numbers(pa.chunked_array([words]), spelling)
         assert quick is None or np.array_equal(quick, read_numbers(words, spelling), equal_nan=True)
@@ -192,3 +192,14 @@ def test_an_empty_cell_is_a_row_to_predict_where_there_is_one_column():
     pd.DataFrame({"a": [1, None, 3]}).to_csv("one.csv", index=False)
     with open_table("one.csv", ["a"], Reading()) as file:
         assert [len(batch) for batch in file.batches(10)] == [3]
+
+
+@given(
+    st.lists(st.datetimes(datetime(1700, 1, 1), datetime(2200, 1, 1)), min_size=1),
+    st.sampled_from(
+        ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%f", "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S-03:30"]
+    ),
+)
+def test_iso_dates_are_the_same_by_the_quick_way_and_the_careful_one(dates, form):
+    words = [*(date.strftime(form) for date in dates), "NA"]
+    np.testing.assert_array_equal(plain_dates(pa.chunked_array([words])), read_dates(words, ISO))

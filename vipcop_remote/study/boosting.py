@@ -10,7 +10,7 @@ from vipcop_remote.data.problem import Problem
 def boosted_answers(problem: Problem, queries: Ints, seed: int) -> Floats:
     """Classes are weighted where the metric judges labels and weighs classes equally."""
     own = problem.without_made()
-    x, y, asked = own.x[np.ix_(own.train, own.usable)], own.y[own.train], own.x[np.ix_(queries, own.usable)]
+    x, y, asked = own.cells(own.train, own.usable), own.y[own.train], own.cells(queries, own.usable)
     filled = ~np.isnan(x).all(0)
     x, asked = x[:, filled], asked[:, filled]
     bins = int(np.clip(len(x) // 40, 16, 255))  # on a short, wide table, finer bins only cost time
@@ -24,7 +24,8 @@ def boosted_answers(problem: Problem, queries: Ints, seed: int) -> Floats:
     if own.classes is None:
         return HistGradientBoostingRegressor(**options).fit(x, y).predict(asked)
     weights = own.class_shares(own.train)[y] ** -(own.metric.balance * own.metric.on_labels)
-    model = HistGradientBoostingClassifier(**options).fit(x, y, weights / weights.mean())
+    # Even equal weights would make the binning take several times as long as the fit.
+    model = HistGradientBoostingClassifier(**options).fit(x, y, weights / weights.mean() if np.ptp(weights) else None)
     answer = np.zeros((len(queries), len(own.classes)))
     answer[:, model.classes_] = model.predict_proba(asked)
     return answer
