@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from vipcop_remote.backend import Backend
+from vipcop_remote.context import digest
 from vipcop_remote.data.augment import augmented, choose_augment
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.roles import Roles, roles_in
@@ -45,7 +47,7 @@ from vipcop_remote.threads import off_loop, uninterrupted
 log = logging.getLogger("vipcop_remote")
 
 DEFAULT_CALLS_AFTER_SCOUT = 8 + CHECK_CALLS
-_FINISHED_WITHIN = "finished_within"  # a run that is started again with this budget need not be replayed
+_FINISHED_ON = "finished_on"  # a run that is started again on the same terms need not be replayed
 
 
 class Job:
@@ -79,6 +81,9 @@ class Job:
         if self._problem.projection and fits:
             raise InputError("Every made column would fit the context, so none would be tested. Lower max_columns.")
         self._data = self._problem.fingerprint
+        ids = () if problem.ids is None else (pd.util.hash_pandas_object(problem.ids, index=False).to_numpy(),)
+        self._terms = digest(repr(self._budget), problem.target, *ids)
+        """What may differ when a run is started again, and would change its result."""
 
     async def run(self) -> Result:
         async with AsyncExitStack() as stack:
@@ -114,14 +119,14 @@ class Job:
             return await search_quote(search, self._searcher.cost(search))
 
     async def _finished(self, journal: Journal, folder: Path | None) -> Saved | None:
-        if not folder or journal.fact(_FINISHED_WITHIN) != repr(self._budget):
+        if not folder or journal.fact(_FINISHED_ON) != self._terms:
             return None
         return await uninterrupted(off_loop(reissue, folder))
 
     async def _find(self, search: Search, setup: Setup, folder: Path | None) -> Saved:
         sessions = [search.session, *filter(None, [search.scout])]
         journal = search.session.journal
-        journal.set_fact(_FINISHED_WITHIN, None)
+        journal.set_fact(_FINISHED_ON, None)
         finding = await drive(self._searcher, search, _Reporter(self._options, search, sessions))
         spend, scouted = sessions[0].account.spend(), sessions[1].account.spend() if sessions[1:] else None
         version = journal.fact(MODEL_VERSION)
@@ -136,7 +141,7 @@ class Job:
         saved = await uninterrupted(off_loop(conclude))
         # A connection's own budget may have cut it short, and the next connection's may not.
         if finding.checked and saved.summary.ran_its_course and self._connection.ledger.budget == Budget():
-            journal.set_fact(_FINISHED_WITHIN, repr(self._budget))
+            journal.set_fact(_FINISHED_ON, self._terms)
         return saved
 
     async def _open(self, stack: AsyncExitStack) -> tuple[Backend, Backend | None, Setup]:

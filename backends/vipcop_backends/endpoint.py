@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from vipcop_backends.http.address import Address
-from vipcop_backends.http.client import Body, Client, form
+from vipcop_backends.http.bodies import form
+from vipcop_backends.http.client import Client
 from vipcop_backends.http.protocols import choose_protocol
-from vipcop_backends.http.wire import JSON, PARQUET, Encodings, dig, in_class_order, model_config, to_json, to_parquet
+from vipcop_backends.http.wire import JSON, Encodings, dig, in_class_order, model_config, to_json
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.context import Task, digest
 from vipcop_remote.errors import Fatal, InputError, Transient
@@ -116,21 +117,21 @@ class Endpoint(Backend):
 
     async def predict(self, request: Request) -> Reply:
         protocol = self._protocol
-        content = await self._encodings.in_turn(lambda: self._encode(request))
-        response = await self._client.send("POST", self.address.url, *content)
+        content, headers = await self._encode(request)
+        response = await self._client.send("POST", self.address.url, content, self.address.headers | headers)
         path = protocol.probabilities if request.task == "classification" else protocol.predictions
         body = response.json(path.partition(".")[0])
         stamps = (dig(body, f"metadata.{key}") for key in ("model", "tabpfn_config.model_path", "package_version"))
         model = " ".join(str(stamp) for stamp in stamps if stamp)
         return Reply(in_class_order(dig(body, path), dig(body, protocol.classes), request), model or None)
 
-    def _encode(self, request: Request) -> tuple[Body, dict[str, str]]:
-        head, headers = self._protocol.head(request, self._config), self.address.headers
-        if self._payload != "parquet":
-            tables = self._protocol.tables(request, self._encodings.queries(request, to_json))
-            return to_json(head | tables), headers | JSON
-        queries = self._encodings.queries(request, to_parquet)
-        tables = {"x_train": to_parquet(request.x), "y_train": to_parquet(request.y), "x_test": queries}
-        files = {name: (f"{name}.parquet", PARQUET, table) for name, table in tables.items()}
-        body = form({"request": to_json(head)}, files)
-        return body, headers | {"Content-Type": body.content_type}
+    async def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
+        protocol, encodings = self._protocol, self._encodings
+        head = protocol.head(request, self._config)
+        if self._payload == "parquet":
+            files = dict(zip(("x_train", "y_train", "x_test"), await encodings.parquet(request), strict=True))
+            return await form({"request": to_json(head)}, files)
+        body = await encodings.in_turn(
+            lambda: to_json(head | protocol.tables(request, encodings.queries(request, to_json)))
+        )
+        return body, JSON

@@ -188,6 +188,11 @@ def test_a_workbooks_real_numbers_keep_their_value_beside_text_with_decimal_comm
     ]
 
 
+def test_a_number_among_a_workbooks_categories_keeps_its_name():
+    Path("book").write_bytes(excel((pd.DataFrame({"a": [7.125, "XL"], "b": ["1,5", "2"], "label": ["x", "y"]}), 0)))
+    assert build_problem(*read_labelled("book", "label", Reading())).columns[0].categories == ["7.125", "XL"]
+
+
 def test_an_empty_cell_is_a_row_to_predict_where_there_is_one_column():
     pd.DataFrame({"a": [1, None, 3]}).to_csv("one.csv", index=False)
     with open_table("one.csv", ["a"], Reading()) as file:

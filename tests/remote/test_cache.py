@@ -4,10 +4,12 @@ import pytest
 
 from tests.fakes.hosted import Hosted
 from tests.fakes.http import Outgoing
+from tests.fakes.models import Spy
 from tests.remote.test_faults import X, Y, predicts, search
 from vipcop_remote import Budget, Context, Scorer, VipcopError, compare
+from vipcop_remote.backend import Limits, Reply
 
-FIRST, SECOND = Context(range(50), range(4)), Context(range(60), range(3))
+FIRST, SECOND, THIRD = (Context(range(rows), range(4)) for rows in (50, 60, 70))
 
 
 async def scored(service, *batches):
@@ -15,12 +17,29 @@ async def scored(service, *batches):
         return [score for batch in batches for score in await scorer.score(batch)]
 
 
-async def test_a_new_scorer_moves_to_a_servers_new_model_and_forgets_the_old_answers():
+async def test_a_new_scorer_moves_to_a_servers_new_model_and_sets_the_old_answers_aside():
     with Hosted() as service:
         await scored(service, [FIRST])
         service.version = "11.0"
         assert all(score.value for score in await scored(service, [SECOND], [FIRST]))
         assert service.billed == 3
+        service.version = Hosted.version
+        await scored(service, [THIRD], [FIRST])
+        assert service.billed == 4
+
+
+def test_one_reply_from_a_stale_replica_loses_no_paid_answer():
+    class Replicas(Spy):
+        host, limits, stale = "replicas", Limits(queries=60), None
+
+        async def predict(self, request):
+            return Reply(await super().predict(request), "old" if len(self.requests) == self.stale else "new")
+
+    result = search(backend := Replicas(), calls=3)
+    backend.stale = 3 + 9
+    with pytest.raises(VipcopError, match="model changed"):
+        result.predict(X)
+    assert len(result.predict(X)) == 600 and len(backend.requests) == 3 + 10 + 1
 
 
 async def test_a_scorer_that_has_given_old_answers_refuses_new_ones_but_only_once():

@@ -23,7 +23,7 @@ async def test_a_signed_url_goes_byte_for_byte_with_no_header_of_our_own_choosin
     (tmp_path / "netrc").write_text("machine localhost login me password hunter2")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     target, seen = "/a%2Fb/%7Ex?Credential=k%2F1%40h&Signature=a%2Bb%3D", []
-    with listening(recording(seen, headers={"Set-Cookie": "a=b"})) as base:
+    with listening(recording(seen, headers={"Set-Cookie": "a=" + "b" * 20_000})) as base:
         await send(base.replace("127.0.0.1", "localhost") + target, "PUT", b"x" * 3_000_000, times=2)
     assert [(request.target, len(request.body)) for request in seen] == [(target, 3_000_000)] * 2
     assert set(seen[1].headers) == {"Host", "Accept", "Accept-Encoding", "User-Agent", "Content-Length"}

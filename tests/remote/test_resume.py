@@ -185,6 +185,15 @@ def test_a_finished_run_is_returned_without_a_replay_unless_its_files_are_damage
     assert not spy.requests
 
 
+def test_a_finished_run_takes_new_ids_and_a_new_name_for_its_target():
+    (frame, labels), spy = messy(300), Spy()
+    for first, name in ((0, "a"), (1000, "a"), (1000, "b")):
+        keyed = frame.assign(key=np.arange(300) + first)
+        result = optimize(keyed, labels.rename(name), backend=spy, id="key", max_rows=30, run_dir="run")
+        assert list(result.context_table()["key"]) == list(result.rows + first) and result.summary.target == name
+    assert len(spy.requests) == result.calls
+
+
 def test_a_run_that_a_connections_budget_cut_short_goes_on_with_the_next():
     assert search(connect(Spy(), budget=Budget(calls=8)), calls=20, run_dir="run").calls <= 8
     assert search(Spy(), calls=20, run_dir="run").calls > 16

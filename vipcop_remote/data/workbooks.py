@@ -19,7 +19,7 @@ from vipcop_remote.data.grids import (
 from vipcop_remote.data.limits import require_shape
 from vipcop_remote.errors import InputError
 from vipcop_remote.schema import word_for
-from vipcop_remote.spelling import SAMPLED_ROWS, decimal_mark
+from vipcop_remote.spelling import GAP, SAMPLED_ROWS, decimal_mark, strays
 
 
 def workbook(path: Path, names: Collection[str], sheet: str | None, decimal: str | None) -> pa.Table:
@@ -55,9 +55,14 @@ def workbook(path: Path, names: Collection[str], sheet: str | None, decimal: str
 
 
 def _as_text(rows: list[list[Any]], header: list[str], decimal: str) -> pa.Table:
-    """Real numbers are spelled as the text around them will be read."""
+    """In a column of numbers, real ones are spelled as the text around them will be read."""
 
-    def word(cell: Any) -> str | None:
-        return word_for(cell).replace(".", decimal) if isinstance(cell, float) else word_for(cell) or None
+    def column(cells: list[Any]) -> pa.Array:
+        words = [word_for(cell) for cell in cells]
+        if decimal == ",":
+            pairs = zip(cells, words, strict=True)
+            numbers = [word.replace(".", ",") if isinstance(cell, float) else word for cell, word in pairs]
+            words = words if strays([word for word in numbers if not GAP.fullmatch(word)], "number") else numbers
+        return pa.array([word or None for word in words], pa.string())
 
-    return pa.table([pa.array([word(row[at]) for row in rows], pa.string()) for at in range(len(header))], header)
+    return pa.table([column([row[at] for row in rows]) for at in range(len(header))], header)

@@ -46,7 +46,7 @@ class Journal:
     def __init__(self, path: Path | None = None) -> None:
         self._part = ""
         self._borrowed: dict[tuple[str, str], tuple[bytes, str | None]] = {}
-        self._is_cache = self._is_bound = False
+        self._may_switch = False
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         try:
             if path:
@@ -127,7 +127,7 @@ class Journal:
         """The answer, the failure that a round went on without, or None."""
         query = "SELECT answer, failure, too_large FROM outcomes WHERE part = ?1 AND key = ?2"
         for answer, failure, too_large in self._read(query, key):
-            self._is_bound = True
+            self._may_switch = False
             return _array(answer) if answer else (TooLarge if too_large else ModelFailed)(failure)
         return None
 
@@ -173,28 +173,32 @@ class Journal:
         return bool(self._read("SELECT 1 FROM outcomes WHERE part = ?1 AND answer IS NOT NULL LIMIT 1"))
 
     def use_as_cache(self, version: str | None = None) -> None:
-        """Keep the answers and uploads, and count calls and seconds from zero. A `version` binds the model."""
+        """Keep the answers and uploads, and count calls and seconds from zero.
+
+        It holds to any `version` given. Otherwise it begins with the answers of the version that it last met.
+        """
         self._write("DELETE FROM attempts WHERE part = ?1")
         self.set_fact("seconds", 0)
-        self._is_cache, self._is_bound = True, bool(version)
-        if version:
-            self._renew(version)
+        self._may_switch = not version
+        if version := version or self.fact("latest_version"):
+            self._switch_to(version)
 
     def hold_to(self, version: str) -> str:
-        """The model version that the family's answers come from, which is this one if they are its first.
-
-        A cache that meets another version starts afresh, and accepts it unless it has already used the old one.
-        """
-        first = self.part(self._family).freeze(MODEL_VERSION, version)
-        if self._is_cache:
-            self._renew(version)
-            first, self._is_bound = first if self._is_bound else version, True
+        """The model version that the family's answers come from. A cache takes this one until it has used another."""
+        if self._may_switch:
+            self._may_switch = False
+            self._switch_to(version)
+        if (first := self.part(self._family).freeze(MODEL_VERSION, version)) != version:
+            self.set_fact("latest_version", version)
         return first
 
-    def _renew(self, version: str) -> None:
-        if self.freeze(MODEL_VERSION, version) != version:
-            self._write("DELETE FROM outcomes WHERE part = ?1")
+    def _switch_to(self, version: str) -> None:
+        """Each version's answers wait in a part of their own, since a service may go back to it."""
+        if (old := self.freeze(MODEL_VERSION, version)) != version:
+            self._db.execute("UPDATE OR REPLACE outcomes SET part = ? WHERE part = ?", (f"version {old}", self._part))
+            self._db.execute("UPDATE outcomes SET part = ? WHERE part = ?", (self._part, f"version {version}"))
             self.set_fact(MODEL_VERSION, version)
+        self.set_fact("latest_version", version)
 
     def remember(self, upload: str) -> None:
         self._write("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", upload)

@@ -1,6 +1,5 @@
 """Sending one request. Waiting, timing out and retrying are the runtime's."""
 
-import io
 import os
 import ssl
 from collections.abc import Collection, Mapping
@@ -13,6 +12,7 @@ import certifi
 from yarl import URL
 
 from vipcop_backends.http.address import host_of, is_loopback
+from vipcop_backends.http.bodies import AtOnce
 from vipcop_backends.http.failures import broken, unreachable
 from vipcop_backends.http.response import Response
 from vipcop_remote.backend import BYTES_SENT
@@ -20,9 +20,9 @@ from vipcop_remote.errors import BackendError, Fatal
 
 CONNECT_TIMEOUT = 10.0
 KEEP_ALIVE = 3.0  # under the usual 5 s of servers: a request on a closing connection would count as billed
+LONGEST_HEADER = 65_536
 
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip, deflate", "User-Agent": "vipcop-remote"}
-Body = bytes | aiohttp.MultipartWriter | None
 
 
 class Client:
@@ -34,6 +34,8 @@ class Client:
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["Content-Type"],  # storage refuses one that its URL was not signed for
             middlewares=[_once],
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
         )
         self._proxy = cache(_proxy)  # aiohttp's own look-up would also send a password from ~/.netrc
         return self
@@ -45,7 +47,7 @@ class Client:
         self,
         method: str,
         url: URL,
-        body: Body = None,
+        body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         *,
         allow: Collection[int] = (),
@@ -54,12 +56,11 @@ class Client:
     ) -> Response:
         """The response, if its status is a success or in `allow`. Anything else raises a `BackendError`."""
         headers = {**_HEADERS, **(headers or {})}
-        payload = aiohttp.BytesIOPayload(io.BytesIO(body), disposition=None) if isinstance(body, bytes) else body
         try:
             async with self._session.request(
                 method,
                 url,
-                data=payload,
+                data=body and AtOnce(body),
                 headers=headers,
                 allow_redirects=follow_redirects,
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=timeout),
@@ -74,14 +75,6 @@ class Client:
         if not response.is_success and response.status not in allow:
             raise response.failure()
         return response
-
-
-def form(fields: Mapping[str, bytes], files: Mapping[str, tuple[str, str, bytes]]) -> aiohttp.MultipartWriter:
-    """A multipart body. Each file is its name, its type and its bytes."""
-    parts = aiohttp.FormData({name: text.decode() for name, text in fields.items()})
-    for name, (filename, kind, data) in files.items():
-        parts.add_field(name, io.BytesIO(data), filename=filename, content_type=kind)
-    return parts()  # type: ignore[return-value]
 
 
 async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:

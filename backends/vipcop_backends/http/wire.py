@@ -46,6 +46,12 @@ class Encodings:
         async with self._turn:
             return await asyncio.to_thread(encode)
 
+    async def parquet(self, request: Request) -> tuple[bytes, bytes, bytes]:
+        """The context, its labels and the queries."""
+        return await self.in_turn(
+            lambda: (to_parquet(request.x), to_parquet(request.y), self.queries(request, to_parquet))
+        )
+
     def queries(self, request: Request, encode: Callable[[np.ndarray], bytes]) -> bytes:
         if not (key := request.queries_key):
             return encode(request.queries)

@@ -10,7 +10,7 @@ from yarl import URL
 
 from vipcop_backends.http.failures import safe_message
 from vipcop_backends.http.response import Response
-from vipcop_backends.http.wire import dig, in_class_order, task_config, to_parquet
+from vipcop_backends.http.wire import dig, in_class_order, task_config
 from vipcop_backends.priorlabs.api import Api
 from vipcop_remote.backend import Call, Reply, Request
 from vipcop_remote.context import Floats
@@ -38,10 +38,7 @@ class Exchange:
         self._failed_fits = 0
 
     async def run(self) -> Floats:
-        request = self._request
-        x, y, self._queries = await self._api.encodings.in_turn(
-            lambda: (to_parquet(request.x), to_parquet(request.y), self._api.encodings.queries(request, to_parquet))
-        )
+        x, y, self._queries = await self._api.encodings.parquet(self._request)
         await self._upload_context(x, y)
         await self._fit()
         await self._upload_queries()
