@@ -9,7 +9,7 @@ from vipcop_remote.context import Floats, Ints
 from vipcop_remote.search.trees import Tree, importances, on_every_core
 
 TREES = 48
-REGION_TREES = 24  # more do not make better neighbourhoods, and every round's work grows with them
+ROWS_A_REGION_TREE = 2000  # every round's work grows with the trees that make regions, and only a tall table needs all
 ROWS_A_TREE = (8500, 12_000)  # between these, a tree draws a share of the rows
 SHARE_A_TREE = 0.25
 ROWS_A_CLASS = 500  # a rare class is drawn more often, up to this many rows or its own size, and weighed back
@@ -65,8 +65,9 @@ class Forest:
 
     def regions(self, leaves: np.ndarray, share: float, class_weights: Floats) -> sparse.csr_array:
         """A row-by-region matrix, from each tree cut where a node holds less than this `share` of the weight."""
-        regions, offset = np.empty((leaves.shape[1], REGION_TREES), np.int32), 0
-        for at, tree in enumerate(self._trees[:REGION_TREES]):
+        trees = int(np.clip(leaves.shape[1] // ROWS_A_REGION_TREE, TREES // 2, TREES))
+        regions, offset = np.empty((leaves.shape[1], trees), np.int32), 0
+        for at, tree in enumerate(self._trees[:trees]):
             nodes = tree.nodes
             mass = nodes.weighted_n_node_samples * (tree.answers @ class_weights if self._classes else 1)
             small = np.flatnonzero((nodes.children_left >= 0) & (mass < share * mass[0]))
@@ -76,7 +77,7 @@ class Forest:
                 region = higher
             kept, region = np.unique(region, return_inverse=True)
             regions[:, at], offset = (offset + region).take(leaves[at]), offset + len(kept)
-        starts = np.arange(len(regions) + 1, dtype=np.int32) * REGION_TREES
+        starts = np.arange(len(regions) + 1, dtype=np.int32) * trees
         return sparse.csr_array((np.ones(regions.size, np.float32), regions.ravel(), starts), (len(regions), offset))
 
 

@@ -39,7 +39,7 @@ class Rankings:
         for fold in (*range(FOLDS), None):
             sparse, dense = sample.by_nets(self.fold != fold)
             if fold is None:
-                forest = np.mean([kinds["forest"] for kinds in self.without.values()], axis=0)
+                forest = sample.refined(np.mean([kinds["forest"] for kinds in self.without.values()], 0), search.rng)
             else:
                 forest = sample.by_forest(self.fold != fold, dense, search.rng)
             both = 1 / (10 + places(forest)) + 1 / (10 + places(sparse))
@@ -69,6 +69,12 @@ class _Sample:
         short = np.union1d(top(first, round(1.2 * wanted)), top(dense, round(0.3 * wanted)))
         values = 1e-3 * first + 1e-9 * dense
         values[short] += self._look(rows, short, TREES, max(1, len(short) // 4), rng)
+        return values
+
+    def refined(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """After a last look, on every row, at the best columns."""
+        short = top(values, max(1, self._wanted // 2))
+        values[short] += self._look(np.ones(len(self._y), bool), short, TREES, max(1, len(short) // 4), rng)
         return values
 
     def _look(
