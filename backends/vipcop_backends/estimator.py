@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from inspect import signature
 from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
@@ -55,7 +56,7 @@ class Estimator(Backend):
     def identity(self) -> str:
         options = {
             name: _stable(value)
-            for name, value in (self._options or getattr(self._estimator, "__dict__", {})).items()
+            for name, value in (self._options or _arguments(self._estimator)).items()
             if isinstance(value, Real) or not _SECRET.search(name)
         }
         return f"{self.name} {joblib.hash((options, self._impute))}"
@@ -122,6 +123,11 @@ def _takes_gaps(model: Any) -> bool:
         steps = [step for _, step in model.steps if isinstance(step, BaseEstimator)]
         return any("Imputer" in type(part).__name__ for part in parts) or all(map(_takes_gaps, steps))
     return isinstance(model, BaseEstimator) and get_tags(model).input_tags.allow_nan
+
+
+def _arguments(model: Any) -> dict[str, Any]:
+    """What `get_params` would give, for a model that lacks it."""
+    return {name: getattr(model, name) for name in signature(type(model).__init__).parameters if hasattr(model, name)}
 
 
 def _stable(value: Any) -> Any:

@@ -7,7 +7,7 @@ from vipcop_remote.metrics import METRICS
 from vipcop_remote.search.trees import Tree, on_every_core
 
 FEWEST_ROWS = 500
-TELLING = 0.54  # the AUROC from which the two sets of rows count as different
+LOOKS = ((4, 0.51), (12, 0.54))  # trees, and the AUROC that they must reach for the two sets to count as different
 GLIMPSE = 2000  # rows of each set, for a quick look at whether they differ at all
 ROWS_A_TREE = 8000
 
@@ -21,9 +21,9 @@ def resemblance(train: np.ndarray, validation: np.ndarray, columns_a_split: int,
         return np.ones(len(train))
     rng = np.random.default_rng(seed)
     some, others = (each[rng.choice(len(each), min(GLIMPSE, len(each)), replace=False)] for each in (train, validation))
-    side, guess = _sides(some, others, 12, columns_a_split, rng)
-    if METRICS["roc_auc"](side, guess) < TELLING:
-        return np.ones(len(train))
+    for (trees, telling), own in zip(LOOKS, (np.random.default_rng([seed, 1]), rng), strict=True):
+        if METRICS["roc_auc"](*_sides(some, others, trees, columns_a_split, own)) < telling:
+            return np.ones(len(train))
     guess = _sides(train, validation, 32, columns_a_split, rng)[1][: len(train)]
     return np.clip(guess[:, 1] / (guess[:, 0] + 1e-3) * len(train) / len(validation), 0.05, 1)
 

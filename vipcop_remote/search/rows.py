@@ -112,7 +112,9 @@ class RowSearch:
                 and self.rounds >= self._next_cut
                 and max(2, len(self._search.problem.kept)) <= width < len(columns)
             )
-            candidates = [Candidate(self._swap(share), columns) for share in shares[: max(1, count - cut)]]
+            wanted = self.field.favour + 3 * (np.log(np.maximum(self.value, 1e-6)) + self.field.clean)
+            wanted[self.best.rows] = -np.inf
+            candidates = [Candidate(self._swap(share, wanted), columns) for share in shares[: max(1, count - cut)]]
             candidates += [Candidate(candidates[0].rows, columns[:width])] if cut else []
         else:
             candidates = [Candidate(rows, columns) for rows in self._starts()] if fresh else [self.best]
@@ -167,12 +169,10 @@ class RowSearch:
             starts.append(self.start(0, 0, RECENT * lateness(times[self.field.rows])))
         return starts if self._earlier is None else [*starts, self.best.rows]
 
-    def _swap(self, share: float) -> Ints:
-        """Swap the least valued rows of the context for well valued, clean rows outside it."""
+    def _swap(self, share: float, wanted: Floats) -> Ints:
+        """Swap the least valued rows of the context for others, drawn by the log weights in `wanted`."""
         field, rows, rng = self.field, self.best.rows, self._search.rng
         count = max(1, int(share * min(self.size, len(self._open) - self.size)))
-        wanted = field.favour + 3 * (np.log(np.maximum(self.value, 1e-6)) + field.clean)
-        wanted[rows] = -np.inf
         keys = noisy(wanted, rng)
         offered = top(keys, min(3 * count, len(self._open) - self.size))
         added = offered[self._spread_out(offered, keys[offered] / 3, count) > -np.inf]
