@@ -18,9 +18,9 @@ from vipcop_remote.routing import combine, share_out, tilted
 from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runs.summary import Part, Summary
 from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.cache import passing_journal
+from vipcop_remote.runtime.cache import Cache, passing_journal
 from vipcop_remote.runtime.connection import Connection
-from vipcop_remote.runtime.journal import journal_when_free
+from vipcop_remote.runtime.journal import when_free
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.runtime.tariff import batch_size
@@ -96,9 +96,9 @@ class Prediction:
             self._check_model(backend)
             key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
             path = passing_journal(digest(key, summary.run_id)) if backend.host else None
-            with closing(await journal_when_free(path if path and (not dry or path.exists()) else None)) as journal:
+            with closing(await when_free(Cache, path if path and (not dry or path.exists()) else None)) as journal:
                 if not dry:
-                    journal.use_as_cache(None if self.any_model else summary.model_version)
+                    journal.restart(None if self.any_model else summary.model_version)
                 async with open_session(connection, backend, journal, budget, dry=dry) as session:
                     yield session, key
 

@@ -10,9 +10,9 @@ from sklearn.feature_selection import f_classif, f_regression
 from tests.fakes.models import table
 from vipcop_remote import optimize
 from vipcop_remote.data.building import build_problem
-from vipcop_remote.search.forest import Forest
+from vipcop_remote.search.advice.forest import Forest
+from vipcop_remote.search.advice.rankings import Rankings
 from vipcop_remote.search.labels import Labelling
-from vipcop_remote.search.rankings import Rankings
 
 
 @pytest.mark.parametrize("classes", [0, 2, 5])

@@ -10,7 +10,7 @@ from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.setup import require_free
 from vipcop_remote.runtime.cache import cache_folder
 from vipcop_remote.runtime.connection import Connection
-from vipcop_remote.runtime.journal import JOURNAL, Journal, journal_when_free
+from vipcop_remote.runtime.journal import JOURNAL, Journal, when_free
 from vipcop_remote.runtime.session import open_backend
 from vipcop_remote.search.start import require_size
 from vipcop_remote.threads import off_loop
@@ -50,7 +50,7 @@ async def open_journal(
     if not under and not remote:
         return None, stack.enter_context(closing(Journal()))
     folder, lenders = choose(under or cache_folder("runs"))
-    journal = stack.enter_context(closing(await journal_when_free(folder / JOURNAL)))
+    journal = stack.enter_context(closing(await when_free(Journal, folder / JOURNAL)))
     for other in lenders:
         journal.borrow_from(other / JOURNAL)
     return folder, journal

@@ -7,7 +7,7 @@ import logging
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -46,7 +46,6 @@ class Journal:
     def __init__(self, path: Path | None = None) -> None:
         self._part = ""
         self._borrowed: dict[tuple[str, str], tuple[bytes, str | None]] = {}
-        self._may_switch = False
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         try:
             if path:
@@ -127,7 +126,6 @@ class Journal:
         """The answer, the failure that a round went on without, or None."""
         query = "SELECT answer, failure, too_large FROM outcomes WHERE part = ?1 AND key = ?2"
         for answer, failure, too_large in self._read(query, key):
-            self._may_switch = False
             return _array(answer) if answer else (TooLarge if too_large else ModelFailed)(failure)
         return None
 
@@ -172,33 +170,9 @@ class Journal:
     def has_answers(self) -> bool:
         return bool(self._read("SELECT 1 FROM outcomes WHERE part = ?1 AND answer IS NOT NULL LIMIT 1"))
 
-    def use_as_cache(self, version: str | None = None) -> None:
-        """Keep the answers and uploads, and count calls and seconds from zero.
-
-        It holds to any `version` given. Otherwise it begins with the answers of the version that it last met.
-        """
-        self._write("DELETE FROM attempts WHERE part = ?1")
-        self.set_fact("seconds", 0)
-        self._may_switch = not version
-        if version := version or self.fact("latest_version"):
-            self._switch_to(version)
-
     def hold_to(self, version: str) -> str:
-        """The model version that the family's answers come from. A cache takes this one until it has used another."""
-        if self._may_switch:
-            self._may_switch = False
-            self._switch_to(version)
-        if (first := self.part(self._family).freeze(MODEL_VERSION, version)) != version:
-            self.set_fact("latest_version", version)
-        return first
-
-    def _switch_to(self, version: str) -> None:
-        """Each version's answers wait in a part of their own, since a service may go back to it."""
-        if (old := self.freeze(MODEL_VERSION, version)) != version:
-            self._db.execute("UPDATE OR REPLACE outcomes SET part = ? WHERE part = ?", (f"version {old}", self._part))
-            self._db.execute("UPDATE outcomes SET part = ? WHERE part = ?", (self._part, f"version {version}"))
-            self.set_fact(MODEL_VERSION, version)
-        self.set_fact("latest_version", version)
+        """The model version that the family's answers come from, which is this one if they are its first."""
+        return self.part(self._family).freeze(MODEL_VERSION, version)
 
     def remember(self, upload: str) -> None:
         self._write("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", upload)
@@ -237,12 +211,15 @@ def _array(blob: bytes) -> Floats:
     return np.load(io.BytesIO(blob), allow_pickle=False)
 
 
-async def journal_when_free(path: Path | None) -> Journal:
+J = TypeVar("J", bound=Journal)
+
+
+async def when_free(kind: type[J], path: Path | None) -> J:
     """Open a journal in the cache. Whoever holds it is doing the same work, so waiting gets the answers for nothing."""
     tries = 0
     while True:
         try:
-            return Journal(path)
+            return kind(path)
         except JournalBusy as busy:
             if (tries := tries + 1) == 20:
                 logging.getLogger("vipcop_remote").warning("%s Waiting for it, since it is doing the same work.", busy)

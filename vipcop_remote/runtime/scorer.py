@@ -16,7 +16,7 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import InputError, ModelFailed, RunFolderError, VipcopError
 from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.runtime.budget import Budget, as_budget
-from vipcop_remote.runtime.cache import passing_journal
+from vipcop_remote.runtime.cache import Cache, passing_journal
 from vipcop_remote.runtime.connection import connect
 from vipcop_remote.runtime.journal import JOURNAL, Journal, JournalBusy
 from vipcop_remote.runtime.questions import answers
@@ -99,9 +99,9 @@ class Scorer:
             return Journal(self._journal_path)
         for copy in itertools.count():  # scorers that are open at once each need their own
             with suppress(JournalBusy):
-                journal = Journal(passing_journal(digest(fingerprint, backend.identity, str(copy))))
+                journal = Cache(passing_journal(digest(fingerprint, backend.identity, str(copy))))
                 break
-        journal.use_as_cache()
+        journal.restart()
         return journal
 
     async def __aexit__(self, *_: object) -> None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints
+from vipcop_remote.search.advice.rankings import FOLDS, Rankings
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
-from vipcop_remote.search.rankings import FOLDS, Rankings
 from vipcop_remote.search.sampling import noisy, places, standardised, stratified, top_covering
 
 BATCH = 4

@@ -3,9 +3,9 @@
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
+from vipcop_remote.search.advice.field import Field
+from vipcop_remote.search.advice.guide import Guide
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.field import Field
-from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import weighted_sample
 
 FADING = 4  # under a metric of labels, how fast a probe stops mattering with its distance from the decision

@@ -10,11 +10,11 @@ import numpy as np
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import Stopped, whole_number
 from vipcop_remote.search import columns as wide
+from vipcop_remote.search.advice.guide import Guide
+from vipcop_remote.search.advice.rankings import FOLDS
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.columns import ColumnSearch
-from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.plan import Cost, Plan
-from vipcop_remote.search.rankings import FOLDS
 from vipcop_remote.search.rows import RowSearch
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.threads import off_loop

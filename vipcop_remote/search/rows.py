@@ -7,10 +7,10 @@ import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.data.splitting import lateness
+from vipcop_remote.search.advice.field import Field
+from vipcop_remote.search.advice.guide import Guide
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.exam import Exam
-from vipcop_remote.search.field import Field
-from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.sampling import noisy, top, top_covering
 
 STARTS = ((1, 0), (3, 1))  # how much a start favours clean rows, and rows near a boundary

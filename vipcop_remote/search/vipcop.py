@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import InputError, positive_number, whole_number
+from vipcop_remote.search.advice.guide import Guide
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.columns import ColumnSearch
-from vipcop_remote.search.guide import Guide
 from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import Urn, top, top_covering
 from vipcop_remote.search.values import Subset, VipRegression

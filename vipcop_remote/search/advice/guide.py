@@ -4,11 +4,11 @@ import numpy as np
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.splitting import lateness
+from vipcop_remote.search.advice.field import Field
+from vipcop_remote.search.advice.forest import TREES, Forest
+from vipcop_remote.search.advice.resemblance import resemblance
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.field import Field
-from vipcop_remote.search.forest import TREES, Forest
 from vipcop_remote.search.labels import Labelling, features
-from vipcop_remote.search.resemblance import resemblance
 from vipcop_remote.search.sampling import stratified
 
 MOST_CANDIDATES = 100_000

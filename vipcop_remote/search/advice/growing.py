@@ -14,7 +14,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-class Tree:
+class GrownTree:
     """`x` is float32 without gaps, dense or CSC. `y` holds class codes below `classes`, or numbers if that is None."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Tree:
             self.answers[:, fitted.classes_.astype(int) if classes else [0]] = said
 
 
-def importances(trees: Iterable[Tree]) -> Floats:
+def importances(trees: Iterable[GrownTree]) -> Floats:
     return np.mean([tree.nodes.compute_feature_importances() for tree in trees], axis=0)
 
 

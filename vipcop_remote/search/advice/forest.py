@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.search.trees import Tree, importances, on_every_core
+from vipcop_remote.search.advice.growing import GrownTree, importances, on_every_core
 
 TREES = 48
 ROWS_A_REGION_TREE = 2000  # every round's work grows with the trees that make regions, and only a tall table needs all
@@ -21,7 +21,7 @@ Draw = Callable[[np.random.Generator], tuple[Floats, np.ndarray]]
 
 
 class Forest:
-    """Trees on bootstrap samples of the rows, or of their `units`. `x`, `y` and `classes` are as for a `Tree`."""
+    """Trees on bootstrap samples of the rows, or of their `units`. `x`, `y` and `classes` are as for a `GrownTree`."""
 
     def __init__(
         self, x: np.ndarray, y: np.ndarray, classes: int | None, units: Ints | None, chances: Floats, seed: int
@@ -32,10 +32,10 @@ class Forest:
         count = int(min(len(y), np.clip(SHARE_A_TREE * len(y), *ROWS_A_TREE)))
         draw = _by_rows(count, y, classes) if units is None else _by_units(count, units, chances)
 
-        def grow(rng: np.random.Generator) -> tuple[Tree, np.ndarray]:
+        def grow(rng: np.random.Generator) -> tuple[GrownTree, np.ndarray]:
             weights, seen = draw(rng)
             rows = np.flatnonzero(weights > 0)
-            return Tree(x.take(rows, 0), y[rows], classes, weights[rows], rng, **options), seen
+            return GrownTree(x.take(rows, 0), y[rows], classes, weights[rows], rng, **options), seen
 
         self._trees, self._seen = zip(*on_every_core(grow, np.random.default_rng(seed).spawn(TREES)), strict=True)
         self.importances: Floats = importances(self._trees)

@@ -4,7 +4,7 @@ import numpy as np
 
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.metrics import METRICS
-from vipcop_remote.search.trees import Tree, on_every_core
+from vipcop_remote.search.advice.growing import GrownTree, on_every_core
 
 FEWEST_ROWS = 500
 LOOKS = ((4, 0.51), (12, 0.54))  # trees, and the AUROC that they must reach for the two sets to count as different
@@ -36,7 +36,7 @@ def _sides(
 
     def guess(rng: np.random.Generator) -> Floats:
         rows = rng.choice(len(side), min(len(side) * 2 // 5, ROWS_A_TREE), replace=False)
-        tree = Tree(x[rows], side[rows], 2, None, rng, min_samples_leaf=5, max_features=tried)
+        tree = GrownTree(x[rows], side[rows], 2, None, rng, min_samples_leaf=5, max_features=tried)
         said = tree.answers.take(tree.nodes.apply(x), 0)
         said[rows] = 0
         return said

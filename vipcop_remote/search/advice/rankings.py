@@ -9,10 +9,10 @@ from sklearn import config_context
 from sklearn.linear_model import enet_path
 
 from vipcop_remote.context import Floats, Ints
+from vipcop_remote.search.advice.growing import GrownTree, importances, on_every_core
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
 from vipcop_remote.search.sampling import places, rank_within, stratified, top
-from vipcop_remote.search.trees import Tree, importances, on_every_core
 
 FOLDS = 3
 MOST_ROWS, MOST_CELLS = 4500, 30_000_000
@@ -84,7 +84,7 @@ class _Sample:
         split = int(np.clip(weights.sum() // 35, 2, 25))  # smaller nodes take most of the time, and tell little
         options = {"splitter": "random", "min_samples_leaf": 3, "min_samples_split": split, "max_features": tried}
         return importances(
-            on_every_core(lambda rng: Tree(x, self._y, self._classes, weights, rng, **options), rng.spawn(trees))
+            on_every_core(lambda rng: GrownTree(x, self._y, self._classes, weights, rng, **options), rng.spawn(trees))
         )
 
     def by_nets(self, rows: np.ndarray) -> list[Floats]:
