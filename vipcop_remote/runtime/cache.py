@@ -36,7 +36,7 @@ def _expire(folder: Path, _hour: int) -> None:
 
 
 class Cache(Journal):
-    """A journal that is used again and again, with a fresh budget each time, and perhaps after the model has changed."""
+    """A journal that is used again and again, each time with a fresh budget, and perhaps with a newer model."""
 
     _may_switch = False
 
