@@ -80,7 +80,7 @@ def report(model: str, results: pd.DataFrame, folder: Path | None) -> None:
     for score, meaning in SCORES.items():
         print(markdown(f"Balanced accuracy by setting, {meaning}", by_setting(by_table(results, score)), best=True))
     print(markdown("Balanced accuracy by table, original, likeliest class", with_mean(raw.loc["original"]), best=True))
-    for own in ("guided:32", "vipcop:645"):
+    for own in raw.columns.intersection(["guided:32", "vipcop:645"]):
         print(markdown(f"Improvement of {own}, with p", duels(raw, own)))
     if results["junk"].notna().any():
         junk = by_table(results.dropna(subset="junk"), "junk")
