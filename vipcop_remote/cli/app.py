@@ -45,8 +45,7 @@ def _top(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
-    gc.set_threshold(100_000)  # importing makes many objects and no garbage
-    atexit.register(gc.freeze)  # nor need they be searched for any on the way out
+    atexit.register(gc.freeze)  # the libraries' objects need not be searched for garbage on the way out
     show_logs()
     try:
         app(prog_name="vipcop")
