@@ -66,13 +66,14 @@ class Pool(Backend):
         async with AsyncExitStack() as stack:
             for at, member in enumerate(self._members):
                 try:
-                    opened._replicas.append(_Replica(await stack.enter_async_context(member.open(task, call))))
+                    backend = await stack.enter_async_context(member.open(task, call))
                 except BackendError as error:
                     faults.append(error)
                     continue
+                opened._replicas.append(_Replica(backend))
                 # A local model is known by its weights. A remote one may be down, and its replies reveal a change.
                 if not member.host:
-                    opened._identities[at] = opened._replicas[-1].backend.identity
+                    opened._identities[at] = backend.identity
             if not opened._replicas:
                 raise Fatal(f"No replica is up. {faults[0]}", billed=False)
             opened.limits, opened.card = opened._replicas[0].backend.limits, opened._replicas[0].backend.card

@@ -87,10 +87,15 @@ def _gives_away(x: Floats, y: Floats, classify: bool) -> np.ndarray:
     sample = labelled[:: max(1, len(labelled) // 2000)]
     _, first, codes = np.unique(y[sample], return_index=True, return_inverse=True)
     leaks = np.zeros(x.shape[1], bool)
-    if len(sample) >= _ENOUGH and len(first) >= 2:
-        expected = x[sample[first]] if classify else np.broadcast_to(y[sample[first], None], (len(first), x.shape[1]))
-        suspects = np.flatnonzero((np.diff(np.sort(expected, axis=0), axis=0) != 0).all(0) if classify else ~leaks)
-        for rows in (slice(_ENOUGH), slice(None)):  # a few rows clear nearly every column
-            suspects = suspects[(x[np.ix_(sample[rows], suspects)] == expected[np.ix_(codes[rows], suspects)]).all(0)]
-        leaks[suspects] = True
+    if len(sample) < _ENOUGH or len(first) < 2:
+        return leaks
+    if classify:  # a leak has one value for each class, and a different one
+        expected = x[sample[first]]
+        suspects = np.flatnonzero((np.diff(np.sort(expected, axis=0), axis=0) != 0).all(0))
+    else:  # a leak equals the target
+        expected = np.broadcast_to(y[sample[first], None], (len(first), x.shape[1]))
+        suspects = np.arange(x.shape[1])
+    for rows in (slice(_ENOUGH), slice(None)):  # a few rows clear nearly every column
+        suspects = suspects[(x[np.ix_(sample[rows], suspects)] == expected[np.ix_(codes[rows], suspects)]).all(0)]
+    leaks[suspects] = True
     return leaks

@@ -59,16 +59,17 @@ def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats
     shares = problem.class_shares(np.concatenate([problem.own_train, problem.validation]))
     metric, held = problem.metric, np.log(problem.class_shares(context_rows))
     balance = metric.balance if metric.on_labels else 0
+    unfitted = Calibration(1.0, 1e-12, (np.log(shares) - held).tolist(), []).deciding(shares, balance)
     if evidence is None:
-        return Calibration(1.0, 1e-12, (np.log(shares) - held).tolist(), []).deciding(shares, balance)
+        return unfitted
     y, answer = problem.y[evidence[0]], evidence[1]
     fits = [(*_fit(np.log(answer + floor) - held, y, np.log(shares)), floor) for floor in FLOORS]
     _, slope, shifts, floor = min(fits, key=lambda fit: fit[0])
-    fitted = Calibration(slope, floor, (np.log(shares) + shifts - slope * held).tolist(), [])
+    fitted = replace(unfitted, slope=slope, floor=floor, offsets=(np.log(shares) + shifts - slope * held).tolist())
     if metric.custom and metric.on_labels:  # how such a metric weighs the classes can only be tried
         tried = [fitted.deciding(shares, power) for power in np.linspace(0, 1, 5)]
         return max(tried, key=lambda each: metric.sign * metric(y, each.decision_scores(answer)))
-    return fitted.deciding(shares, balance)
+    return fitted
 
 
 def _fit(evidence: Floats, y: Ints, prior: Floats) -> tuple[float, float, Floats]:

@@ -95,8 +95,9 @@ def _judge(search: Search, plan: Plan, chosen: Trial, baselines: dict[str, Trial
     own, *others = resampled(metric, y, [trial.delivered for trial in (chosen, *baselines.values())], seed, units)
     if not np.isfinite(own[0]):
         return None
+    rows = independent(y, units)
     gains = {
-        name: gain_on(metric, name, own, values, independent(y, units))
+        name: gain_on(metric, name, own, values, rows)
         for name, values in zip(baselines, others, strict=True)
         if np.isfinite(values[0])
     }
