@@ -13,7 +13,7 @@ from .api import (
 from .backend import Backend as Backend, Limits as Limits, Request as Request
 from .context import Context as Context
 from .data.augment import Augment as Augment
-from .errors import VipcopError as VipcopError
+from .errors import VipcopError as VipcopError, VipcopWarning as VipcopWarning
 from .estimators import ContextClassifier as ContextClassifier, ContextRegressor as ContextRegressor
 from .result import Result as Result, load as load
 from .runtime.budget import Budget as Budget

@@ -42,6 +42,7 @@ async def aoptimize(
     id: Name | None = None,
     ignore: Sequence[Name] | None = None,
     keep: Sequence[Name] | None = None,
+    categorical: Sequence[Name] | None = None,
     run_dir: str | Path | None = None,
     start_from: str | Path | Result | None = None,
     seed: int = Options.seed,
@@ -66,6 +67,7 @@ async def aoptimize(
         id: A column that names the rows. It is carried into the outputs.
         ignore, keep: Columns that no model gets, and columns that every context holds. The three above are
             ignored unless they are kept.
+        categorical: Columns that hold categories though they look like numbers, such as postcodes.
         run_dir: Where to save the run. The same call again resumes it.
         start_from: An earlier run. The search starts from its context, and the verdict says whether it was beaten.
         seed: One seed gives one result, at any concurrency.

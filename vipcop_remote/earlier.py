@@ -12,7 +12,8 @@ from vipcop_remote.data.frames import find_name, some
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import InputError
-from vipcop_remote.prediction import Prediction, encode_queries, require_fit
+from vipcop_remote.prediction import Prediction, require_fit
+from vipcop_remote.queries import encode_queries
 from vipcop_remote.result import Result
 from vipcop_remote.runs.folder import read
 from vipcop_remote.runtime.connection import Connection

@@ -28,6 +28,10 @@ class VipcopError(Exception):
     """The base of every error that this package raises on purpose."""
 
 
+class VipcopWarning(UserWarning):
+    """The work goes on, but its result may not be what the user meant."""
+
+
 class InputError(VipcopError, ValueError):
     """The table, an option or a name is wrong."""
 

@@ -41,6 +41,7 @@ class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
         id: Name | None = None,
         ignore: Sequence[Name] | None = None,
         keep: Sequence[Name] | None = None,
+        categorical: Sequence[Name] | None = None,
         augment: Any = None,
         run_dir: Any = None,
         start_from: str | Path | None = None,

@@ -5,18 +5,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.context import Floats, Ints, digest
-from vipcop_remote.data.frames import matching, some
 from vipcop_remote.errors import RunFolderError, VipcopError
 from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.routing import combine, share_out, tilted
 from vipcop_remote.runs.folder import Saved
-from vipcop_remote.runs.summary import Part, Summary
+from vipcop_remote.runs.summary import Part
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.cache import Cache, passing_journal
 from vipcop_remote.runtime.connection import Connection
@@ -24,25 +22,10 @@ from vipcop_remote.runtime.journal import when_free
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.runtime.tariff import batch_size
-from vipcop_remote.schema import as_words, categorical_positions, encode
+from vipcop_remote.schema import categorical_positions
 from vipcop_remote.threads import off_loop
 
 log = logging.getLogger("vipcop_remote")
-
-
-def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
-    """New rows as numbers, in the columns of the saved table."""
-    predictor = summary.predictor
-    names, wanted = [column.name for column in predictor.inputs], set(summary.column_names)
-    frame = matching(table, summary.table_columns, names, "The table to predict")
-    x = encode(predictor.inputs, frame)[0]
-    for at in categorical_positions(predictor.inputs) if warn else ():
-        words = as_words(frame.iloc[np.flatnonzero(np.isnan(x[:, at])), at]).dropna()
-        if len(words) and predictor.inputs[at].distinct <= len(predictor.inputs[at].categories):
-            log.warning("Unseen categories in %r count as missing: %s.", names[at], some(words.unique().tolist()))
-    if predictor.projection is None:
-        return x
-    return np.hstack([x[:, [name in wanted for name in names]], predictor.projection.apply(x)])
 
 
 def require_fit(saved: Saved, backend: Backend) -> None:

@@ -10,7 +10,8 @@ from vipcop_remote.context import Context, Floats, Ints, Task, digest
 from vipcop_remote.errors import InputError, StopReason
 from vipcop_remote.evaluation import Evaluation, Marking
 from vipcop_remote.metrics import Labels, MetricLike
-from vipcop_remote.prediction import Prediction, encode_queries
+from vipcop_remote.prediction import Prediction
+from vipcop_remote.queries import encode_queries
 from vipcop_remote.report.page import framed, run_page
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.report.text import describe

@@ -11,7 +11,8 @@ from vipcop_remote.errors import InputError
 BUDGET = ("calls", "seconds", "tokens")
 COMMANDS_ONLY = ("target",)
 _SEARCH = ("backend", "max_rows", "max_columns", "strategy", "metric", "task", "seed", "augment")
-KEYS = (*_SEARCH, "search_backend", "search_calls", "time", "group", "id", "ignore", "keep", *BUDGET, *COMMANDS_ONLY)
+_ROLES = ("time", "group", "id", "ignore", "keep", "categorical")
+KEYS = (*_SEARCH, "search_backend", "search_calls", *_ROLES, *BUDGET, *COMMANDS_ONLY)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Standard error: messages and the progress bar. And the exit codes of runs that can be resumed."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ def show_logs() -> None:
     log = logging.getLogger("vipcop_remote")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [_Messages()], False
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
 
 
 @contextmanager

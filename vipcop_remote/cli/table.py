@@ -35,5 +35,8 @@ def role_options(
     id: Annotated[str | None, _role(help="Carry this id into the outputs.")] = None,
     ignore: Annotated[list[str] | None, _role(help="Never send it. Repeat it for more.")] = None,
     keep: Annotated[list[str] | None, _role(help="Have it in every context. Repeat it for more.")] = None,
+    categorical: Annotated[
+        list[str] | None, _role(help="It holds categories, though they look like numbers. Repeat it for more.")
+    ] = None,
 ) -> dict[str, Any]:
-    return {"time": time, "group": group, "id": id, "ignore": ignore, "keep": keep}
+    return {"time": time, "group": group, "id": id, "ignore": ignore, "keep": keep, "categorical": categorical}

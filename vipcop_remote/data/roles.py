@@ -20,6 +20,7 @@ class Roles:
     id: str | None = None
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
 
     @classmethod
     def among(cls, columns: Sequence[str], **given: Any) -> "Roles":
@@ -37,7 +38,7 @@ class Roles:
 
         found: dict[str, Any] = {}
         for role, names in given.items():
-            if names is not None and role in ("ignore", "keep"):
+            if names is not None and role in ("ignore", "keep", "categorical"):
                 found[role] = sorted(
                     {find(role, name) for name in ([names] if isinstance(names, str | Integral) else names)}
                 )

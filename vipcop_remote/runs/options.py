@@ -27,6 +27,7 @@ class RunOptions:
     id: Name | None = None
     ignore: Sequence[Name] | None = None
     keep: Sequence[Name] | None = None
+    categorical: Sequence[Name] | None = None
     run_dir: str | Path | None = None
     augment: str | Augment | None = None
     on_progress: Callable[[Progress], None] | None = None

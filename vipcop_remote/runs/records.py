@@ -14,7 +14,7 @@ from vipcop_remote.errors import RunFolderError
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 
 
 def to_json(value: object, indent: bool = False) -> bytes:

@@ -66,7 +66,7 @@ def require_same(
     changes = [
         f"different {name}" if isinstance(value, dict | list) else f"a different {name} ({value}, not {now.get(name)})"
         for name, value in (dict.fromkeys(now) | was).items()
-        if value != now.get(name)
+        if value != now.get(name) and (value, now.get(name)) != (None, [])  # an earlier version lacked the option
     ]
     if not changes and not same_data:
         changes.append("different data")
