@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from vipcop_remote.data.frames import are_positions, find_name
+from vipcop_remote.data.outputs import require_room, table_writer
 from vipcop_remote.data.reading import Reading, TableFile, open_table
-from vipcop_remote.data.writing import require_room, table_writer
 from vipcop_remote.errors import InputError
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result

@@ -15,8 +15,8 @@ from hypothesis import given, strategies as st
 from vipcop_remote import VipcopError
 from vipcop_remote.data import limits
 from vipcop_remote.data.building import build_problem
+from vipcop_remote.data.outputs import table_writer
 from vipcop_remote.data.reading import Reading, open_table, read_labelled
-from vipcop_remote.data.writing import table_writer
 from vipcop_remote.spelling import ISO, NUMBERS, plain_dates, plain_numbers, read_dates, read_numbers
 
 FRAME = pd.DataFrame(
