@@ -6,18 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats
+from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.building import units_of
-from vipcop_remote.data.frames import as_labels, some
+from vipcop_remote.data.frames import as_frame, as_labels, some
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import InputError
-from vipcop_remote.metrics import METRICS, Labels, MetricLike, choose_metric, task_of
+from vipcop_remote.metrics import Labels, Metric, MetricLike, choose_metric, task_of
+from vipcop_remote.overlap import copies, rows_in_context
+from vipcop_remote.queries import encode_queries
 from vipcop_remote.report.words import counted, printable, score
 from vipcop_remote.runs.folder import Saved
+from vipcop_remote.runs.summary import Summary
 from vipcop_remote.schema import FLOAT32_MAX, Column, as_words
 from vipcop_remote.search.calibration import as_delivered
 from vipcop_remote.search.verdicts import interval_of, resampled
 from vipcop_remote.spelling import GAP
+
+# With fewer, a bootstrap has too little to draw from, and its interval comes out too narrow.
+FEWEST_ROWS = 10
+FEWEST_UNITS = 8
 
 
 @dataclass(frozen=True)
@@ -50,43 +57,124 @@ class Marking:
     """Construction checks the labels, so that nothing is paid for rows that cannot be scored."""
 
     def __init__(self, saved: Saved, table: Any, labels: Any, metric: MetricLike) -> None:
-        self._summary, self._notes = saved.summary, []
-        summary, series, classes = saved.summary, as_labels(labels, table), saved.classes
-        if metric is None and summary.metric not in METRICS:
-            raise InputError(
-                f"The run's metric, {summary.metric}, is your own function. Pass it again, or name another."
-            )
-        self._own_metric, metric = metric in (None, summary.metric), metric or summary.metric
+        summary = saved.summary
+        self._summary = summary
+        self._notes: list[str] = []
+        if metric is None:
+            metric = _own_metric(summary)
         if task_of(metric) not in (None, summary.task):
             raise InputError(f"The metric {metric} is for {task_of(metric)}, and the run is for {summary.task}.")
-        y: Labels
-        if classes is None:
-            y = Column(summary.target, "number").encode(series)
-            known = np.abs(y) <= FLOAT32_MAX
-        else:
-            y, words = codes_among(series, classes), as_words(series)
-            known = (y >= 0) | ~words.fillna("").map(lambda word: bool(GAP.fullmatch(word))).to_numpy(bool)
-            if (new := known & (y < 0)).any():
-                codes, extra = pd.factorize(words[new])
-                if not (y >= 0).any() or callable(metric):
-                    raise InputError(f"These labels are not among the run's classes: {some(list(extra))}.")
-                y[new] = len(classes) + codes
-                self._notes.append(f"Rows of classes that the context lacks count as wrong: {some(list(extra))}.")
-        self.rows, self._y = np.flatnonzero(known), y[known]
-        if not len(self.rows) or (classes is not None and not np.ptp(self._y)):
+
+        y, known, new_classes = _read_labels(saved, as_labels(labels, table))
+        self.rows = np.flatnonzero(known)
+        self._y = y[known]
+        if not len(self.rows) or (saved.classes is not None and not np.ptp(self._y)):
             raise InputError("These rows have no labels, or only one class, so they cannot be scored.")
+        self._metric = choose_metric(metric, self._y, saved.classes, summary.highlights.shares_before)
+        if new_classes and self._metric.custom:
+            raise _not_among_classes(new_classes)
+        if new_classes:
+            self._notes.append(f"Rows of classes that the context lacks count as wrong: {some(new_classes)}.")
         if not known.all():
             self._notes.append(f"Rows left out for a missing label: {(~known).sum():,}.")
-        self._metric = choose_metric(metric, self._y, classes, summary.highlights.shares_before)
-        self._units = None if (units := units_of(table, summary.roles)) is None else units[known]
+
+        self._note_rows_in_context(saved, table)
+        frame = as_frame(table)
+        # Copies of a row may well differ in their id, or in another column that the model is never shown.
+        copied = copies(frame.iloc[self.rows, ~frame.columns.isin(list(summary.roles.withheld))])
+        self._units = self._choose_units(units_of(table, summary.roles), copied)
+        self._note_too_few(saved.classes, copied)
 
     def judge(self, answer: Floats, model: str, calls: int) -> Evaluation:
-        summary, metric = self._summary, self._metric
-        if calibration := summary.predictor.calibration:
-            if not self._own_metric:
-                calibration = calibration.deciding(np.maximum(summary.highlights.shares_before, 1e-9), metric.balance)
-            answer = as_delivered(metric, calibration, answer)
-            answer = np.pad(answer, ((0, 0), (0, max(0, self._y.max() + 1 - answer.shape[1]))))
+        """The metric of what `predict` or `predict_proba` makes of this answer."""
+        summary = self._summary
+        metric = self._metric
+        notes = list(self._notes)
+        if summary.predictor.calibration:
+            answer = as_delivered(metric, summary.predictor.calibration, answer)
+            new_classes = max(0, self._y.max() + 1 - answer.shape[1])
+            answer = np.pad(answer, ((0, 0), (0, new_classes)))
+        if metric.in_range:
+            raised = np.count_nonzero(metric.in_range(self._y, answer) != answer)
+            if raised:
+                notes.append(f"Predictions too low for {metric.name}, which were raised to score them: {raised:,}.")
+
         (values,) = resampled(metric, self._y, [answer], summary.seed, self._units)
-        before = summary.check.value if summary.check and self._own_metric else None
-        return Evaluation(metric.name, *interval_of(metric, values), len(self.rows), before, model, calls, self._notes)
+        if not np.isfinite(values[0]):
+            raise InputError(f"The metric {metric.name} has no finite value on these rows.")
+        value, low, high = interval_of(metric, values)
+        at_search = summary.check.value if summary.check and _is_own(metric, summary) else None
+        return Evaluation(metric.name, value, low, high, len(self.rows), at_search, model, calls, notes)
+
+    def _note_rows_in_context(self, saved: Saved, table: Any) -> None:
+        cells = encode_queries(saved.summary, table, warn=False)[self.rows]
+        held = rows_in_context(np.column_stack([saved.x, saved.y]), np.column_stack([cells, self._y]))
+        if held:
+            self._notes.append(
+                f"The context itself holds {held:,} of these {len(self.rows):,} rows, with their labels, "
+                "so the figure flatters the model. Evaluate on rows that the search never had."
+            )
+
+    def _choose_units(self, declared: Ints | None, copied: Ints | None) -> Ints | None:
+        """A number for each row, which it shares with the rows that the bootstrap must draw along with it."""
+        if declared is not None:
+            return declared[self.rows]
+        if copied is not None:
+            repeats = len(copied) - len(np.unique(copied))
+            self._notes.append(f"Rows that repeat another, and count as one with it in the interval: {repeats:,}.")
+        return copied
+
+    def _note_too_few(self, classes: Labels | None, copied: Ints | None) -> None:
+        too_narrow = "so the interval may be far too narrow"
+        if self._units is not None and len(np.unique(self._units)) < FEWEST_UNITS:
+            self._notes.append(f"Fewer than {FEWEST_UNITS} groups of these rows are independent, {too_narrow}.")
+        labels = self._y if copied is None else self._y[np.unique(copied, return_index=True)[1]]
+        if classes is None:
+            if len(labels) < FEWEST_ROWS:
+                self._notes.append(f"There are fewer than {FEWEST_ROWS} distinct rows, {too_narrow}.")
+            return
+        sizes = np.bincount(labels, minlength=len(classes))[: len(classes)]
+        rare = classes[(sizes > 0) & (sizes < FEWEST_ROWS)].tolist()
+        if rare:
+            self._notes.append(f"Some classes have fewer than {FEWEST_ROWS} distinct rows, {too_narrow}: {some(rare)}.")
+
+
+def _own_metric(summary: Summary) -> str:
+    """The name of the run's metric. Refuses where that was the user's code, which a run folder does not hold."""
+    refusal = InputError(f"The run's metric, {summary.metric}, is your own function. Pass it again, or name another.")
+    if getattr(summary, "metric_signature", None):
+        raise refusal
+    try:
+        task_of(summary.metric)
+    except InputError:
+        raise refusal from None
+    return summary.metric
+
+
+def _is_own(metric: Metric, summary: Summary) -> bool:
+    """Whether the search measured this very metric. Older run folders hold only its name and direction."""
+    if (metric.name, metric.greater_is_better) != (summary.metric, summary.greater_is_better):
+        return False
+    return getattr(summary, "metric_signature", None) in (None, metric.signature)
+
+
+def _read_labels(saved: Saved, labels: pd.Series) -> tuple[Labels, np.ndarray, list[str]]:
+    """The numbers or class codes, which rows have a label, and any new classes. Those are coded after the run's."""
+    classes = saved.classes
+    if classes is None:
+        numbers = Column(saved.summary.target, "number").encode(labels)
+        return numbers, np.abs(numbers) <= FLOAT32_MAX, []
+
+    y = codes_among(labels, classes)
+    words = as_words(labels)
+    is_gap = words.fillna("").map(lambda word: bool(GAP.fullmatch(word))).to_numpy(bool)
+    is_new = (y < 0) & ~is_gap
+    codes, new_classes = pd.factorize(words[is_new])
+    if is_new.any() and not (y >= 0).any():
+        raise _not_among_classes(list(new_classes))
+    y[is_new] = len(classes) + codes
+    return y, y >= 0, list(new_classes)
+
+
+def _not_among_classes(labels: list[str]) -> InputError:
+    return InputError(f"These labels are not among the run's classes: {some(labels)}.")
