@@ -90,8 +90,9 @@ class Result:
         return await off_loop(self._decide, await self._answers(X, budget))
 
     async def apredict_table(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
-        """What `vipcop predict` writes: `prediction`, and `probability_CLASS` for each class."""
-        return await off_loop(self._table, await self._answers(X, budget))
+        """What `vipcop predict` writes: `prediction`, and `probability_CLASS` for each class. It has X's index."""
+        table = await off_loop(self._table, await self._answers(X, budget))
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     async def apredict_proba(self, X: Any, *, calibrated: bool = True, budget: Budget | None = None) -> Floats:
         """Probabilities, with a column for each of `classes`. Uncalibrated, they are the model's own."""

@@ -32,7 +32,10 @@ Config = Annotated[
 Validation = Annotated[Path | None, Option(help="A file of your own validation rows, with the same columns.")]
 Run = Annotated[Path, Argument(help="A run folder.", show_default=False)]
 Table = Annotated[
-    Path, Argument(help="A CSV, TSV, Parquet or Excel file, or - for standard input.", show_default=False)
+    Path,
+    Argument(
+        help="A CSV, TSV, Parquet, Feather, JSON Lines or Excel file, or - for standard input.", show_default=False
+    ),
 ]
 Target = Annotated[str, Option(help="The column to predict.", show_default=False)]
 MaxRows = Annotated[int, Option(help="Rows in the context.")]

@@ -10,7 +10,6 @@ from vipcop_remote.cli.console import say
 from vipcop_remote.cli.groups import with_options
 from vipcop_remote.cli.model import Model, model_options
 from vipcop_remote.cli.table import reading_options
-from vipcop_remote.errors import InputError
 
 if TYPE_CHECKING:
     from vipcop_remote import Budget, Result
@@ -47,20 +46,23 @@ def predict(
     """Predict a table's rows with a run's context: a label, and a probability for each class."""
     from vipcop_remote import Budget
     from vipcop_remote.batches import open_batches
+    from vipcop_remote.cli.overwriting import require_harmless
     from vipcop_remote.report.words import counted
 
     budget = Budget(calls, seconds, tokens)
     result = _load(run, model, budget)
-    if out and out.exists() and table.exists() and out.samefile(table):
-        raise InputError(f"--out would overwrite the table {table}.")
+    if out:
+        require_harmless(out, run, table)
     with open_batches(result, table, reading, id) as batches:
         if dry_run:
             print(batches.quote())
             return
-        rows = batches.write(out, budget)
+        written = batches.write(out, budget)
     calls_made = counted(result.prediction_calls, "call")
     where = f", and wrote {out}" if out else ""
-    say(f"Predicted {counted(rows, 'row')} with {result.model_name} in {calls_made}{where}.")
+    say(f"Predicted {counted(written.predicted, 'row')} with {result.model_name} in {calls_made}{where}.")
+    if written.empty:
+        say(f"Empty rows, which got empty output rows: {written.empty:,}.")
 
 
 @with_options(model=model_options, reading=reading_options)
@@ -79,10 +81,10 @@ def evaluate(
 ) -> None:
     """Score a run's context on newly labelled rows."""
     from vipcop_remote import Budget
-    from vipcop_remote.data.reading import read_labelled
+    from vipcop_remote.new_files import read_to_evaluate
     from vipcop_remote.runs.records import to_json
 
     result = _load(run, model, Budget(calls, seconds, tokens))
-    rows, labels = read_labelled(table, target or result.summary.target, reading)
+    rows, labels = read_to_evaluate(result, table, target, reading)
     outcome = (result.dry_run if dry_run else result.evaluate)(rows, labels, metric=metric)
     print(to_json(outcome).decode() if json else outcome)

@@ -16,6 +16,8 @@ def report(
     json: shared.Json = False,
 ) -> None:
     """Print the report of a run or a comparison, and write it as one HTML page. No model is called."""
+    from vipcop_remote.cli.overwriting import require_harmless
+    from vipcop_remote.data.writing import standard_output
     from vipcop_remote.report.comparison import describe_findings
     from vipcop_remote.report.page import comparison_page, run_page, write_page
     from vipcop_remote.report.text import as_json, describe
@@ -33,6 +35,8 @@ def report(
         summary = saved.summary
         page, fields, words = run_page(summary, share=share), as_json(saved, run), describe(summary, None)
     path = out or run / ("share.html" if share else REPORT)
+    require_harmless(path, run, is_page=True)
     write_page(path, page)
-    print(to_json(fields).decode() if json else words)
+    with standard_output() as file:
+        print(to_json(fields).decode() if json else words, file=file)
     say(f"Wrote {path}")

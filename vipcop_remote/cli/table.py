@@ -21,12 +21,16 @@ def reading_options(
     day_first: Annotated[
         bool | None, _file("--day-first/--month-first", help="How to read 01/02/2024.", show_default=False)
     ] = None,
+    header: Annotated[
+        bool | None,
+        _file("--header/--no-header", help="Without one, columns are named 0, 1 and so on.", show_default=False),
+    ] = None,
 ) -> "Reading":
     from vipcop_remote.data.reading import Reading
 
     if decimal not in (None, ",", "."):
         raise InputError(f"--decimal must be ',' or '.', not {decimal!r}.")
-    return Reading(encoding, sheet, decimal, day_first)
+    return Reading(encoding, sheet, decimal, day_first, header)
 
 
 def role_options(

@@ -8,7 +8,10 @@ MOST = {
     "cells": 2_000_000_000,
     "bytes": 20_000_000_000,
     "bytes of Excel": 250_000_000,
+    "characters in a line": 20_000_000,
 }
+MOST_EXPANSION = 200  # real tables pack to a tenth or a fiftieth, and only endless repetition to less
+HARMLESS_BYTES = 250_000_000  # any file may unpack to this much
 
 
 def require_within(what: str, unit: str, count: int) -> None:
@@ -19,3 +22,12 @@ def require_within(what: str, unit: str, count: int) -> None:
 def require_shape(what: str, rows: int, columns: int) -> None:
     for unit, count in (("rows", rows), ("columns", columns), ("cells", rows * columns)):
         require_within(what, unit, count)
+
+
+def require_modest_expansion(packed: int, unpacked: int) -> None:
+    """Refuse a small file that would fill the memory. Both sizes are in bytes."""
+    if unpacked > max(HARMLESS_BYTES, MOST_EXPANSION * packed):
+        raise InputError(
+            f"The file expands to over {MOST_EXPANSION} times its size, which is the limit. "
+            "If it really is that large, save it as plain CSV."
+        )

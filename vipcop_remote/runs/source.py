@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from vipcop_remote.data.reading import STANDARD_INPUT, Reading, read_labelled
+from vipcop_remote.data.conventions import Reading, Usual
+from vipcop_remote.data.reading import STANDARD_INPUT, read_labelled
 from vipcop_remote.data.roles import Name
+from vipcop_remote.spelling import Style
 
 Labelled = tuple[pd.DataFrame, pd.Series]
 
@@ -29,5 +31,8 @@ class Source:
     def read(self, *columns: Name | None) -> tuple[Labelled, Labelled | None]:
         """The table, and any validation table. The `columns` that a user named help to find their headers."""
         others = [str(name) for name in columns if name]
-        validation = read_labelled(self.validation, self.target, self.reading, others) if self.validation else None
-        return read_labelled(self.path, self.target, self.reading, others), validation
+        rows, labels = read_labelled(self.path, self.target, self.reading, others)
+        if not self.validation:
+            return (rows, labels), None
+        usual = Usual(self.reading, Style.of(labels))
+        return (rows, labels), read_labelled(self.validation, self.target, self.reading, others, usual)

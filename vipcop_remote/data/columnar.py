@@ -1,0 +1,119 @@
+"""Parquet files, folders of Parquet parts, and Feather files."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
+import pyarrow.parquet as pq
+
+from vipcop_remote.data.frames import find_name
+from vipcop_remote.data.limits import HARMLESS_BYTES, require_modest_expansion, require_within
+from vipcop_remote.errors import InputError
+
+_CELLS_AT_ONCE = 2_000_000
+_TABLE_LOGS = ("_delta_log", ".hoodie")  # beside these lie parts that were since replaced or deleted
+
+
+class Columnar:
+    """Opening one reads no rows, and refuses a file that says it is too large."""
+
+    def __init__(self, path: Path, kind: str, names: Collection[str]) -> None:
+        self._path = path
+        self._names = names
+        self._is_one_parquet = kind == "parquet" and path.is_file()
+        self._dataset = _parts(path) if path.is_dir() else pyarrow.dataset.dataset(path, format=kind)
+        self._bytes = sum(Path(part).stat().st_size for part in self._dataset.files)
+        require_within("The file", "bytes", self._bytes)
+        self.shape = self._dataset.count_rows(), len(self._dataset.schema)
+        if kind == "parquet":
+            require_modest_expansion(self._bytes, sum(map(_unpacked_bytes, self._dataset.files)))
+
+    def pieces(self) -> Iterator[pa.Table]:
+        """At least one, if only for the columns."""
+        require_modest_expansion(self._bytes, self.shape[0] * self.shape[1])
+        yield self._as_saved(self._dataset.schema.empty_table(), 0)
+        rows = 0
+        text_bytes = 0
+        for batch in self._batches():
+            text_bytes += sum(column.nbytes for column in batch if not pa.types.is_primitive(column.type))
+            require_modest_expansion(self._bytes, text_bytes)
+            yield self._as_saved(pa.Table.from_batches([batch], self._dataset.schema), rows)
+            rows += len(batch)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        size = max(100, _CELLS_AT_ONCE // max(20, self.shape[1]))
+        if self._is_one_parquet:  # this reader holds less of a large row group than a dataset's does
+            with pq.ParquetFile(self._path, buffer_size=1 << 16, pre_buffer=False) as file:
+                yield from file.iter_batches(size)
+        else:
+            yield from self._dataset.to_batches(batch_size=size, batch_readahead=1, fragment_readahead=1)
+
+    def _as_saved(self, table: pa.Table, first_row: int) -> pa.Table:
+        """With pandas' categories as categories, and its index as a column only if that is one of the names."""
+        about = table.schema.pandas_metadata
+        if not about:
+            return table
+        # Parquet itself remembers only categories of text.
+        categories = {each.get("field_name") for each in about["columns"] if each["pandas_type"] == "categorical"}
+        for at, field in enumerate(table.schema):
+            if field.name in categories and not pa.types.is_dictionary(field.type):
+                table = table.set_column(at, field.name, table[at].dictionary_encode())
+        for index in reversed(about["index_columns"]):
+            if isinstance(index, str):
+                name = index
+                values = table[index]
+                table = table.drop_columns(index)
+            else:  # a range is saved as its start and step, which hold for one file
+                name = index["name"] if self._path.is_file() else ""
+                values = pa.array(index["start"] + index["step"] * (first_row + np.arange(len(table))))
+            if name and find_name(str(name), list(self._names)) and name not in table.column_names:
+                table = table.add_column(0, str(name), values)
+        return table.replace_schema_metadata({"pandas": json.dumps(about | {"index_columns": []})})
+
+
+def _parts(folder: Path) -> pyarrow.dataset.Dataset:
+    if any((folder / name).exists() for name in _TABLE_LOGS):
+        raise InputError("The file is a Delta Lake or Hudi table, which is not read. Export it as Parquet.")
+    try:
+        dataset = pyarrow.dataset.dataset(folder, format="parquet", partitioning="hive")
+        columns = {frozenset(part.physical_schema.names) for part in dataset.get_fragments()}
+    except pa.ArrowInvalid as error:
+        raise InputError(f"The file is a folder that holds more than Parquet parts: {error}") from error
+    if not columns:
+        raise InputError("The file is a folder with no Parquet parts in it.")
+    if len(columns) > 1:
+        raise InputError("The file is a folder whose Parquet parts have different columns.")
+    return dataset
+
+
+def _unpacked_bytes(path: str) -> int:
+    """Text in a dictionary is stored once, and takes memory for every row that has it."""
+    about = pq.read_metadata(path)
+    total = 0
+    for group in range(about.num_row_groups):
+        total += about.row_group(group).total_byte_size
+    for at in range(about.num_columns):
+        if total > HARMLESS_BYTES:
+            break  # measuring on would read a large file twice, and its batches are measured as they come
+        column = about.schema.column(at)
+        if column.physical_type != "BYTE_ARRAY" or column.max_repetition_level or "Decimal" in str(column.logical_type):
+            continue
+        chunks = [about.row_group(group).column(at) for group in range(about.num_row_groups)]
+        at_most = sum(chunk.num_values * chunk.total_uncompressed_size for chunk in chunks)
+        has_dictionary = all(chunk.has_dictionary_page and "DELTA" not in str(chunk.encodings) for chunk in chunks)
+        if has_dictionary and at_most > HARMLESS_BYTES / about.num_columns:
+            total += _text_bytes(path, column.path)
+    return total
+
+
+def _text_bytes(path: str, name: str) -> int:
+    total = 0
+    with pq.ParquetFile(path, read_dictionary=[name]) as file:
+        for batch in file.iter_batches(_CELLS_AT_ONCE, columns=[name]):
+            if pa.types.is_dictionary(batch[0].type):
+                total += pc.sum(pc.binary_length(batch[0].dictionary).take(batch[0].indices)).as_py() or 0
+    return total
