@@ -64,7 +64,7 @@ SAVED = {
     "export details that name the target": "Target:,label,by day,2024,,\n" + text(),
     "a row of units": text().replace("label\n", "label\n-,-,,,,\n"),
     "a line for Excel": "sep=;\n" + text(sep=";"),
-    "empty rows": text().replace("\n1", "\n\n,,,,,\n  \n1") + "\n\n",
+    "blank lines, and empty rows at the end": text().replace("\n1", "\n\n  \n1") + ",,,,,\n\n",
     "a header in capitals": text(FRAME.rename(columns={"label": " LABEL "})),
     "American dates": text(date_format="%m/%d/%Y"),
     "gzip": gzip.compress(text().encode("utf-16")),
