@@ -66,6 +66,8 @@ def format_of(path: Path) -> Format:
         if re.match(mark, head):
             raise InputError(f"The file is {name}, which is not read. {SAVE_AS}")
     kind: Format = next((kind for kind, mark in _READ.items() if re.match(mark, head)), "delimited")
+    if kind == "delimited" and path.suffix.lower() in (".parquet", ".pq"):
+        return "parquet"  # a damaged one, as its reader will say
     if kind not in ("json lines", "delimited") and _compression(path):
         raise InputError(f"The file is a gzipped {kind} file. Unpack it.")
     return kind
