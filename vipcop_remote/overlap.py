@@ -17,10 +17,9 @@ STANDARD_ERRORS = 3
 
 def copies(table: pd.DataFrame) -> Ints | None:
     """A number for each row, which its copies share. None if there are none, or if chance explains them."""
-    cells = _codes(table)
-    kinds = _kinds(cells)
+    kinds = _kinds(table)
     distinct = kinds.max() + 1
-    if distinct == len(table) or distinct * _chance_of_equal_rows(cells, kinds) > RARE:
+    if distinct == len(table) or distinct * _chance_of_equal_rows(table, kinds) > RARE:
         return None
     return kinds
 
@@ -28,15 +27,15 @@ def copies(table: pd.DataFrame) -> Ints | None:
 def rows_in_context(context: Floats, given: Floats) -> int:
     """How many of the given rows equal a row of the context. It is 0 if chance explains them."""
     # Made columns are computed again for the given rows, and may differ in their last digits.
-    cells = _codes(pd.DataFrame(np.vstack([context, given]).astype(np.float32)))
-    kinds = _kinds(cells)
+    table = pd.DataFrame(np.vstack([context, given], dtype=np.float32))
+    kinds = _kinds(table)
     context_kinds = kinds[: len(context)]
     given_kinds = kinds[len(context) :]
     held = int(np.isin(given_kinds, context_kinds).sum())
     if not held:
         return 0
 
-    chance = _chance_of_equal_rows(cells, kinds)
+    chance = _chance_of_equal_rows(table, kinds)
     if (kinds.max() + 1) * chance <= RARE:
         expected = len(given) * len(context) * chance
     else:
@@ -44,28 +43,27 @@ def rows_in_context(context: Floats, given: Floats) -> int:
     return held if held > BEYOND_CHANCE * expected + STANDARD_ERRORS * np.sqrt(expected) else 0
 
 
-def _codes(table: pd.DataFrame) -> list[Ints]:
-    """For each column, a number for each cell that equal cells share. Gaps are equal."""
-    return [_column_codes(column) for _, column in table.items()]
-
-
-def _column_codes(column: pd.Series) -> Ints:
+def _codes(column: pd.Series) -> Ints:
+    """A number for each cell that equal cells share. Gaps are equal."""
     hashable = column.astype(str) if column.dtype == object else column  # a cell may hold a list
     return pd.factorize(hashable, use_na_sentinel=False)[0]
 
 
-def _kinds(cells: list[Ints]) -> Ints:
+def _kinds(table: pd.DataFrame) -> Ints:
     """A number for each row that equal rows share, from 0 up."""
-    kinds = np.zeros(len(cells[0]), np.int64)
-    for column in cells:
-        kinds = pd.factorize(kinds * (column.max() + 1) + column)[0]
+    kinds = np.zeros(len(table), np.int64)
+    for _, column in table.items():
+        codes = _codes(column)
+        kinds = pd.factorize(kinds * (codes.max() + 1) + codes)[0]
+        if kinds.max() + 1 == len(table):
+            break  # all rows differ already
     return kinds
 
 
-def _chance_of_equal_rows(cells: list[Ints], kinds: Ints) -> float:
+def _chance_of_equal_rows(table: pd.DataFrame, kinds: Ints) -> float:
     """Roughly, the chance that two unrelated rows are equal: that they agree in the columns that vary most."""
     one_of_each = np.unique(kinds, return_index=True)[1]
-    shares = (np.bincount(column[one_of_each]) / len(one_of_each) for column in cells)
+    shares = (np.bincount(_codes(column)[one_of_each]) / len(one_of_each) for _, column in table.items())
     chances = sorted(float(each @ each) for each in shares)
     return float(np.prod(chances[:FINEST_COLUMNS]))
 

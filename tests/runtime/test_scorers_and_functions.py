@@ -194,13 +194,23 @@ def test_a_prediction_below_a_metrics_range_is_raised_into_it(function, floor):
 
 
 def test_counts_with_zeros_suit_the_poisson_deviance():
+    assert task_of(sk.mean_poisson_deviance) == "regression"
     assert not choose_metric(sk.mean_poisson_deviance, np.array([0.0, 0, 0, 1, 7]), None).greater_is_better
 
 
-def test_rows_that_lack_a_class_are_scored_over_the_classes_present():
+@pytest.mark.parametrize("metric", ["roc_auc_ovo", partial(sk.roc_auc_score, multi_class="ovr")])
+def test_rows_that_lack_a_class_are_scored_over_the_classes_present(metric):
     y = np.array([0, 0, 2, 2])
     p = np.array([[0.6, 0.3, 0.1], [0.2, 0.3, 0.5], [0.3, 0.3, 0.4], [0.1, 0.3, 0.6]])
-    assert choose_metric("roc_auc_ovo", y, THREE)(y, p) == 0.75
+    assert choose_metric(metric, y, THREE)(y, p) == 0.75
+
+
+def test_a_division_by_zero_is_no_value_rather_than_an_error():
+    def precision(y, said):
+        return int(np.sum(y & said)) / int(np.sum(said))
+
+    y = np.array([0, 1])
+    assert np.isnan(choose_metric(precision, y, BITS)(y, np.array([[0.9, 0.1], [0.8, 0.2]])))
 
 
 def test_an_edit_that_the_made_up_answers_never_reach_is_still_seen():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from vipcop_remote.context import Task
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics.builtin import METRICS
-from vipcop_remote.metrics.functions import from_function
+from vipcop_remote.metrics.functions import from_function, is_deviance
 from vipcop_remote.metrics.metric import Labels, Metric
 from vipcop_remote.metrics.names import from_name, name_for, task_of_name
 from vipcop_remote.metrics.scorers import from_scorer, is_scorer
@@ -26,6 +26,8 @@ def task_of(metric: MetricLike) -> Task | None:
         return task_of_name(metric)
     if not callable(metric):
         raise InputError(f"Unknown metric {metric!r}. Pass a name, a scorer or a function.")
+    if is_deviance(metric):
+        return "regression"
     name = name_for(metric)
     return None if name is None else task_of_name(name)
 

@@ -28,7 +28,7 @@ def signature_of(code: object) -> str:
 
 def as_metric(name: str, call: Call, classes: Labels | None, on_labels: bool = False) -> Metric:
     """A metric that calls once for each bootstrap sample. More is better, until that is replaced."""
-    caller = _Caller(name, call, classes)
+    caller = _Caller(name, call, classes, on_labels)
     if classes is None:
         return Metric(name, "regression", caller.measure, custom=True, up_to_one=False, in_range=caller.in_range)
     return Metric(
@@ -41,6 +41,7 @@ class _Caller:
     name: str
     call: Call
     classes: Labels | None
+    on_labels: bool
 
     def measure(self, y: Labels, answer: Floats, counts: Floats) -> Floats:
         classes = self.classes
@@ -56,7 +57,7 @@ class _Caller:
             rows = np.repeat(np.arange(len(y)), times.astype(int))
             try:
                 values[sample] = self._value(truth[rows], answer[rows], classes)
-            except (ValueError, ZeroDivisionError) as error:
+            except ValueError as error:
                 # A bootstrap sample may lack a class that the metric insists on. It is then left out.
                 if times.all():
                     raise InputError(f"The metric {self.name} failed on {len(y):,} rows: {error}") from error
@@ -76,7 +77,7 @@ class _Caller:
     def _over_classes_present(self, y: Labels, answer: Floats, classes: Labels) -> tuple[Floats, Labels]:
         """The answer and its classes, without those that no row has if the metric refuses them."""
         present = np.unique(y)
-        if len(present) == len(classes) or self._takes(classes[y], answer, classes):
+        if self.on_labels or len(present) == len(classes) or self._takes(classes[y], answer, classes):
             return answer, classes
         kept = answer[:, present] + np.finfo(float).tiny
         return kept / kept.sum(1, keepdims=True), classes[present]
@@ -84,9 +85,12 @@ class _Caller:
     def _takes(self, truth: Labels, answer: Floats, classes: Labels | None) -> bool:
         try:
             return bool(np.isfinite(self._value(truth.copy(), answer.copy(), classes)))
-        except (ValueError, ZeroDivisionError):
+        except ValueError:
             return False
 
     def _value(self, truth: Labels, answer: Floats, classes: Labels | None) -> float:
-        with np.errstate(all="ignore"):
-            return float(self.call(truth, answer, classes))
+        try:
+            with np.errstate(all="ignore"):
+                return float(self.call(truth, answer, classes))
+        except ZeroDivisionError:  # as a hand-written precision does where no row is called positive
+            return np.nan

@@ -59,9 +59,23 @@ def from_function(function: Function, y: Labels, classes: Labels | None) -> Metr
 
 
 def name_of(function: Function) -> str:
+    inner = _unwrapped(function)
+    return getattr(inner, "__name__", type(inner).__name__)
+
+
+def is_deviance(function: Function) -> bool:
+    """Whether it is one of scikit-learn's deviances. They are for quantities, even counts that look like classes."""
+    return _module_of(function).startswith("sklearn.") and name_of(function).endswith("_deviance")
+
+
+def _unwrapped(function: Function) -> Function:
     while isinstance(function, partial):
         function = function.func
-    return getattr(function, "__name__", type(function).__name__)
+    return function
+
+
+def _module_of(function: Function) -> str:
+    return getattr(_unwrapped(function), "__module__", None) or ""
 
 
 def _default(function: Function, parameter: str) -> Any:
@@ -97,15 +111,16 @@ def _find_form(function: Function, probe: Probe) -> _Form:
     if probe.classes is None:
         numbers = _try("numbers", as_it_is, probe)
         if numbers.fault:
-            raise _Unusable(f"Given numbers, for regression: {numbers.fault}")
+            raise _Unusable(f"Given numbers, as the task is regression: {numbers.fault}")
         return numbers
 
     labels = _try("labels", as_labels, probe)
-    if not labels.fault and str(getattr(function, "__module__", "")).startswith("sklearn.metrics.cluster"):
+    if not labels.fault and _module_of(function).startswith("sklearn.metrics.cluster"):
         return labels  # these warn when given probabilities, where scikit-learn's other metrics of labels refuse
-    probabilities = _try("all probabilities", as_it_is, probe)
     if len(probe.classes) == 2:
-        probabilities = _between_two_classes(function, probe, probabilities)
+        probabilities = _between_two_classes(function, probe, _try("all probabilities", as_it_is, probe))
+    else:
+        probabilities = _try("all probabilities", partial(_among_many_classes, function), probe)
 
     if labels.fault and probabilities.fault:
         raise _Unusable(f"Given labels: {labels.fault}\nGiven {probabilities.takes}: {probabilities.fault}")
@@ -114,6 +129,16 @@ def _find_form(function: Function, probe: Probe) -> _Form:
     if not labels.fault and _only_adds_up(probabilities, probe):
         raise _Doubt("it takes labels as well as probabilities, and gives different values for them")
     return probabilities
+
+
+def _among_many_classes(function: Function, truth: Labels, answer: Floats, classes: Any) -> float:
+    """Some rows may hold only two of the classes. For those, scikit-learn's ranking metrics want one column."""
+    try:
+        return function(truth, answer)
+    except ValueError:
+        if len(classes) != 2:
+            raise
+    return function(truth, answer[:, 1])
 
 
 def _between_two_classes(function: Function, probe: Probe, both: _Form) -> _Form:
