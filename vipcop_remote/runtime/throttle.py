@@ -20,8 +20,14 @@ log = logging.getLogger("vipcop_remote")
 LONG_WAIT = 5.0
 # Requests do not arrive exactly as far apart as they left. The margin widens while refusals go on.
 _MARGINS = (1.02, 1.02, 1.02, 1.02, 1.04, 1.06)
-_UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
-_UNITS |= {"d": 86400, "day": 86400}
+_SECONDS_IN = {
+    **dict.fromkeys(["ms", "msec", "msecs", "millisecond", "milliseconds"], 0.001),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60.0),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600.0),
+    **dict.fromkeys(["d", "day", "days"], 86400.0),
+}
+_RATE = re.compile(r"\s*(?P<requests>[1-9]\d*)\s*/\s*(?P<length>\d*\.?\d+)?\s*(?P<unit>[a-z]+)\s*")
 
 
 class Window(NamedTuple):
@@ -30,13 +36,14 @@ class Window(NamedTuple):
 
 
 def parse_rate(rate: str) -> list[Window]:
-    """Windows from text such as "60/min", "60/min, 1000/hour" or "5/10s"."""
+    """Windows from text such as "60/min", "60/min, 1000/hour" or "1/200ms"."""
     windows = []
     for part in re.split("[,;]", str(rate)):
-        found = re.fullmatch(r"\s*([1-9]\d*)\s*/\s*([1-9]\d*)?\s*([a-z]+?)s?\s*", part.lower())
-        if not found or found[3] not in _UNITS:
-            raise InputError(f"Cannot read the rate {rate!r}. Write it like '10/s' or '60/min, 1000/hour'.")
-        windows.append(Window(int(found[1]), int(found[2] or 1) * _UNITS[found[3]]))
+        found = _RATE.fullmatch(part.lower())
+        seconds = float(found["length"] or 1) * _SECONDS_IN.get(found["unit"], 0) if found else 0
+        if not found or not seconds:
+            raise InputError(f"Cannot read the rate {rate!r}. Write it like '10/s', '1/200ms' or '60/min, 1000/hour'.")
+        windows.append(Window(int(found["requests"]), seconds))
     return windows
 
 
