@@ -7,7 +7,9 @@ from vipcop_remote.backend import Request
 from vipcop_remote.context import Floats
 from vipcop_remote.schema import FLOAT32_MAX
 
-_ROUNDING = 0.02  # some services round probabilities to two places
+_SLACK = 0.02  # half precision can miss 1 by about this much
+_ROUNDED_TO = (2, 3, 4)  # decimal places that services round probabilities to
+_MOST_LOST_TO_ROUNDING = 0.4  # beyond this, too little is left of a row to call it probabilities
 
 
 def checked(reply: ArrayLike, request: Request) -> Floats:
@@ -26,9 +28,24 @@ def checked(reply: ArrayLike, request: Request) -> Floats:
         raise ValueError("it holds NaN or infinite values")
     if request.task == "classification":
         totals = answer.sum(1, keepdims=True)
-        if answer.min() < -1e-6 or np.abs(totals - 1).max() > max(_ROUNDING, 0.005 * expected[-1]):
+        if answer.min() < -1e-6 or not _sums_to_one(answer):
             raise ValueError("its rows are not probabilities that sum to 1")
         if np.abs(totals - 1).max() > 1e-6:
             answer /= totals
         return np.maximum(answer, 0)
     return answer
+
+
+def _sums_to_one(probabilities: Floats) -> bool:
+    """Whether every row does, or did before it was rounded. Rounding excuses only numbers that are round."""
+    excess = probabilities.sum(1) - 1
+    if np.abs(excess).max() <= _SLACK:
+        return True
+    for places in _ROUNDED_TO:
+        if np.allclose(probabilities, probabilities.round(places), rtol=0, atol=1e-6):
+            most_each = 0.5 * 10.0**-places + 1e-6
+            # Any number may have been rounded down, but a zero was not rounded up.
+            rounded = np.where(excess > 0, np.count_nonzero(probabilities, axis=1), probabilities.shape[1])
+            allowed = np.clip(rounded * most_each, _SLACK, _MOST_LOST_TO_ROUNDING)
+            return bool(np.all(np.abs(excess) <= allowed))
+    return False
