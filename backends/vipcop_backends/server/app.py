@@ -20,9 +20,12 @@ from starlette.types import Message
 from vipcop_backends.http.address import is_loopback
 from vipcop_backends.http.wire import to_json
 from vipcop_backends.server.decode import TABLES, Order, from_json, from_parts
+from vipcop_backends.server.uploads import NoRoom, Uploads
 from vipcop_remote.backend import Backend, Request
 from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import InputError, ModelFailed, Stopped, TooLarge, VipcopError
+
+LONGEST_SHUTDOWN = 30  # seconds for answers that are being worked out or sent
 
 
 class Service(Protocol):
@@ -35,7 +38,10 @@ class Handler:
     """`queue` is the most requests that may be waiting or running."""
 
     def __init__(self, service: Service, token: str | None, max_bytes: int, queue: int) -> None:
-        self._service, self._token, self._max_bytes, self._room = service, token, max_bytes, queue
+        self.uploads = Uploads(max_bytes, queue)
+        self._service = service
+        self._token = token
+        self._room = queue
         self._version = f"vipcop-remote {version('vipcop-remote')}"
 
     async def handle(self, http: HttpRequest) -> Response:
@@ -45,11 +51,12 @@ class Handler:
             return _error(401, "This server needs its bearer token.")
         if "origin" in http.headers:  # else any web page could spend the backend's quota
             return _error(403, "Requests from web pages are refused.")
-        if self._room <= 0 and http.method == "POST":
-            return _error(429, "The queue is full.", "BUSY", {"Retry-After": "1"})
-        self._room -= 1
         try:
-            return _json(await (self._predict(http) if http.method == "POST" else self._describe(http)))
+            return _json(await (self._queue(http) if http.method == "POST" else self._describe(http)))
+        except NoRoom:
+            return _error(429, "The queue is full.", "BUSY", {"Retry-After": "1"})
+        except TimeoutError:
+            return _error(408, "The request's body did not arrive in time.", headers={"Connection": "close"})
         except TooLarge as error:
             return _error(413, str(error))
         except (InputError, ModelFailed) as error:
@@ -59,6 +66,17 @@ class Handler:
         except VipcopError as error:
             spent = isinstance(error, Stopped) and error.reason in ("quota", "budget")
             return _error(429, str(error), "INSUFFICIENT_QUOTA") if spent else _error(502, str(error))
+
+    async def _queue(self, http: HttpRequest) -> dict[str, Any]:
+        """A request takes its place only once it has arrived whole."""
+        if self._room <= 0:
+            raise NoRoom
+        body = await self.uploads.receive(http)
+        if self._room <= 0:
+            raise NoRoom
+        self._room -= 1
+        try:
+            return await self._predict(await self._decode(http, body))
         finally:
             self._room += 1
 
@@ -69,8 +87,7 @@ class Handler:
             "vipcop_model": {"name": model.name, "identity": model.identity, "limits": model.limits, "card": model.card}
         }
 
-    async def _predict(self, http: HttpRequest) -> dict[str, Any]:
-        order = await self._read(self._capped(http))
+    async def _predict(self, order: Order) -> dict[str, Any]:
         request = order.request
         answer: Any = await self._service.answer(request)
         if order.classes and order.balance:
@@ -89,30 +106,36 @@ class Handler:
         }
         return {"prediction": answer, "metadata": metadata}
 
-    def _capped(self, http: HttpRequest) -> HttpRequest:
-        refusal, left = TooLarge(f"The request is over {self._max_bytes:,} bytes."), self._max_bytes
-        if int(http.headers.get("content-length", 0)) > left:
-            raise refusal
-
-        async def receive() -> Message:
-            nonlocal left
-            message = await http.receive()
-            if (left := left - len(message.get("body", b""))) < 0:
-                raise refusal
-            return message
-
-        return HttpRequest(http.scope, receive)
-
-    async def _read(self, http: HttpRequest) -> Order:
+    async def _decode(self, http: HttpRequest, body: bytes) -> Order:
         if not http.headers.get("content-type", "").startswith("multipart/"):
-            return await asyncio.to_thread(from_json, await http.body())
-        async with http.form(max_files=8, max_fields=8) as form:
+            return await asyncio.to_thread(from_json, body)
+
+        async def received() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async with HttpRequest(http.scope, received).form(max_files=8, max_fields=8) as form:
             parts = {
                 name: await part.read() if isinstance(part, UploadFile) else part.encode()
                 for name, part in form.items()
             }
         files = {name.lower(): data for name, data in parts.items() if name.lower() in TABLES}
         return await asyncio.to_thread(from_parts, parts.get("request", b""), files)
+
+
+class _Server(uvicorn.Server):
+    """On SIGTERM, uvicorn waits for every request. This one does not wait for those that have yet to arrive."""
+
+    def __init__(self, handler: Handler) -> None:
+        app = Starlette(routes=[Route("/predict", handler.handle, methods=["GET", "POST"])])
+        config = uvicorn.Config(
+            app, log_level="warning", lifespan="off", timeout_keep_alive=30, timeout_graceful_shutdown=LONGEST_SHUTDOWN
+        )
+        super().__init__(config)
+        self._uploads = handler.uploads
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._uploads.close()
+        await super().shutdown(sockets)
 
 
 def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -137,7 +160,6 @@ async def serve(
         raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        route = Route("/predict", Handler(service, token, max_bytes, queue).handle, methods=["GET", "POST"])
-        config = uvicorn.Config(Starlette(routes=[route]), log_level="warning", lifespan="off", timeout_keep_alive=30)
+        server = _Server(Handler(service, token, max_bytes, queue))
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/predict")
-        await uvicorn.Server(config).serve([listener])
+        await server.serve([listener])

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vipcop_backends.http.wire import to_json
 from vipcop_remote.backend import Request
 from vipcop_remote.errors import InputError, TooLarge
 from vipcop_remote.schema import FLOAT32_MAX, categorical_positions, encode, infer_columns
@@ -36,14 +37,35 @@ def from_json(body: bytes) -> Order:
     tables = {}
     for name in TABLES:
         cells = head.get(name, head.get(name.replace("x_", "X_")))
-        if isinstance(cells, list) and len({len(row) if isinstance(row, list) else 1 for row in cells}) > 1:
-            raise InputError(f"The rows of {name} differ in length.")
         if isinstance(cells, list | dict):
-            try:
-                tables[name] = pd.DataFrame(cells)
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{name} is not a table.") from error
+            tables[name] = _table(name, cells)
     return _order(head, tables)
+
+
+def _table(name: str, cells: list[Any] | dict[str, Any]) -> pd.DataFrame:
+    if isinstance(cells, list) and len(set(map(_row_form, cells))) > 1:
+        raise InputError(f"The rows of {name} differ in length or in form.")
+    try:
+        return pd.DataFrame(cells)
+    except OverflowError as error:
+        raise InputError(f"{name} holds an integer of more than 64 bits.") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{name} is not a table.") from error
+
+
+def _row_form(row: Any) -> int | str:
+    if isinstance(row, list):
+        return len(row)
+    return "record" if isinstance(row, dict) else "value"
+
+
+def _require_plain_cells(name: str, table: pd.DataFrame) -> None:
+    """What fits no column type of pandas is left in a column of objects."""
+    for cell in table.loc[:, (table.dtypes == np.dtype(object)).to_numpy()].to_numpy().flat:
+        if isinstance(cell, list | dict | np.ndarray):
+            raise InputError(f"The cells of {name} must be single values, not lists or records.")
+        if isinstance(cell, int) and not -(2**63) <= cell < 2**64:
+            raise InputError(f"{name} holds an integer of more than 64 bits.")
 
 
 def from_parts(head: bytes, files: dict[str, bytes]) -> Order:
@@ -80,6 +102,8 @@ def _order(head: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Order:
         raise InputError("This server has one model, so it takes no model_version or model_path.")
     if missing := [name for name in TABLES if name not in tables or tables[name].empty]:
         raise InputError(f"The request has no {missing[0]}. This server keeps no fitted models.")
+    for name in TABLES:
+        _require_plain_cells(name, tables[name])
     x, y, queries = (tables[name] for name in TABLES)
     if y.shape != (len(x), 1) or queries.shape[1] != x.shape[1]:
         raise InputError("y_train needs one label for each row of X_train, and X_test needs the same columns.")
@@ -104,6 +128,7 @@ def _labels(y: pd.Series, task: str) -> tuple[np.ndarray, list[Any] | None]:
                 return numbers, None
         elif not y.isna().any():
             classes, codes = np.unique(y.to_numpy(), return_inverse=True)
+            to_json(classes.tolist())  # the reply must be able to name them
             return codes, classes.tolist()
     except (TypeError, ValueError):
         pass
