@@ -109,7 +109,7 @@ def read_options(path: str | Path, **changes: Any) -> dict[str, Any]:
         options.setdefault("budget", Budget(**caps))
     for name in {"backend", "search_backend"} & options.keys():
         backend, own = team.resolve(options[name])
-        options[name] = backend and connect(backend, **own)
+        options[name] = None if backend is None else connect(backend, **own)
     return options
 
 

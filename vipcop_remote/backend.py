@@ -1,7 +1,10 @@
 """What a model must offer to be searched, and what the runtime offers it in return."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+import functools
+import uuid
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -10,14 +13,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vipcop_remote.context import Floats, Task
+from vipcop_remote.context import Floats, Task, digest
 from vipcop_remote.errors import InputError
+from vipcop_remote.identity import UNKNOWN, in_use, visible_digest
 
 Send = Callable[[], Awaitable[Any]]
 Collect = Callable[[Any], Awaitable[Any]]
 
 BYTES_SENT: ContextVar[list[int]] = ContextVar("bytes_sent")
 """While a request is being sent, a backend may append its size here."""
+
+UNPROVEN = "unproven "
+"""How an identity starts if it holds for one connection only, because the model cannot be compared with others."""
+
+_CONNECTION_KEYS: dict[int, str] = {}  # by the id of a backend, whose own attributes must stay as they are
 
 
 class Shape(NamedTuple):
@@ -123,12 +132,18 @@ class Backend:
     """The most query rows that a search should ask about in one call. A tariff can lower it."""
     host: str | None = None
     """Where the data goes, if it leaves this process."""
+    is_local: bool = False
+    """Whether it is known to send nothing anywhere. Without this or a `host`, a dry run says that it cannot tell."""
     token_variable: str | None = None
     """The environment variable that its token came from, if any."""
     rates: Mapping[str, str] = MappingProxyType({})
     """Known rate limits by request kind, such as `{"predict": "60/min, 1500/hour"}`."""
     requests_per_call: Mapping[str, int] = MappingProxyType({"predict": 1})
     """How many requests of each rate-limited kind make up one call."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.open = _keeping_identity(cls.open)  # type: ignore[method-assign]
 
     @property
     def name(self) -> str:
@@ -137,8 +152,17 @@ class Backend:
 
     @property
     def identity(self) -> str:
-        """Changes whenever the answers would. Recorded answers are reused only for the same identity."""
-        return f"{self.name} at {self.host}" if self.host else self.name
+        """Changes whenever the answers would. Recorded answers are reused only for the same identity.
+
+        By default, a digest of the backend's code and data. A subclass that defines its own is taken at its word.
+        """
+        seen = visible_digest(self._answers_depend_on())
+        if seen.startswith(UNKNOWN):
+            return UNPROVEN + digest(seen, _CONNECTION_KEYS.get(id(self)) or uuid.uuid4().hex)
+        return digest(seen, self.name, self.host or "")
+
+    def _answers_depend_on(self) -> object:
+        return self
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -189,3 +213,32 @@ class Backend:
 
     def __repr__(self) -> str:
         return f"<backend {self.name}>"
+
+
+def note_connection(backend: Backend, key: str) -> None:
+    """Say which connection is using a backend. An unproven identity stays the same for as long as the key does."""
+    if id(backend) not in _CONNECTION_KEYS:
+        weakref.finalize(backend, _CONNECTION_KEYS.pop, id(backend), None)
+    _CONNECTION_KEYS[id(backend)] = key
+
+
+def _keeping_identity(open_: Any) -> Any:
+    """`open`, such that the backend may count, log or cache its calls without becoming another model."""
+    if hasattr(open_, "keeps_identity"):
+        return open_
+
+    @asynccontextmanager
+    @functools.wraps(open_)
+    async def opening(self: Backend, task: Task, call: Call) -> AsyncIterator[Backend]:
+        with _in_use(self):
+            async with open_(self, task, call) as opened:
+                with nullcontext() if opened is self else _in_use(opened):
+                    yield opened
+
+    vars(opening)["keeps_identity"] = True
+    return opening
+
+
+def _in_use(backend: Backend) -> AbstractContextManager[None]:
+    states_its_own = type(backend).identity is not Backend.identity
+    return nullcontext() if states_its_own else in_use(backend._answers_depend_on())

@@ -1,7 +1,10 @@
 """Telling keys from settings, so that a key can be rotated and is never stored."""
 
 import re
-from urllib.parse import unquote_plus
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import unquote, unquote_plus
 
 _SECRET_NAME = re.compile(
     r"(token|secret|password|passwd|passphrase|credentials?|authorization|signature|cookie"
@@ -16,6 +19,9 @@ _SECRET_PARAMETER = re.compile(
     r"((access|api|auth|function)_?)?code|[a-z]*key|appid|ticket|hmac|nonce"
     r"|expires|s[eptvr]|spr|sk(oid|tid|[tesv])|x_(amz|goog)_.*"
 )
+_HARMLESS_PARAMETER = re.compile(r"(.*_)?(model|version|deployment|variant|revision|task|format)(_name)?")
+SHORTEST_KEY = 6  # shorter text turns up by chance, in a version number say
+_HIDDEN_QUERY = "?***"
 _URL = re.compile(r"(?P<scheme>\w+://)([^/?#]*@)?(?P<place>[^?#]*)(\?(?P<query>[^#]*))?(#.*)?")
 
 
@@ -45,3 +51,51 @@ def without_credentials(text: str) -> str:
 
 def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+
+
+def stored_form(backend: Any) -> Any:
+    """A URL, or a list of them, as a run folder holds it: with a mark in place of its query."""
+    if isinstance(backend, list | tuple):
+        return [stored_form(each) for each in backend]
+    if isinstance(backend, str) and "://" in backend and backend.partition("?")[2]:
+        return backend.partition("?")[0] + _HIDDEN_QUERY
+    return backend
+
+
+def lacks_query(backend: Any) -> bool:
+    """Whether this is the stored form of a URL, or a list with one, which cannot be called as it is."""
+    if isinstance(backend, list):
+        return any(map(lacks_query, backend))
+    return isinstance(backend, str) and backend.endswith(_HIDDEN_QUERY)
+
+
+def secrets_in_query(query: str) -> list[str]:
+    """The values that no message may repeat. A key can go by any name, so these are all but the plainly harmless."""
+    found = []
+    for pair in query.split("&"):
+        name, equals, value = pair.partition("=")
+        value = unquote(value if equals else name)
+        may_be_key = len(value) >= SHORTEST_KEY and not _HARMLESS_PARAMETER.fullmatch(_snake_case(name))
+        if value and (may_be_key or is_secret_parameter(unquote_plus(name))):
+            found.append(value)
+    return found
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    """`text` without these secrets, however a server has escaped them."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        in_base64 = b64encode(secret.encode()).decode().rstrip("=")
+        for form in (secret, in_base64):
+            text = re.sub("".join(map(_spellings, form)), "***", text, flags=re.IGNORECASE)
+    return text
+
+
+def _spellings(character: str) -> str:
+    """A pattern for one character: as it is, or escaped for a URL (perhaps twice), JSON or HTML."""
+    if character in " +":  # a query's plus is a space to some servers
+        return r"(?:[ +]|%(?:25)*2[0b]|\\u002b|&#43;|&#x2b;)"
+    point = ord(character)
+    in_url = "".join(f"%(?:25)*{byte:02x}" for byte in character.encode())
+    in_json = rf"\\u{point:04x}|\\{re.escape(character)}"
+    in_html = f"&#{point};|&#x{point:x};" + ("|&[a-z]+;" if character in '&<>"' else "")
+    return f"(?:{in_url}|{in_json}|{in_html}|{re.escape(character)})"

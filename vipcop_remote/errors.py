@@ -106,8 +106,10 @@ def model_failure(message: str) -> ModelFailed:
 
 
 def redacted(text: str) -> str:
-    """Someone else's message, without bearer tokens or the queries of URLs, which may be signatures."""
-    return re.sub(r"\?\S+", "", re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text))
+    """Someone else's message, without bearer tokens or the passwords and queries of URLs, which may be keys."""
+    text = re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text)
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"\?\S+", "", text)
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:

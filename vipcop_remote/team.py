@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vipcop_remote.credentials import stored_form
 from vipcop_remote.errors import InputError
 
 BUDGET = ("calls", "seconds", "tokens")
@@ -57,5 +58,7 @@ class TeamFile:
     def name_of(self, recipe: dict[str, Any] | None) -> str | None:
         """The entry that points where a run's backend did, if there is just one."""
         where = recipe and (recipe["backend"], recipe.get("url"))
-        found = [name for name, entry in self.backends.items() if (entry["backend"], entry.get("url")) == where]
+        found = [
+            name for name, entry in self.backends.items() if (stored_form(entry["backend"]), entry.get("url")) == where
+        ]
         return found[0] if len(found) == 1 else None

@@ -27,6 +27,7 @@ class Builtin(Backend):
 
     name = "builtin (kernel ridge, not a foundation model)"
     identity = "builtin 1"
+    is_local = True
     card = Card("1", 1, "no weights")
     limits = Limits(rows=10_000)
 

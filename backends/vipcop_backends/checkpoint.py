@@ -17,6 +17,7 @@ from vipcop_backends.fusing import Fuser, Lane
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request
 from vipcop_remote.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, missing_extra
+from vipcop_remote.identity import visible_digest
 from vipcop_remote.threads import off_loop
 
 _SPEED_ONLY = ("device", "memory_saving_mode", "n_jobs", "n_preprocessing_jobs", "show_progress_bar")
@@ -38,6 +39,7 @@ class CheckpointBackend(Backend):
 
     package: ClassVar[str]
     extra: ClassVar[str]
+    is_local = True
 
     def __init__(
         self, published: str, version: str | None, model_path: str | Path | None, options: dict[str, Any]
@@ -85,7 +87,9 @@ class CheckpointBackend(Backend):
     @property
     def identity(self) -> str:
         options = sorted(item for item in self.options.items() if item[0] not in _SPEED_ONLY)
-        return digest(self.package, self._checksum, repr(options))
+        if all(isinstance(value, str | int | float | None) for _, value in options):
+            return digest(self.package, self._checksum, repr(options))
+        return digest(self.package, self._checksum, visible_digest(options))  # a repr can leave things out
 
     @property
     def recipe(self) -> dict[str, Any] | None:

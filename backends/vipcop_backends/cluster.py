@@ -13,8 +13,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from vipcop_backends.function import Function
-from vipcop_remote.backend import Backend, Call, Request
+from vipcop_remote.backend import Backend, Call, Request, note_connection
 from vipcop_remote.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, ModelFailed, Transient, missing_extra
 
@@ -34,22 +33,15 @@ class Cluster(Backend):
     def __init__(self, backend: Backend, cluster: Any) -> None:
         if find_spec("distributed") is None:
             raise missing_extra("dask", "A cluster")
-        import cloudpickle
-
         if backend.host:
             raise InputError(f"{backend.name} is remote already. A cluster runs local models.")
-        if isinstance(backend, Function) and not backend.is_named:
-            raise InputError("Give the function a name= too, so that its answers are not taken for another model's.")
         scheduler = getattr(cluster, "scheduler", None)
         self.host = cluster if isinstance(cluster, str) else getattr(scheduler, "address", None)
         self.host = getattr(cluster, "scheduler_address", self.host)
         if not self.host:
             raise InputError(f"cluster must be a scheduler's address, a Dask cluster or a Client, not {cluster!r}.")
         self._security, self._backend = getattr(cluster, "security", None), backend
-        try:
-            self._pickled = cloudpickle.dumps(backend)
-        except (TypeError, pickle.PicklingError) as error:
-            raise InputError(f"{backend.name} cannot be sent to a cluster: {error}.") from error
+        self._pickled = _pickled(backend)
         self._name, self._identity = backend.name, backend.identity
         self._client: Any
         self._busy: Counter[str]
@@ -75,6 +67,7 @@ class Cluster(Backend):
         from distributed import Client
 
         opened = copy.copy(self)
+        opened._pickled = _pickled(self._backend)  # it may have been edited since it was connected
         opened._busy, opened._queries = Counter(), OrderedDict()
         options = {"security": self._security, "timeout": CONNECT_TIMEOUT, "set_as_default": False}
         async with AsyncExitStack() as stack:
@@ -85,7 +78,7 @@ class Cluster(Backend):
                 await client.wait_for_workers(1, WORKERS_TIMEOUT)
             except (OSError, ValueError) as error:
                 raise Fatal(f"The cluster at {self.host} has no worker to reach: {error}", billed=False) from error
-            about = await client.submit(_describe, self._pickled, task, pure=False)
+            about = await client.submit(_describe, opened._pickled, task, pure=False)
             opened._name, opened._identity, opened.limits, opened.card, opened.query_rows = about
             opened.concurrency = 2 * sum((await client.nthreads()).values())  # so that a worker never waits for data
             yield opened
@@ -120,6 +113,15 @@ class Cluster(Backend):
         return self._queries[key]
 
 
+def _pickled(backend: Backend) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(backend)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"{backend.name} cannot be sent to a cluster: {error}.") from error
+
+
 class _Opaque:
     """Dask would take a dataclass apart, in search of futures."""
 
@@ -148,6 +150,7 @@ async def _on_worker(pickled: bytes, task: Task) -> Backend:
 
 async def _describe(pickled: bytes, task: Task) -> tuple[Any, ...]:
     model = await _on_worker(pickled, task)
+    note_connection(model, digest(np.frombuffer(pickled, np.uint8)))  # a pickle holds all that a worker has
     return model.name, model.identity, model.limits, model.card, model.query_rows
 
 

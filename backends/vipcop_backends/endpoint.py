@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from vipcop_backends.http.protocols import choose_protocol
 from vipcop_backends.http.wire import JSON, Encodings, dig, in_class_order, model_config, to_json
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.context import Task, digest
+from vipcop_remote.credentials import SHORTEST_KEY, hide, is_secret_name, stored_form, without_credentials
 from vipcop_remote.errors import Fatal, InputError, Transient
 
 GREETING_TIMEOUT = 3.0
@@ -60,6 +62,8 @@ class Endpoint(Backend):
         given = {"payload": payload, "version": version, "config": self._config, "insecure": insecure}
         self._given = {"protocol": protocol, **{name: value for name, value in given.items() if value}}
         self._payload, self.card = payload, Card(version, self._config.get("n_estimators"))
+        extra = self._protocol.extra
+        self._keys = {name: value for name, value in extra.items() if isinstance(value, str) and is_secret_name(name)}
         self._served: dict[str, Any] = {}
         self._client: Client
         self._encodings: Encodings
@@ -71,13 +75,16 @@ class Endpoint(Backend):
 
     @property
     def identity(self) -> str:
-        return digest(str(self.address.url), repr((self._protocol, self._config, self._served.get("identity"))))
+        extra = {name: value for name, value in self._protocol.extra.items() if name not in self._keys}
+        settings = (replace(self._protocol, extra=extra), self._config, self._served.get("identity"))
+        return digest(without_credentials(str(self.address.url)), repr(settings))
 
     @property
     def recipe(self) -> dict[str, Any] | None:
         custom = self._given["protocol"]
-        may_hold_a_key = self.address.url.query or (isinstance(custom, Mapping) and custom.get("extra"))
-        return None if may_hold_a_key else {"backend": self.address.shown, **self._given}
+        if isinstance(custom, Mapping) and custom.get("extra"):  # it may hold a key
+            return None
+        return {"backend": stored_form(str(self.address.url)), **self._given}
 
     def without_secrets(self) -> None:
         return None
@@ -87,19 +94,30 @@ class Endpoint(Backend):
         opened = copy.copy(self)
         opened._encodings = Encodings()
         async with Client() as opened._client:
-            if served := await opened._greet(task):
+            if served := await opened._greet_in_time(task, call):
                 opened._served, opened.limits, opened.card = served, Limits(**served["limits"]), Card(**served["card"])
                 opened._payload = self._payload or ("parquet" if self._protocol.tabpfn else None)
             yield opened
+
+    async def _greet_in_time(self, task: Task, call: Call) -> dict[str, Any] | None:
+        """The greeting, within the connection's timeout. A server that is too slow for it may still predict."""
+        tries = itertools.count()
+
+        async def greet_once() -> dict[str, Any] | None:
+            timed_out_before = next(tries) > 0
+            return None if timed_out_before else await self._greet(task)
+
+        return await call.step(None, greet_once)
 
     async def _greet(self, task: Task) -> dict[str, Any] | None:
         """A free GET. It shows at once if nobody is there, and `vipcop serve` answers it with its model and limits."""
         headers = {**self.address.headers, "Vipcop-Task": task}
         for tries_left in reversed(range(CONNECTION_TRIES)):
             try:
-                response = await self._client.send(
-                    "GET", self.address.url, allow=range(600), headers=headers, timeout=GREETING_TIMEOUT
-                )
+                async with asyncio.timeout(GREETING_TIMEOUT):  # for the whole reply, which a server may trickle
+                    response = await self._client.send("GET", self.address.url, allow=range(600), headers=headers)
+            except TimeoutError:
+                return None
             except Transient as error:
                 if error.billed:  # it connected, and need not understand a GET
                     return None
@@ -118,11 +136,14 @@ class Endpoint(Backend):
     async def predict(self, request: Request) -> Reply:
         protocol = self._protocol
         content, headers = await self._encode(request)
-        response = await self._client.send("POST", self.address.url, content, self.address.headers | headers)
+        response = await self._client.send(
+            "POST", self.address.url, content, self.address.headers | headers, secrets=self._keys.values()
+        )
         path = protocol.probabilities if request.task == "classification" else protocol.predictions
         body = response.json(path.partition(".")[0])
         stamps = (dig(body, f"metadata.{key}") for key in ("model", "tabpfn_config.model_path", "package_version"))
         model = " ".join(str(stamp) for stamp in stamps if stamp)
+        model = hide(model, [key for key in response.secrets if len(key) >= SHORTEST_KEY])
         return Reply(in_class_order(dig(body, path), dig(body, protocol.classes), request), model or None)
 
     async def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:

@@ -3,26 +3,23 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from inspect import signature
-from numbers import Real
 from typing import Any
-from urllib.parse import urlsplit
 
-import joblib
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from vipcop_backends.destinations import hosts, stays_local, vendor_host
 from vipcop_backends.http.foreign import raise_as_ours
 from vipcop_remote.backend import Backend, Call, Card, Request
 from vipcop_remote.context import Floats, Task
+from vipcop_remote.credentials import without_credentials
 from vipcop_remote.errors import InputError, TooLarge
 from vipcop_remote.schema import fill_gaps
 from vipcop_remote.threads import off_loop
 
 _SECRET = re.compile(r"key|token|secret|password|headers|session")
-_HIDING = (str, dict)  # the kinds of option that can hold one
 
 
 class Estimator(Backend):
@@ -30,9 +27,14 @@ class Estimator(Backend):
 
     Args:
         impute: Fill gaps with the context's medians. By default, only for estimators that do not take NaN.
+        host: Where the estimator sends the data, if anywhere. Such runs are always journalled.
+        identity: Your word for which model this is, in place of a digest of its code, options and weights.
+            Recorded answers are reused for the same identity.
     """
 
-    def __init__(self, estimator: Any, *, impute: bool | None = None) -> None:
+    def __init__(
+        self, estimator: Any, *, impute: bool | None = None, host: str | None = None, identity: str | None = None
+    ) -> None:
         try:
             self._estimator = clone(estimator, safe=hasattr(estimator, "get_params"))
         except (TypeError, RuntimeError) as error:
@@ -43,7 +45,11 @@ class Estimator(Backend):
         self.card = Card(
             ensemble=self._options.get("n_estimators") if isinstance(self._options.get("n_estimators"), int) else None
         )
-        self.host = _vendor_host(estimator)
+        self.host = host or ", ".join(hosts(estimator)) or None
+        self.is_local = not self.host and stays_local(estimator)
+        self._given_host = host
+        self._identity = identity
+        self._definition = (self._estimator, self._impute)
         self._unseeded = unseeded
         if unseeded:  # else one seed would not give one result
             self._estimator.set_params(**dict.fromkeys(unseeded, 0))
@@ -52,21 +58,15 @@ class Estimator(Backend):
     def name(self) -> str:
         return type(self._estimator).__name__
 
-    @property
-    def identity(self) -> str:
-        options = {
-            name: _stable(value)
-            for name, value in (self._options or _arguments(self._estimator)).items()
-            if isinstance(value, Real) or not _SECRET.search(name)
-        }
-        return f"{self.name} {joblib.hash((options, self._impute))}"
+    def _answers_depend_on(self) -> object:
+        return self._identity or self._definition
 
     def without_secrets(self) -> dict[str, Any]:
-        secrets = [name for name, value in self._options.items() if _SECRET.search(name) and isinstance(value, _HIDING)]
+        secrets = [name for name, value in self._options.items() if _may_be_secret(name, value)]
         model = clone(self._estimator, safe=False)
         if secrets or self._unseeded:
             model.set_params(**dict.fromkeys(secrets + self._unseeded))
-        return {"backend": model, "impute": self._impute}
+        return {"backend": model, "impute": self._impute, "host": self._given_host, "identity": self._identity}
 
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
@@ -107,16 +107,8 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
 
 
-def _vendor_host(model: Any) -> str | None:
-    """Where an estimator of tabpfn-client sends its data."""
-    if not type(model).__module__.startswith("tabpfn_client."):
-        return None
-    url = getattr(model, "endpoint_url", None)
-    return urlsplit(url).hostname if url else getattr(model, "endpoint_name", "the Prior Labs API")
-
-
 def _takes_gaps(model: Any) -> bool:
-    if _vendor_host(model):
+    if vendor_host(model):
         return ".foundry" not in type(model).__module__  # that client cannot encode NaN
     if isinstance(model, Pipeline):
         parts = [part for part in model.get_params().values() if isinstance(part, BaseEstimator)]
@@ -125,17 +117,7 @@ def _takes_gaps(model: Any) -> bool:
     return isinstance(model, BaseEstimator) and get_tags(model).input_tags.allow_nan
 
 
-def _arguments(model: Any) -> dict[str, Any]:
-    """What `get_params` would give, for a model that lacks it."""
-    return {name: getattr(model, name) for name in signature(type(model).__init__).parameters if hasattr(model, name)}
-
-
-def _stable(value: Any) -> Any:
-    """An option in a form that is the same in every process. Nested estimators list their own options."""
-    if isinstance(value, list | tuple):
-        return [_stable(item) for item in value]
-    if isinstance(value, np.ndarray):
-        return value
-    if isinstance(value, BaseEstimator):
-        return type(value).__name__
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+def _may_be_secret(name: str, value: Any) -> bool:
+    if isinstance(value, str) and without_credentials(value) != value:
+        return True
+    return isinstance(value, str | dict) and bool(_SECRET.search(name))

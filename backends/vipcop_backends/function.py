@@ -16,14 +16,23 @@ class Function(Backend):
     """Calls `function(x, y, queries)` with the arrays of a `Request`, and expects its answer.
 
     Args:
-        name: What reports call the model. A run folder reuses answers only under the same name.
-        host: Where the function sends the data, if anywhere. Such runs are always journalled, under `name`.
+        name: What reports call the model.
+        host: Where the function sends the data, if anywhere. Such runs are always journalled.
+        identity: Your word for which model this is, in place of a digest of the function's code and data.
+            Recorded answers are reused for the same identity.
     """
 
-    def __init__(self, function: Callable[..., Any], *, name: str | None = None, host: str | None = None) -> None:
-        if host and not name:
-            raise InputError("Give the function a name= too, so that its answers are not taken for another model's.")
-        self._function, self.host, self.is_named = function, host, bool(name)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        host: str | None = None,
+        identity: str | None = None,
+    ) -> None:
+        self.host = host
+        self._function = function
+        self._identity = identity
         self._name = name or getattr(function, "__name__", type(function).__name__)
         try:
             inspect.signature(function).bind("x", "y", "queries")
@@ -33,6 +42,9 @@ class Function(Backend):
     @property
     def name(self) -> str:
         return self._name
+
+    def _answers_depend_on(self) -> object:
+        return self._identity or self._function
 
     async def predict(self, request: Request) -> ArrayLike:
         tables = request.x, request.y, request.queries

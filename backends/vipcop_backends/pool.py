@@ -2,14 +2,15 @@
 
 import copy
 import time
+import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vipcop_remote.backend import Backend, Call, Reply, Request
+from vipcop_remote.backend import Backend, Call, Limits, Reply, Request, Shape, note_connection
 from vipcop_remote.context import Task, digest
 from vipcop_remote.errors import BackendError, Fatal, InputError, ModelFailed, Transient
 
@@ -26,7 +27,10 @@ class _Replica:
 
 
 class Pool(Backend):
-    """Each attempt goes to the least busy replica. One that fails rests, for twice as long each time."""
+    """Each attempt goes to the least busy replica. One that fails rests, for twice as long each time.
+
+    Any replica may get any call, so the pool has the strictest of their limits and the highest of their prices.
+    """
 
     def __init__(self, replicas: Sequence[Backend]) -> None:
         if not replicas or any(type(each).run is not Backend.run for each in replicas):
@@ -34,10 +38,21 @@ class Pool(Backend):
         hosts = list(dict.fromkeys(each.host for each in replicas if each.host))
         self._members = list(replicas)
         self._replicas: list[_Replica] = []
-        self._identities = [each.identity for each in replicas]
+        self._identities: list[str] = []
+        self._key = uuid.uuid4().hex
         self.host = ", ".join(hosts) or None
         self.token_variable = replicas[0].token_variable
-        self.concurrency = sum(each.concurrency for each in replicas)
+        self.is_local = all(each.is_local for each in replicas)
+        rates = [each.rates["predict"] for each in replicas if "predict" in each.rates]
+        self.rates = {"predict": ", ".join(dict.fromkeys(rates))} if rates else {}
+        self._take_on(replicas)
+
+    def _take_on(self, members: Sequence[Backend]) -> None:
+        self.concurrency = sum(each.concurrency for each in members)
+        self.query_rows = min(each.query_rows for each in members)
+        caps_by_kind = zip(*(astuple(each.limits) for each in members), strict=True)
+        self.limits = Limits(*(min(filter(None, caps), default=None) for caps in caps_by_kind))
+        self.card = members[0].card
 
     @property
     def name(self) -> str:
@@ -46,7 +61,11 @@ class Pool(Backend):
 
     @property
     def identity(self) -> str:
-        return digest(*sorted(self._identities))
+        return digest(*sorted(self._identities or map(self._identity_of, self._members)))
+
+    def _identity_of(self, member: Backend) -> str:
+        note_connection(member, self._key)
+        return member.identity
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -62,7 +81,7 @@ class Pool(Backend):
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened, faults = copy.copy(self), []
-        opened._replicas, opened._identities = [], [*self._identities]
+        opened._replicas, opened._identities = [], [self._identity_of(each) for each in self._members]
         async with AsyncExitStack() as stack:
             for at, member in enumerate(self._members):
                 try:
@@ -73,11 +92,18 @@ class Pool(Backend):
                 opened._replicas.append(_Replica(backend))
                 # A local model is known by its weights. A remote one may be down, and its replies reveal a change.
                 if not member.host:
-                    opened._identities[at] = backend.identity
+                    opened._identities[at] = self._identity_of(backend)
             if not opened._replicas:
                 raise Fatal(f"No replica is up. {faults[0]}", billed=False)
-            opened.limits, opened.card = opened._replicas[0].backend.limits, opened._replicas[0].backend.card
+            opened._take_on([each.backend for each in opened._replicas])
             yield opened
+
+    async def price(self, shape: Shape, call: Call) -> int:
+        return max([await each.backend.price(shape, call) for each in self._replicas])
+
+    async def usage(self, call: Call) -> str | None:
+        allowances = [await each.backend.usage(call) for each in self._replicas]
+        return "; ".join(dict.fromkeys(filter(None, allowances))) or None
 
     async def predict(self, request: Request) -> ArrayLike | Reply:
         now = time.monotonic()

@@ -27,6 +27,11 @@ class Spy(Backend):
         self.requests, self.active, self.peak = [], 0, 0
         self.twist, self.delay = twist, delay
 
+    @property
+    def identity(self):
+        """A twist or a delay stands for a fault of the service, and does not make it another model."""
+        return f"{self.name} at {self.host}"
+
     async def predict(self, request):
         self.requests.append(request)
         number = len(self.requests)

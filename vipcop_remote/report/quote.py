@@ -24,6 +24,8 @@ class Quote:
     notes: list[str]
     search_backend: "Quote | None" = None
     """What the first rounds would cost and send besides, where another model answers them."""
+    is_local: bool = False
+    """Whether the model is known to send nothing. With no `host` either, it cannot be told."""
 
     def __str__(self) -> str:
         first = [*self.search_backend._lines("First on:"), ""] if self.search_backend else []
@@ -40,8 +42,11 @@ class Quote:
         if self.host:
             lines.append(f"Sends:    to {self.host}, {self.sends}")
             lines += [f"Columns:  {some(self.columns)}, as numbers without names"] if self.columns else []
-        else:
+        elif self.is_local:
             lines.append("Sends:    nothing for this model, which is called in this process")
+        else:
+            lines.append(f"Sends:    cannot tell. This model's own code is handed {self.sends}")
+            lines.append("          If it calls a service, name that with host=")
         return lines
 
 
@@ -50,5 +55,14 @@ async def quote(session: Session, calls: int, tokens: int, sends: str, columns: 
     requests = {kind: count * calls for kind, count in backend.requests_per_call.items()}
     seconds = session.line.connection.throttle.least_seconds(requests)
     return Quote(
-        backend.name, backend.host, calls, tokens or None, seconds, sends, columns, await session.usage(), notes
+        backend.name,
+        backend.host,
+        calls,
+        tokens or None,
+        seconds,
+        sends,
+        columns,
+        await session.usage(),
+        notes,
+        is_local=backend.is_local,
     )

@@ -1,5 +1,6 @@
 """The model that a run used, and getting it back without sending data anywhere that the user has not named."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import Any
 
 import orjson
 
-from vipcop_remote.backend import Backend
+from vipcop_remote.backend import UNPROVEN, Backend
 from vipcop_remote.context import digest
-from vipcop_remote.errors import InputError
+from vipcop_remote.credentials import stored_form
+from vipcop_remote.errors import InputError, VipcopWarning
 from vipcop_remote.runtime.cache import cache_folder
 from vipcop_remote.runtime.connection import Connection, connect
 
@@ -27,24 +29,38 @@ class ModelRecord:
     @classmethod
     def of(cls, backend: Backend, connection: Connection) -> "ModelRecord":
         recipe = backend.recipe and {**backend.recipe, **connection.options}
-        return cls(backend.name, backend.identity, backend.host, recipe)
+        identity = backend.identity
+        if backend.host and identity.startswith(UNPROVEN):
+            warnings.warn(
+                f"{backend.name} holds something that cannot be compared between runs, so what this run pays for "
+                "cannot be resumed or reused. To allow that, give the model an identity.",
+                VipcopWarning,
+                stacklevel=1,
+            )
+        return cls(backend.name, identity, backend.host, recipe)
 
     def reconnect(self, run_id: str, backend: Any = None, **options: Any) -> Connection:
         """The recorded backend, or `backend`. Naming the recorded one again keeps its options, such as the version."""
         recipe = self.recipe
-        if backend is not None and not (recipe and isinstance(backend, str | list) and backend == recipe["backend"]):
+        is_recorded_one = recipe and isinstance(backend, str | list) and stored_form(backend) == recipe["backend"]
+        if backend is not None and not is_recorded_one:
             return connect(backend, **options)
         if recipe is None:
             raise InputError(f"This run used {self.name}, which is not stored. Pass it again as backend=.")
         if not _was_named(run_id, recipe):
-            if backend is None and recipe["backend"] not in _LOCAL:
+            if backend is None and not _is_local(recipe["backend"]):
                 raise InputError(
                     f"This run folder comes from elsewhere and would send your data to {recipe['backend']!r}. "
                     "If you trust that, name it yourself, with --backend or backend=."
                 )
             # Its options were not typed by this user either, so none may redirect data or weaken a guard.
             recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure", "cluster")}
-        return connect(**{**recipe, **options})
+        return connect(**{**recipe, "backend": backend or recipe["backend"], **options})
+
+
+def _is_local(backend: Any) -> bool:
+    members = backend if isinstance(backend, list) else [backend]
+    return all(member in _LOCAL for member in members)
 
 
 def _marker(run_id: str, recipe: dict[str, Any]) -> Path:

@@ -1,10 +1,12 @@
 """`connect`: a backend, with the limits that all its users share."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vipcop_remote.backend import Backend
+from vipcop_remote.backend import Backend, note_connection
+from vipcop_remote.credentials import lacks_query
 from vipcop_remote.errors import InputError, Stopped, positive_number, whole_number
 from vipcop_remote.runtime.budget import Budget, Ledger, as_budget
 from vipcop_remote.runtime.slots import Slots
@@ -36,10 +38,12 @@ class Connection:
         given: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.options = {name: value for name, value in given.items() if value is not None}
         self.concurrency = 0
+        self._key = uuid.uuid4().hex
         self.make_room(backend)
 
     def make_room(self, backend: Backend) -> None:
         """Once it is open, a backend may know of more devices or workers."""
+        note_connection(backend, self._key)
         self.concurrency = self.options.get("concurrency") or max(self.concurrency, backend.concurrency)
         self.slots.widen(self.concurrency)
         self.underway.widen(self.concurrency * (2 if len(backend.requests_per_call) > 1 else 1))
@@ -71,7 +75,8 @@ class Recipe:
         backend = connection.backend
         if connection.ledger.budget != Budget():
             return cls({}, "it had a budget, which two processes cannot share")
-        if not (arguments := backend.recipe or backend.without_secrets()):
+        arguments = backend.recipe or backend.without_secrets()
+        if not arguments or lacks_query(arguments["backend"]):
             return cls({}, "it may hold a key")
         return cls(arguments | connection.options)
 

@@ -6,7 +6,7 @@ from inspect import signature
 from typing import Any
 
 from vipcop_remote.backend import Backend
-from vipcop_remote.errors import InputError
+from vipcop_remote.errors import InputError, redacted
 
 _ADAPTERS = ("cluster", "endpoint", "estimator", "function", "pool")  # chosen by what is passed, not by name
 
@@ -47,7 +47,8 @@ def build_backend(model: Any, options: dict[str, Any]) -> Backend:
     elif hasattr(model, "fit") or callable(model):
         name, arguments = "estimator" if hasattr(model, "fit") else "function", [model]
     else:
-        raise InputError(f"Unknown backend {model!r}. Choose from {', '.join(names)}, or give an http(s):// URL.")
+        shown = redacted(model).rpartition("@")[2] if isinstance(model, str) else model  # a URL may lack its scheme
+        raise InputError(f"Unknown backend {shown!r}. Choose from {', '.join(names)}, or give an http(s):// URL.")
     factory = factories[name].load()
     try:
         signature(factory).bind(*arguments, **options)

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from yarl import URL
 
+from vipcop_remote.credentials import lacks_query
 from vipcop_remote.errors import InputError
 
 
@@ -43,6 +44,11 @@ class Address:
             ) from None
         if "@" in urlsplit(url).netloc:
             raise InputError(f"Take the password out of the URL, and give the token in {variable} or as token=.")
+        if lacks_query(url):
+            raise InputError(
+                f"The query of {url} is not stored, since it may hold a key. "
+                "Give the whole URL again, with --backend or backend=."
+            )
         self.token_variable = variable if token is None and os.environ.get(variable, "").strip() else None
         self._token = (os.environ.get(variable, "") if token is None else str(token)).strip()
         self.host = host_of(self.url)

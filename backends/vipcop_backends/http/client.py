@@ -14,7 +14,7 @@ from yarl import URL
 from vipcop_backends.http.address import host_of, is_loopback
 from vipcop_backends.http.bodies import AtOnce
 from vipcop_backends.http.failures import broken, unreachable
-from vipcop_backends.http.response import Response
+from vipcop_backends.http.response import Response, secrets_of
 from vipcop_remote.backend import BYTES_SENT
 from vipcop_remote.errors import BackendError, Fatal
 
@@ -52,9 +52,12 @@ class Client:
         *,
         allow: Collection[int] = (),
         follow_redirects: bool = False,
-        timeout: float | None = None,
+        secrets: Collection[str] = (),
     ) -> Response:
-        """The response, if its status is a success or in `allow`. Anything else raises a `BackendError`."""
+        """The response, if its status is a success or in `allow`. Anything else raises a `BackendError`.
+
+        `secrets` are keys in the body. Like those in the URL and the headers, no message repeats them.
+        """
         headers = {**_HEADERS, **(headers or {})}
         try:
             async with self._session.request(
@@ -63,12 +66,12 @@ class Client:
                 data=body and AtOnce(body),
                 headers=headers,
                 allow_redirects=follow_redirects,
-                timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=timeout),
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT),
                 proxy=self._proxy(url.scheme, host_of(url), url.host),
                 ssl=_trust() if url.scheme == "https" else True,
             ) as reply:
-                token = headers.get("Authorization", "").removeprefix("Bearer ")
-                response = Response(host_of(url), reply.status, reply.headers, await reply.read(), token)
+                secrets = [*secrets, *secrets_of(url.raw_query_string, headers)]
+                response = Response(host_of(url), reply.status, reply.headers, await reply.read(), secrets)
         except aiohttp.ClientError as error:
             raise _as_ours(url, error) from None
         BYTES_SENT.get([]).append(int(reply.request_info.headers.get("content-length", 0)))

@@ -3,11 +3,12 @@
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from vipcop_remote.credentials import hide
 from vipcop_remote.errors import (
     BackendError,
     Fatal,
@@ -21,16 +22,17 @@ from vipcop_remote.errors import (
 
 LONGEST_PAUSE = 3600  # the vendor's longest rate window; a longer wait is a quota
 _MESSAGE_LENGTH = 200
+_LONGEST_SEARCHED = 50_000  # far past what is kept, so that no key is cut in two and then missed
 _ECHO = re.compile(r"""[\[{].*|\binput(_value)?\b['"]?\s*[=:].*|(-?\d[\d.e+-]*\s*,\s*){3}.*""", re.DOTALL)
 
 
-def safe_message(body: Any, secret: str = "") -> str:
+def safe_message(body: Any, secrets: Collection[str] = ()) -> str:
     """A server's own words, cut before any data that they echo, and without tokens or signed URLs."""
     if isinstance(body, dict):
         body = body.get("message") or body.get("detail") or body.get("error") or ""
     if isinstance(body, list):  # validation errors, each with the offending input beside its message
         body = "; ".join(str(item.get("msg", "")) for item in body[:3] if isinstance(item, dict))
-    text = str(body).replace(secret, "***") if secret else str(body)
+    text = hide(str(body)[:_LONGEST_SEARCHED], secrets)
     text = _ECHO.sub("...", redacted(text[:5000]))
     return " ".join(text.split())[:_MESSAGE_LENGTH]
 
@@ -47,8 +49,10 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return max(0.0, mktime_tz(then) - (mktime_tz(now) if now and skewed else time.time()))
 
 
-def from_status(who: str, status: int, body: Any, wait: float | None = None, secret: str = "") -> BackendError:
-    words = safe_message(body, secret)
+def from_status(
+    who: str, status: int, body: Any, wait: float | None = None, secrets: Collection[str] = ()
+) -> BackendError:
+    words = safe_message(body, secrets)
     code = str(body.get("error_code", "")) if isinstance(body, dict) else ""
     message = f"{who} answered {status}" + (f": {words.rstrip('.')}." if words else ".")
     long_wait = wait is not None and wait > LONGEST_PAUSE

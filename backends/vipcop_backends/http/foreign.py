@@ -5,15 +5,17 @@ import sys
 from typing import NoReturn
 
 from vipcop_backends.http.failures import broken, from_status, unreachable
-from vipcop_backends.http.response import Response
+from vipcop_backends.http.response import Response, secrets_of
 
 
 def raise_as_ours(error: Exception, who: str) -> NoReturn:
     """Raise the error again, as the right kind if it is one of httpx or tabpfn-client."""
     if httpx := sys.modules.get("httpx"):
         if isinstance(error, httpx.HTTPStatusError):
-            reply, token = error.response, error.request.headers.get("authorization", "").removeprefix("Bearer ")
-            raise Response(who, reply.status_code, reply.headers, reply.content, token).failure() from None
+            reply = error.response
+            url = error.request.url
+            secrets = [url.password, *secrets_of(url.query.decode(), error.request.headers)]
+            raise Response(who, reply.status_code, reply.headers, reply.content, secrets).failure() from None
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
             raise unreachable(who, error) from None
         if isinstance(error, httpx.RequestError):

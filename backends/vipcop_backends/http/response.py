@@ -1,13 +1,20 @@
 """A server's reply, as JSON or as a failure."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
 from vipcop_backends.http.failures import from_status, retry_after, safe_message
+from vipcop_remote.credentials import is_secret_name, secrets_in_query
 from vipcop_remote.errors import BackendError, Transient
+
+
+def secrets_of(query: str, headers: Mapping[str, str]) -> list[str]:
+    """The keys in a request with this query, still encoded, and these headers."""
+    tokens = [value.removeprefix("Bearer ") for name, value in headers.items() if is_secret_name(name)]
+    return tokens + secrets_in_query(query)
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,8 +23,8 @@ class Response:
     status: int
     headers: Mapping[str, str]
     body: bytes
-    token: str
-    """The request's, which no message may repeat."""
+    secrets: Collection[str]
+    """The request's keys, which no message may repeat."""
 
     @property
     def is_success(self) -> bool:
@@ -31,7 +38,7 @@ class Response:
             raise Transient(f"The reply of {self.host} is not valid JSON: it may be cut short, or hold NaN.") from None
         fields = body if isinstance(body, dict) else {}
         if fields.get("_streamed_error") or any(fields.get(key) is None for key in needed):
-            words = safe_message(fields, self.token) or f"no {' and '.join(needed)}"
+            words = safe_message(fields, self.secrets) or f"no {' and '.join(needed)}"
             raise Transient(f"{self.host} answered {self.status} with an error: {words.rstrip('.')}.")
         return body
 
@@ -40,4 +47,4 @@ class Response:
             body = orjson.loads(self.body)
         except orjson.JSONDecodeError:
             body = "" if self.body.lstrip().startswith(b"<") else self.body.decode(errors="replace")
-        return from_status(self.host, self.status, body, retry_after(self.headers), self.token)
+        return from_status(self.host, self.status, body, retry_after(self.headers), self.secrets)
