@@ -164,7 +164,7 @@ def test_a_run_folder_takes_one_search_at_a_time():
 def test_a_newer_or_damaged_run_folder_is_explained():
     search(Spy(), calls=3, run_dir="run")
     summary = Path("run/summary.json")
-    summary.write_text(summary.read_text().replace('"format": 2', '"format": 99'))
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format": 99}))
     with pytest.raises(VipcopError, match="newer vipcop-remote"):
         load("run")
     summary.write_text("{")
