@@ -1,9 +1,11 @@
 """One `compare`: models by strategies on the same splits, under one budget and one journal."""
 
+import asyncio
 import logging
 import time
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +16,24 @@ from vipcop_remote.data.augment import choose_augment
 from vipcop_remote.errors import InputError
 from vipcop_remote.report.comparison import describe_findings, entry_table
 from vipcop_remote.report.forecast import SHRINKING, what_leaves
-from vipcop_remote.report.page import comparison_page, framed, write_page
+from vipcop_remote.report.page import comparison_page, framed
 from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.runs.model import ModelRecord
+from vipcop_remote.runs.naming import comparison_folder
 from vipcop_remote.runs.opening import open_journal, open_model
 from vipcop_remote.runs.records import plain
-from vipcop_remote.runs.setup import REPORT
 from vipcop_remote.runtime.budget import Budget, Ledger, as_budget
 from vipcop_remote.runtime.connection import connect
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.session import Session, open_session
 from vipcop_remote.runtime.sources import require_one_token_host
+from vipcop_remote.runtime.versions import latest_version, warn_if_outdated
 from vipcop_remote.search.registry import options_of
 from vipcop_remote.study.cell import Cell
 from vipcop_remote.study.conclude import conclude
 from vipcop_remote.study.design import Design
 from vipcop_remote.study.findings import Findings
-from vipcop_remote.study.folder import STARTED, Started, claim, earlier_start, keep
+from vipcop_remote.study.folder import STARTED, Started, claim, earlier_start, interrupted_findings, save, worth_keeping
 from vipcop_remote.study.shares import affordable_draws, least_spend, share
 from vipcop_remote.study.stages import run_cells
 
@@ -86,6 +89,10 @@ class Comparing:
             total = Ledger(replace(self._budget, seconds=left), "The comparison's", *earlier)
             try:
                 await run_cells(cells, self._sessions, journal, total, self._design.on_progress)
+            except asyncio.CancelledError:
+                if self._folder:
+                    self._save(interrupted_findings(self._folder, journal.grand_total(), total.calls - earlier[0]))
+                raise
             finally:
                 if total.calls > earlier[0]:
                     journal.set_fact("seconds", seconds + time.monotonic() - began)
@@ -93,9 +100,13 @@ class Comparing:
                 self._design, cells, self._sessions, journal.grand_total(), total.calls - earlier[0]
             )
             if self._folder:
-                findings = keep(self._folder, findings)
-                write_page(self._folder / REPORT, comparison_page(findings))
+                findings = worth_keeping(self._folder, findings)
+                self._save(findings)
         return Comparison(findings, self._folder)
+
+    def _save(self, findings: Findings | None) -> None:
+        if self._folder and findings:
+            save(self._folder, findings, comparison_page(findings))
 
     async def quotes(self) -> list[Quote]:
         """One for each model."""
@@ -142,10 +153,14 @@ class Comparing:
         models = [ModelRecord.of(session.backend, session.line.connection) for session in self._sessions]
         started = Started(data, plain(settings), models)
         remote = any(model.host for model in models)
-        self._folder, journal = await open_journal(
-            stack, self._folder, STARTED, design.runs_under, remote, lambda under: (under / started.name, [])
-        )
+        task = self._problem.task
+        backends = {str(at): session.backend for at, session in enumerate(self._sessions)}  # by family in the journal
+        versions = {family: latest_version(backend, task) for family, backend in backends.items()}
+        choose = partial(comparison_folder, started.name, versions)
+        self._folder, journal = await open_journal(stack, self._folder, STARTED, design.runs_under, remote, choose)
         if self._folder:
             claim(self._folder, journal, started)
             log.info("Comparison folder: %s", self._folder)
+        for family, backend in backends.items():
+            warn_if_outdated(backend, task, journal.part(family).held_version())
         return journal

@@ -1,5 +1,6 @@
 """`start_from`: an earlier run as the start of a new search, and as the context to beat."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from vipcop_remote.backend import Backend
 from vipcop_remote.context import Floats, Ints, digest
 from vipcop_remote.data.frames import find_name, some
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.data.roles import Roles
 from vipcop_remote.data.target import codes_among
-from vipcop_remote.errors import InputError
+from vipcop_remote.errors import InputError, VipcopWarning
 from vipcop_remote.prediction import Prediction, require_fit
 from vipcop_remote.queries import encode_queries
 from vipcop_remote.result import Result
@@ -35,7 +37,35 @@ class EarlierRun:
         if folder and run_dir and folder.resolve() == run_dir.resolve():
             raise InputError(f"A run cannot start from its own folder, {folder}. Give the new run another.")
         self._saved = run.saved if isinstance(run, Result) else read(Path(run).expanduser())
-        self.id_column, self.fingerprint = self._saved.summary.roles.id, self._saved.fingerprint
+        self.fingerprint = self._saved.fingerprint
+
+    def complete_roles(self, given: dict[str, Any], columns: list[str]) -> dict[str, Any]:
+        """The roles that the user gave, and for each of the others the earlier run's.
+
+        Without them, the new search would be judged on an easier split, or would send columns that were held back.
+        """
+        earlier = self._saved.summary.roles
+        roles = dict(given)
+        if given["id"] is None:
+            roles["id"] = earlier.id
+        for role in ("time", "group"):
+            name = getattr(earlier, role)
+            if name is None or given[role] is not None:
+                continue
+            roles[role] = find_name(name, columns)
+            if roles[role] is None:
+                warnings.warn(
+                    f"The earlier run was split by {role}, in the column {name!r}, which this table lacks. "
+                    f"Name its {role} column, or the scores may be too good.",
+                    VipcopWarning,
+                    stacklevel=1,
+                )
+        own = Roles.among(columns, ignore=given["ignore"], keep=given["keep"])
+        for role, overruled in (("ignore", own.keep), ("keep", own.ignore), ("categorical", [])):
+            if given[role] is None:
+                found = [find_name(name, columns) for name in getattr(earlier, role)]
+                roles[role] = [name for name in found if name is not None and name not in overruled]
+        return roles
 
     def match(self, problem: Problem) -> np.ndarray:
         """Find the earlier context in this table. The result marks the rows that are no fair test of it."""

@@ -4,6 +4,7 @@ import logging
 import uuid
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,19 @@ from vipcop_remote.backend import Backend
 from vipcop_remote.context import digest
 from vipcop_remote.data.augment import augmented, choose_augment
 from vipcop_remote.data.building import build_problem
+from vipcop_remote.data.frames import as_frame
 from vipcop_remote.data.roles import Roles, roles_in
 from vipcop_remote.data.splitting import split
 from vipcop_remote.earlier import EarlierRun
 from vipcop_remote.errors import Diverged, InputError, whole_number
 from vipcop_remote.options import Options
 from vipcop_remote.report.forecast import search_quote
-from vipcop_remote.report.keeping import keep, reissue
+from vipcop_remote.report.keeping import keep, paid_earlier, reissue
 from vipcop_remote.report.quote import Quote
 from vipcop_remote.result import Result
 from vipcop_remote.runs.assemble import assemble
 from vipcop_remote.runs.folder import Saved, read
+from vipcop_remote.runs.lost_journal import has_lost_journal, result_stands, result_without_journal
 from vipcop_remote.runs.model import ModelRecord, mark_named
 from vipcop_remote.runs.naming import folder_for
 from vipcop_remote.runs.opening import open_journal, open_model
@@ -36,6 +39,7 @@ from vipcop_remote.runtime.journal import MODEL_VERSION, Journal
 from vipcop_remote.runtime.progress import Progress
 from vipcop_remote.runtime.session import Session, open_session
 from vipcop_remote.runtime.sources import require_one_token_host
+from vipcop_remote.runtime.versions import latest_version, warn_if_outdated
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.driver import CHECK_CALLS, check_calls, drive, fill_spare_room
 from vipcop_remote.search.plan import Plan
@@ -71,7 +75,7 @@ class Job:
         self._earlier = None if options.start_from is None else EarlierRun(options.start_from, self._run_dir)
         roles = roles_in(options)
         if self._earlier:
-            roles["id"] = self._earlier.id_column if options.id is None else options.id
+            roles = self._earlier.complete_roles(roles, list(as_frame(table).columns))
         problem = build_problem(table, labels, options.validation, options.metric, options.task, **roles)
         seen = self._earlier.match(problem) if self._earlier else None
         rows, columns = max(len(problem.train), self._augment.rows), max(len(problem.usable), self._augment.columns)
@@ -89,28 +93,44 @@ class Job:
         async with AsyncExitStack() as stack:
             backend, scout, setup = await self._open(stack)
             remote = any(model and model.host for model in (setup.model, setup.search_model))
-            folder, journal = await open_journal(
-                stack, self._run_dir, SETUP, self._options.runs_under, remote, lambda under: folder_for(setup, under)
-            )
-            before = read_setup(folder) if folder and (folder / SUMMARY).exists() else None
-            if folder:
-                setup = claim(folder, journal, setup)
-                log.info("Run folder: %s", folder)
-                for model in filter(None, (setup.model, setup.search_model)):
-                    if model.host and model.recipe:
-                        mark_named(setup.run_id, model.recipe)
-            search = await self._search(stack, journal, backend, scout)
-            try:
-                saved = await self._finished(journal, folder) or await self._find(search, setup, folder)
-            except Diverged:
-                if not (folder and before):
-                    raise
-                write_record(folder / SETUP, before)
-                saved = await off_loop(read, folder)
-                if not (saved.summary.ran_its_course and before.budget.covers(self._budget)):
-                    raise
-                log.info("This run was finished by another version of the search, so its result stands.")
+            versions = {"": latest_version(backend, self._problem.task)}
+            choose = partial(folder_for, setup, versions)
+            folder, journal = await open_journal(stack, self._run_dir, SETUP, self._options.runs_under, remote, choose)
+            if folder and has_lost_journal(folder, journal):
+                saved = paid_earlier(await off_loop(result_without_journal, folder, setup))
+            else:
+                saved = await self._start_or_resume(stack, folder, journal, backend, scout, setup)
+            warn_if_outdated(backend, self._problem.task, saved.summary.model_version)
         return await uninterrupted(off_loop(Result, saved, folder, self._connection))
+
+    async def _start_or_resume(
+        self,
+        stack: AsyncExitStack,
+        folder: Path | None,
+        journal: Journal,
+        backend: Backend,
+        scout: Backend | None,
+        setup: Setup,
+    ) -> Saved:
+        before = read_setup(folder) if folder and (folder / SUMMARY).exists() else None
+        if folder:
+            setup = claim(folder, journal, setup)
+            log.info("Run folder: %s", folder)
+            for model in filter(None, (setup.model, setup.search_model)):
+                if model.host and model.recipe:
+                    mark_named(setup.run_id, model.recipe)
+        search = await self._search(stack, journal, backend, scout)
+        try:
+            return await self._finished(journal, folder) or await self._find(search, setup, folder)
+        except Diverged:
+            if not (folder and before):
+                raise
+            write_record(folder / SETUP, before)
+            saved = await off_loop(read, folder)
+            if not result_stands(saved, before, setup):
+                raise
+            log.info("This run was finished by another version of the search, so its result stands.")
+            return paid_earlier(saved)
 
     async def quote(self) -> Quote:
         async with AsyncExitStack() as stack:
@@ -135,8 +155,10 @@ class Job:
             if isinstance(self._max_rows, int):
                 finding.plan = fill_spare_room(search, finding.plan, self._max_rows)
             saved = assemble(search, finding, setup, spend, scouted, version)
-            progressed = finding.checked or any(session.new_answers for session in sessions)
-            return keep(folder, saved, progressed) if folder else saved
+            if not folder:
+                return saved
+            has_new_answers = any(session.new_answers for session in sessions)
+            return keep(folder, saved, checked=finding.checked, has_new_answers=has_new_answers)
 
         saved = await uninterrupted(off_loop(conclude))
         # A connection's own budget may have cut it short, and the next connection's may not.
@@ -162,7 +184,7 @@ class Job:
             "metric": problem.metric.recorded,
             "task": problem.task,
             "augment": self._augment,
-            **(vars(problem.roles) if problem.roles != Roles() else {}),
+            **_recorded(problem.roles),
             **({"earlier_context": self._earlier.fingerprint} if self._earlier else {}),
         }
         model = ModelRecord.of(backend, self._connection)
@@ -186,6 +208,12 @@ class Job:
         queries = min([await query_count(each, problem, *sizes) for each in (session, scouting)])
         search = await start_search(problem, session, *sizes, options.seed, later, queries)
         return replace(search, scout=scouting, calls=search.calls + options.search_calls, **more)
+
+
+def _recorded(roles: Roles) -> dict[str, Any]:
+    """The roles as settings. These name a run's folder, so a role that nobody used must not rename a finished run."""
+    settings = {name: value for name, value in vars(roles).items() if value or name != "categorical"}
+    return settings if roles != Roles() else {}
 
 
 class _Reporter:

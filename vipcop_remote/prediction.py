@@ -1,6 +1,7 @@
 """Asking saved contexts about new rows: in batches, under a budget, and journalled where calls are paid for."""
 
-import logging
+import os
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
@@ -10,22 +11,21 @@ import numpy as np
 
 from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.context import Floats, Ints, digest
-from vipcop_remote.errors import RunFolderError, VipcopError
+from vipcop_remote.errors import RunFolderError, VipcopError, VipcopWarning
 from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.routing import combine, share_out, tilted
 from vipcop_remote.runs.folder import Saved
 from vipcop_remote.runs.summary import Part
+from vipcop_remote.runtime.answer_cache import Cache, passing_journal
 from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.cache import Cache, passing_journal
 from vipcop_remote.runtime.connection import Connection
-from vipcop_remote.runtime.journal import when_free
+from vipcop_remote.runtime.journal import MODEL_VERSION, when_free
 from vipcop_remote.runtime.questions import Ask, ask_all
 from vipcop_remote.runtime.session import Session, open_backend, open_session
 from vipcop_remote.runtime.tariff import batch_size
+from vipcop_remote.runtime.versions import ModelChanged, latest_version
 from vipcop_remote.schema import categorical_positions
 from vipcop_remote.threads import off_loop
-
-log = logging.getLogger("vipcop_remote")
 
 
 def require_fit(saved: Saved, backend: Backend) -> None:
@@ -46,7 +46,33 @@ class Prediction:
         if not len(self.queries):
             return np.zeros((0, self._classes) if self._classes else 0), 0
         async with self._session(budget, dry=False) as (session, key):
-            return await self.ask(session, key), session.account.new_calls
+            try:
+                answer = await self.ask(session, key)
+            except ModelChanged as change:
+                if not self.any_model:
+                    raise
+                answer = await self._ask_new_version(session, key, change.version)
+            self._warn_of_version(session)
+            return answer, session.account.new_calls
+
+    async def _ask_new_version(self, session: Session, key: str, version: str) -> Floats:
+        """Some batches had been answered by the old version. They are asked again, within the same budget."""
+        assert isinstance(session.journal, Cache)
+        session.journal.switch_to(version)
+        session.line.stopped = None
+        return await self.ask(session, key)
+
+    def _warn_of_version(self, session: Session) -> None:
+        summary = self.saved.summary
+        version = session.journal.fact(MODEL_VERSION)
+        same_backend = session.backend.identity == summary.model.identity  # else `_check_model` has warned
+        if same_backend and version and summary.model_version and version != summary.model_version:
+            warnings.warn(
+                f"The context was chosen and calibrated for version {summary.model_version} of {summary.model.name}, "
+                f"and these answers come from {version}.",
+                VipcopWarning,
+                stacklevel=1,
+            )
 
     async def ask(self, session: Session, key: str) -> Floats:
         """`key` names these contexts, queries and model in the session's journal."""
@@ -79,9 +105,13 @@ class Prediction:
             self._check_model(backend)
             key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
             path = passing_journal(digest(key, summary.run_id)) if backend.host else None
-            with closing(await when_free(Cache, path if path and (not dry or path.exists()) else None)) as journal:
-                if not dry:
-                    journal.restart(None if self.any_model else summary.model_version)
+            if dry and path and not await off_loop(os.path.exists, path):  # a quote leaves no file behind
+                path = None
+            with closing(await when_free(Cache, path)) as journal:
+                if summary.model_version and not self.any_model:
+                    journal.restart(summary.model_version, may_switch=False)
+                else:
+                    journal.restart(latest_version(backend, summary.task), may_switch=True)
                 async with open_session(connection, backend, journal, budget, dry=dry) as session:
                     yield session, key
 
@@ -92,7 +122,7 @@ class Prediction:
             change = f"The context was chosen and calibrated for {model.name}, and {now}."
             if not self.any_model:
                 raise RunFolderError(f"{change} To use that model anyway, name it with --backend or backend=.")
-            log.warning("%s", change)
+            warnings.warn(change, VipcopWarning, stacklevel=1)
         require_fit(self.saved, backend)
 
     async def _asks(self, session: Session, key: str) -> tuple[list[tuple[Part, Ints]], list[Ask]]:

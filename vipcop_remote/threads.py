@@ -15,6 +15,10 @@ T = TypeVar("T")
 _interrupt: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("interrupt")
 
 
+class Hangup(KeyboardInterrupt):
+    """The terminal was closed. That stops work as Ctrl-C does, but is never the second Ctrl-C that hurries it."""
+
+
 def interrupted() -> bool:
     """Whether the cancellation in progress is a Ctrl-C in a blocking call, and not an async caller's."""
     return _interrupt.get(threading.Event()).is_set()
@@ -71,7 +75,9 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
         while not outcome.done():
             try:
                 wait([outcome], timeout=0.2)  # an untimed wait cannot be interrupted on Windows
-            except KeyboardInterrupt:
+            except KeyboardInterrupt as signal:
+                if isinstance(signal, Hangup) and interrupt.is_set():
+                    continue
                 interrupt.set()
                 task = started.result()
                 with suppress(RuntimeError):  # the loop has just closed

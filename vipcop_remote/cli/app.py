@@ -12,8 +12,9 @@ from typing import Annotated
 import typer
 
 from vipcop_remote.cli import compare, predict, report, search, serve
-from vipcop_remote.cli.console import say, show_logs
+from vipcop_remote.cli.console import outlive_the_terminal, say, show_logs
 from vipcop_remote.errors import VipcopError
+from vipcop_remote.threads import Hangup
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # pretty tracebacks can show tokens
 for command in (
@@ -43,17 +44,43 @@ def _top(
     """Find the rows and columns worth sending to a tabular foundation model, in few calls."""
 
 
+def _hang_up(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # both the terminal and the shell send one
+    raise Hangup
+
+
+def _end_tidily_on_signals() -> None:
+    """As on Ctrl-C. Windows has no SIGHUP, and under nohup it stays ignored."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _hang_up)
+
+
+def _run_command() -> None:
+    try:
+        app(prog_name="vipcop")
+    except SystemExit:
+        if sys.stdout:
+            sys.stdout.flush()  # here, where a failure can still be reported
+        raise
+
+
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
+    _end_tidily_on_signals()
+    outlive_the_terminal()
     atexit.register(gc.freeze)  # the libraries' objects need not be searched for garbage on the way out
     show_logs()
     try:
-        app(prog_name="vipcop")
+        _run_command()
     except VipcopError as error:
         say(f"Error: {error}")
         sys.exit(1)
+    except OSError as error:  # such as standard output on a full disk
+        say(f"Error: {error}")
+        sys.stdout = None  # else Python tries to write it once more on the way out
+        sys.exit(1)
     except SystemExit as ending:
         if ending.code and any(thread.name == "vipcop" for thread in threading.enumerate()):
-            sys.stdout.flush()  # an abandoned call is still inside the model, and torch aborts if Python ends under it
+            # An abandoned call is still inside the model, and torch aborts if Python ends under it.
             os._exit(ending.code if isinstance(ending.code, int) else 1)
         raise

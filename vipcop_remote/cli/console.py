@@ -1,10 +1,11 @@
 """Standard error: messages and the progress bar. And the exit codes of runs that can be resumed."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.console import Console
 
@@ -20,6 +21,33 @@ _console = Console(stderr=True)
 def say(message: str) -> None:
     """One line, shown as it is: neither markup nor control characters in it take effect."""
     _console.out(printable([message]), highlight=False)
+
+
+class _MayVanish:
+    """A stream whose failed writes are dropped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def outlive_the_terminal() -> None:
+    """A message that nobody can read must not end paid work. Output to a file or a pipe still fails aloud."""
+    if sys.stderr:
+        sys.stderr = _MayVanish(sys.stderr)
+    if sys.stdout and sys.stdout.isatty():
+        sys.stdout = _MayVanish(sys.stdout)
 
 
 class _Messages(logging.Handler):

@@ -18,6 +18,7 @@ from vipcop_remote.errors import InputError, RunFolderError
 
 if TYPE_CHECKING:
     from vipcop_remote.data.reading import Reading
+    from vipcop_remote.data.roles import Name
     from vipcop_remote.options import Options
 
 
@@ -105,6 +106,7 @@ def resume(
     if was.path == STANDARD_INPUT and not table:
         raise InputError(f"The table of {run} came from standard input. Give it again, with --table FILE or --table -.")
     settings: dict[str, Any] = {name: each for name, each in setup.settings.items() if name != "earlier_context"}
+    settings = {"ignore": [], "keep": [], "categorical": [], **settings}  # else --start-from would fill them in
     settings["strategy"] = choose_strategy(settings["strategy"], **settings.pop("strategy_options"))
     settings["augment"] = Augment(**settings["augment"])
     if isinstance(settings["max_rows"], dict):
@@ -120,6 +122,15 @@ def resume(
     _run(options, dry_run=False, json=json)
 
 
+def _id_column(options: "Options") -> "Name | None":
+    """The id column, which may be the earlier run's. The reader must know it before the search does."""
+    from vipcop_remote.runs.folder import read_summary
+
+    if options.id is None and options.source and options.source.start_from:
+        return read_summary(Path(options.source.start_from).expanduser()).roles.id
+    return options.id
+
+
 def _run(options: "Options", dry_run: bool, json: bool) -> None:
     from vipcop_remote.job import Job
     from vipcop_remote.report.text import as_json
@@ -129,7 +140,7 @@ def _run(options: "Options", dry_run: bool, json: bool) -> None:
     source = options.source
     assert source is not None
     with progress() as show:
-        table, validation = source.read(options.id, options.time, options.group)
+        table, validation = source.read(_id_column(options), options.time, options.group)
         job = Job(*table, replace(options, on_progress=show, validation=validation, start_from=source.start_from))
         del table, validation  # the job has its own typed copy
         outcome: Any = blocking(job.quote)() if dry_run else blocking(job.run)()

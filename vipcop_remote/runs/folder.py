@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from vipcop_remote.context import Floats, digest
-from vipcop_remote.data.writing import replacing
 from vipcop_remote.errors import InputError, RunFolderError
 from vipcop_remote.metrics import Labels
-from vipcop_remote.runs.records import read_record, write_record
-from vipcop_remote.runs.setup import SETUP, SUMMARY, TABLES
+from vipcop_remote.runs.records import read_record, record_bytes
+from vipcop_remote.runs.setup import REPORT, SETUP, SUMMARY, TABLES
 from vipcop_remote.runs.summary import Summary
+from vipcop_remote.runs.swapping import current, write_together
 from vipcop_remote.schema import encode
 
 
@@ -53,8 +53,8 @@ class Saved:
         return pd.DataFrame({**table, name: self.y if self.classes is None else self.classes[self.y]})
 
 
-def save(folder: Path, saved: Saved) -> None:
-    """The summary goes first and comes back last, so that a crash never leaves a mix of two results."""
+def save(folder: Path, saved: Saved, page: str) -> None:
+    """Replace the result and its report. If that fails, the one that was there stays whole."""
     summary = saved.summary
     rows, names = np.arange(len(saved.row_values)), pd.Index(summary.table_columns + summary.made_columns)
     row_flags = {
@@ -71,23 +71,25 @@ def save(folder: Path, saved: Saved) -> None:
         pd.DataFrame({"row": rows, **ids, "value": saved.row_values, **row_flags}),
         pd.DataFrame({"column": names, "value": saved.column_values, **column_flags}),
     )
-    (folder / SUMMARY).unlink(missing_ok=True)
-    for name, table in zip(TABLES, tables, strict=True):
-        with replacing(folder / name) as scratch:
-            table.to_parquet(scratch, index=False)
-    write_record(folder / SUMMARY, summary)
+    files = {name: table.to_parquet(index=False) for name, table in zip(TABLES, tables, strict=True)}
+    write_together(folder, {**files, REPORT: page.encode(), SUMMARY: record_bytes(summary)})
+
+
+def save_summary(folder: Path, summary: Summary, page: str) -> None:
+    """Like `save`, where the tables stay as they are."""
+    write_together(folder, {REPORT: page.encode(), SUMMARY: record_bytes(summary)})
 
 
 def read_summary(folder: Path) -> Summary:
-    if (folder / SETUP).exists() and not (folder / SUMMARY).exists():
+    if (folder / SETUP).exists() and not current(folder, SUMMARY).exists():
         raise RunFolderError(f"The run in {folder} has no result yet. Resume it first.")
-    return read_record(folder / SUMMARY, Summary)
+    return read_record(current(folder, SUMMARY), Summary)
 
 
 def read(folder: Path) -> Saved:
     summary = read_summary(folder)
     try:
-        context, rows, columns = (pd.read_parquet(folder / name) for name in TABLES)
+        context, rows, columns = (pd.read_parquet(current(folder, name)) for name in TABLES)
         x = encode(summary.predictor.columns, context[summary.column_names])[0]
         labels = context.iloc[:, -1]
         y = labels.to_numpy(float) if summary.classes is None else pd.Index(summary.classes).get_indexer(labels)

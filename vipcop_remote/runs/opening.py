@@ -1,15 +1,18 @@
 """Opening the models and the journal of a search or a comparison."""
 
-from collections.abc import Callable
+import warnings
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from vipcop_remote.backend import Backend
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.errors import VipcopWarning
 from vipcop_remote.runs.model import ModelRecord
+from vipcop_remote.runs.naming import Choose
 from vipcop_remote.runs.setup import require_free
-from vipcop_remote.runtime.cache import cache_folder
+from vipcop_remote.runtime.cache import HOW_TO_GET_A_CACHE, cache_folder, can_write
 from vipcop_remote.runtime.connection import Connection
+from vipcop_remote.runtime.database import JournalDamaged
 from vipcop_remote.runtime.journal import JOURNAL, Journal, when_free
 from vipcop_remote.runtime.session import open_backend
 from vipcop_remote.search.start import require_size
@@ -33,24 +36,40 @@ async def open_model(
 
 
 async def open_journal(
-    stack: AsyncExitStack,
-    named: Path | None,
-    marker: str,
-    under: Path | None,
-    remote: bool,
-    choose: Callable[[Path], tuple[Path, list[Path]]],
+    stack: AsyncExitStack, named: Path | None, marker: str, under: Path | None, remote: bool, choose: Choose
 ) -> tuple[Path | None, Journal]:
     """The folder that the user `named`, or one `under` another. Remote work without either goes in the user's cache.
 
-    `choose` names a folder under a given one, and others that may lend it answers.
+    A damaged journal is left as it is, and a blank one stands in for it. Callers take that for a lost journal.
     """
+    has_cache = remote and _check_cache(has_folder=bool(named or under))
+    lenders: list[Path] = []
     if named:
         require_free(named, marker)
-        return named, stack.enter_context(closing(Journal(named / JOURNAL)))
-    if not under and not remote:
+        folder = named
+    elif under or has_cache:
+        folder, lenders = choose(under or cache_folder("runs"))
+    else:
         return None, stack.enter_context(closing(Journal()))
-    folder, lenders = choose(under or cache_folder("runs"))
-    journal = stack.enter_context(closing(await when_free(Journal, folder / JOURNAL)))
+    try:
+        journal = Journal(folder / JOURNAL) if named else await when_free(Journal, folder / JOURNAL)
+    except JournalDamaged:
+        if not (folder / marker).exists():
+            raise
+        journal = Journal()
+    stack.enter_context(closing(journal))
     for other in lenders:
         journal.borrow_from(other / JOURNAL)
     return folder, journal
+
+
+def _check_cache(has_folder: bool) -> bool:
+    """Whether remote work has a cache folder. If not, the user hears what that means before anything is paid."""
+    if can_write(cache_folder()):
+        return True
+    if has_folder:
+        effect = "later commands on this run must name its backend again"
+    else:
+        effect = "without a run_dir this work cannot be resumed"
+    warnings.warn(f"Cannot write {cache_folder()}, so {effect}. {HOW_TO_GET_A_CACHE}", VipcopWarning, stacklevel=1)
+    return False

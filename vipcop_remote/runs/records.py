@@ -27,9 +27,13 @@ def plain(value: object) -> Any:
     return orjson.loads(to_json(value))
 
 
+def record_bytes(record: Any) -> bytes:
+    return to_json({"format": FORMAT, **vars(record)}, indent=True)
+
+
 def write_record(path: Path, record: Any) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(to_json({"format": FORMAT, **vars(record)}, indent=True))
+        scratch.write_bytes(record_bytes(record))
 
 
 def read_record(path: Path, kind: type[T]) -> T:

@@ -46,13 +46,20 @@ def require_free(folder: Path, marker: str) -> None:
 
 def claim(folder: Path, journal: Journal, setup: Setup) -> Setup:
     """Record `setup`, or carry on the run that is already here if it is the same one."""
-    if (folder / SUMMARY).exists() or not journal.reset_if_unused():
-        earlier = read_setup(folder)
-        models = [[each.model, *filter(None, [each.search_model])] for each in (earlier, setup)]
-        require_same(folder, earlier.settings, setup.settings, earlier.data == setup.data, *models)
-        setup = dataclasses.replace(setup, run_id=earlier.run_id, source=setup.source or earlier.source)
+    if (folder / SUMMARY).exists() or not journal.is_unused():
+        setup = continuing(folder, setup)
+    else:
+        journal.start_afresh()
     write_record(folder / SETUP, setup)
     return setup
+
+
+def continuing(folder: Path, setup: Setup) -> Setup:
+    """`setup` as a further start of the run in this folder. It raises if that is another run."""
+    earlier = read_setup(folder)
+    models = [[each.model, *filter(None, [each.search_model])] for each in (earlier, setup)]
+    require_same(folder, earlier.settings, setup.settings, earlier.data == setup.data, *models)
+    return dataclasses.replace(setup, run_id=earlier.run_id, source=setup.source or earlier.source)
 
 
 def require_same(

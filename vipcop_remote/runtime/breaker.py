@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from vipcop_remote.errors import BackendError, Stopped, TooLarge
+from vipcop_remote.errors import BackendError, ModelFailed, Stopped, TooLarge
 
 # Failures in a row, and how many different contexts they must span: one or two may simply be bad contexts.
 LIMIT_AT_FIRST = (4, 2)
 LIMIT_LATER = (10, 3)
+# A search can try other contexts, and one bad row may spoil half of them, so refusals at its start get more room.
+LIMIT_ON_REFUSALS = (8, 8)
 
 
 class Breaker:
@@ -19,30 +21,43 @@ class Breaker:
     """
 
     def __init__(self, has_answered: bool) -> None:
-        self._limit, self._in_flight = LIMIT_LATER if has_answered else LIMIT_AT_FIRST, 0
+        self._has_answered = has_answered
+        self._only_refusals = True
+        self._in_flight = 0
         self._streak: list[str] = []
         self._last: BackendError | None = None
         self._settled = asyncio.Event()
 
     async def clear(self) -> None:
         """Wait until an attempt may be made, or raise."""
-        while len(self._streak) >= self._limit[0] and len(set(self._streak)) >= self._limit[1]:
+        while self._is_at_the_limit():
             if not self._in_flight:
                 raise Stopped(f"{len(self._streak)} calls in a row failed. The last: {self._last}") from self._last
             self._settled.clear()
             await self._settled.wait()
 
     @asynccontextmanager
-    async def watch(self, key: str) -> AsyncIterator[None]:
+    async def watch(self, key: str, *, in_search: bool) -> AsyncIterator[None]:
         self._in_flight += 1
         try:
             yield
-            self._limit, self._streak = LIMIT_LATER, []
+            self._has_answered = True
+            self._streak = []
         except BackendError as error:
             if error.billed and not isinstance(error, TooLarge):  # that is an answer, on which a strategy may act
                 self._streak.append(key)
                 self._last = error
+                self._only_refusals &= in_search and isinstance(error, ModelFailed)
             raise
         finally:
             self._in_flight -= 1
             self._settled.set()
+
+    def _is_at_the_limit(self) -> bool:
+        if self._has_answered:
+            failures, contexts = LIMIT_LATER
+        elif self._only_refusals:
+            failures, contexts = LIMIT_ON_REFUSALS
+        else:
+            failures, contexts = LIMIT_AT_FIRST
+        return len(self._streak) >= failures and len(set(self._streak)) >= contexts

@@ -4,17 +4,16 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
-from vipcop_remote.backend import BYTES_SENT, Collect, Reply, Request, Send
-from vipcop_remote.context import Floats
+from vipcop_remote.backend import BYTES_SENT, Backend, Collect, Reply, Request, Send
+from vipcop_remote.context import Floats, Task
 from vipcop_remote.errors import (
     BackendError,
-    Fatal,
     ModelFailed,
     QuotaSpent,
     Stopped,
@@ -29,6 +28,7 @@ from vipcop_remote.runtime.breaker import Breaker
 from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.replies import checked
+from vipcop_remote.runtime.versions import ModelChanged, note_version
 
 T = TypeVar("T")
 
@@ -43,12 +43,15 @@ class Line:
     """What all the calls of one run share."""
 
     connection: Connection
+    backend: Backend
+    """The connection's backend, as it was opened."""
     journal: Journal
     account: Account
     breaker: Breaker
     stopped: VipcopError | None = None
     """Once set, nothing new is sent but the deletion of uploads."""
     earlier_quota_stop: Stopped | None = None
+    versions_met: set[str] = field(default_factory=set)
 
     def check_running(self) -> None:
         if self.connection.quota_stop is not self.earlier_quota_stop:
@@ -97,7 +100,7 @@ class Dispatch:
             number, accepted = line.account.reserve(self._tokens), False
             self.paying = True
             try:
-                async with line.breaker.watch(self._key):
+                async with line.breaker.watch(self._key, in_search=self._round is not None):
                     reply, accepted = await self._send(kind, ticket, send), True
                     answer = self._checked(await collect(reply) if collect else reply)
             except BackendError as error:
@@ -116,9 +119,10 @@ class Dispatch:
             return await self._retry(attempt, billable=True)
 
     def remember(self, upload: str, *, until_the_end: bool = False) -> None:
+        self.uploads.append(upload)  # first, so that it is deleted even if the journal cannot be written
         self._line.journal.remember(upload)
-        if not until_the_end:
-            self.uploads.append(upload)
+        if until_the_end:
+            self.uploads.pop()
 
     def forget(self, upload: str) -> None:
         self._line.journal.forget(upload)
@@ -138,20 +142,26 @@ class Dispatch:
             self._line.check_running()
 
     def _checked(self, reply: ArrayLike | Reply) -> Floats:
-        if isinstance(reply, Reply):
-            reply, model = reply
-            if model and (first := self._line.journal.hold_to(model)) != model:
-                raise Fatal(
-                    f"The model changed from {first} to {model}. Their answers cannot be mixed in one run. "
-                    "To predict with the new one, name it with --backend or backend=. To search, use a new run folder."
-                )
+        numbers, version = reply if isinstance(reply, Reply) else (reply, None)
         assert self._request is not None
         backend = self._line.connection.backend
         try:
-            return checked(reply, self._request)
+            answer = checked(numbers, self._request)
         except ValueError as error:
             kind = Transient if backend.host else ModelFailed  # a local model would only say the same again
             raise kind(f"The answer of {backend.name} is unusable: {error}.") from None
+        if version:
+            self._hold_to(version, self._request.task, answer)
+        return answer
+
+    def _hold_to(self, version: str, task: Task, answer: Floats) -> None:
+        line = self._line
+        line.versions_met.add(version)
+        note_version(line.backend, task, version, is_alone=len(line.versions_met) == 1)
+        held = line.journal.hold_to(version)
+        if held != version:
+            line.journal.set_aside(self._key, version, answer)
+            raise ModelChanged(held, version)
 
     async def _send(self, kind: str | None, ticket: float, send: Send) -> Any:
         connection = self._line.connection

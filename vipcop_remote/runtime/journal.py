@@ -5,6 +5,7 @@ import copy
 import io
 import logging
 import sqlite3
+import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,28 +14,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from vipcop_remote.context import Floats
-from vipcop_remote.errors import ModelFailed, RunFolderError, TooLarge
+from vipcop_remote.errors import ModelFailed, TooLarge
+from vipcop_remote.runtime.database import Database, JournalBusy, JournalDamaged
 
 JOURNAL = "journal.sqlite"
-FORMAT = 1
 MODEL_VERSION = "model_version"
-_TABLES = f"""
-CREATE TABLE IF NOT EXISTS attempts (
-    id INTEGER PRIMARY KEY, part TEXT, tokens INTEGER, state TEXT, seconds REAL DEFAULT 0, bytes INTEGER DEFAULT 0
-);
-CREATE INDEX IF NOT EXISTS attempts_by_state ON attempts (part, state);
-CREATE TABLE IF NOT EXISTS outcomes (
-    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB, PRIMARY KEY (key, part)
-);
-CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (part, round, key);
-CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
-CREATE TABLE IF NOT EXISTS facts (part TEXT, name TEXT, value, PRIMARY KEY (part, name));
-PRAGMA user_version = {FORMAT};
-"""
-
-
-class JournalBusy(RunFolderError):
-    """Another search has this journal open."""
+_CHECKSUM_BYTES = 4
 
 
 class Journal:
@@ -43,35 +28,13 @@ class Journal:
     In the queries below, ?1 is the name of the part.
     """
 
+    _database_type = Database
+
     def __init__(self, path: Path | None = None) -> None:
         self._part = ""
         self._borrowed: dict[tuple[str, str], tuple[bytes, str | None]] = {}
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path or "", timeout=0)
-        except (OSError, sqlite3.Error) as error:
-            raise RunFolderError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from error
-        try:
-            self._prepare(path)
-        except BaseException:
-            self._db.close()
-            raise
-
-    def _prepare(self, path: Path | None) -> None:
-        try:
-            # The operating system drops the lock when a process dies. A commit to the log survives `kill -9`.
-            self._db.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            )
-            if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
-                raise RunFolderError(f"{path} was written by a newer vipcop-remote. Upgrade to open it.")
-            self._db.executescript(_TABLES)
-        except sqlite3.Error as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise JournalBusy(f"Another search is using {path and path.parent}.") from error
-            raise RunFolderError(f"Cannot open the journal {path}: {error}.") from error
+        self._db = self._database_type(path)
 
     def close(self) -> None:
         self._db.close()
@@ -87,20 +50,27 @@ class Journal:
 
     def grand_total(self) -> tuple[int, int]:
         """Attempts and tokens over all parts, without borrowed answers, which took no time."""
-        return self._db.execute(
-            "SELECT count(*), coalesce(sum(tokens), 0) FROM attempts WHERE seconds IS NOT NULL"
-        ).fetchone()
+        return self._db.read("SELECT count(*), coalesce(sum(tokens), 0) FROM attempts WHERE seconds IS NOT NULL")[0]
 
-    def reset_if_unused(self) -> bool:
-        """If no part has paid for or uploaded anything, forget what was frozen, and say so."""
-        if self._db.execute("SELECT 1 FROM attempts UNION ALL SELECT 1 FROM uploads").fetchone():
-            return False
-        self._db.executescript("DELETE FROM facts; DELETE FROM outcomes;")
-        return True
+    def is_blank(self) -> bool:
+        """Whether nothing was ever recorded, in any part."""
+        return not self._db.read("SELECT 1 FROM facts UNION ALL SELECT 1 FROM attempts LIMIT 1")
+
+    def is_unused(self) -> bool:
+        """Whether no part has paid for or uploaded anything."""
+        return not self._db.read("SELECT 1 FROM attempts UNION ALL SELECT 1 FROM uploads LIMIT 1")
+
+    def start_afresh(self) -> None:
+        """Forget what an unused journal had frozen. It is not blank afterwards, so that its loss can be noticed."""
+        self._db.write(
+            ("DELETE FROM facts", ()),
+            ("DELETE FROM outcomes", ()),
+            ("INSERT INTO facts VALUES ('', 'started', 1)", ()),
+        )
 
     def begin(self, tokens: int) -> int:
         """Record an attempt about to be sent. It counts as billed, and as lost, until it is settled."""
-        return self._write("INSERT INTO attempts (part, tokens, state) VALUES (?1, ?2, 'lost')", tokens) or 0
+        return self._write("INSERT INTO attempts (part, tokens, state) VALUES (?1, ?2, 'lost')", tokens)
 
     def unbilled(self, attempt: int) -> None:
         self._write("DELETE FROM attempts WHERE part = ?1 AND id = ?2", attempt)
@@ -111,11 +81,12 @@ class Journal:
     def answered(
         self, attempt: int, key: str, round_: int | None, answer: Floats, seconds: float | None, sent: int
     ) -> None:
-        blob = io.BytesIO()
-        np.save(blob, answer, allow_pickle=False)
         settled = "UPDATE attempts SET state = 'answered', seconds = ?, bytes = ? WHERE id = ?"
-        self._db.execute(settled, (seconds, sent, attempt))
-        self._write("INSERT OR REPLACE INTO outcomes VALUES (?1, ?2, ?3, NULL, NULL, ?4)", key, round_, blob.getvalue())
+        stored = "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, NULL, NULL, ?)"
+        self._db.write((settled, (seconds, sent, attempt)), (stored, (self._part, key, round_, packed(answer))))
+
+    def set_aside(self, key: str, version: str, answer: Floats) -> None:
+        """An answer from another model version than the one held. A run has no use for it, though a cache has."""
 
     def gave_up(self, key: str, round_: int, failure: Exception) -> None:
         """Record that a round went on without this context, so that a replay does too."""
@@ -126,8 +97,18 @@ class Journal:
         """The answer, the failure that a round went on without, or None."""
         query = "SELECT answer, failure, too_large FROM outcomes WHERE part = ?1 AND key = ?2"
         for answer, failure, too_large in self._read(query, key):
-            return _array(answer) if answer else (TooLarge if too_large else ModelFailed)(failure)
+            if not answer:
+                return (TooLarge if too_large else ModelFailed)(failure)
+            array = _unpacked(answer)
+            if array is None:
+                raise JournalDamaged(self._db.path)
+            return array
         return None
+
+    def forget_early_refusals(self) -> None:
+        """A model that has refused every context so far may have been mended since, so it is asked again."""
+        if not self.has_answers() and self._read("SELECT 1 FROM outcomes WHERE part = ?1 AND NOT too_large LIMIT 1"):
+            self._write("DELETE FROM outcomes WHERE part = ?1")
 
     def keys_from(self, round_: int) -> set[str]:
         """What the search asked in this round and in later ones."""
@@ -137,15 +118,16 @@ class Journal:
         """Have the answers of another journal to hand, unless it is in use."""
         query = """SELECT outcomes.part, key, answer, value FROM outcomes
             LEFT JOIN facts ON facts.part = outcomes.part AND name = ? WHERE answer IS NOT NULL"""
-        with suppress(sqlite3.Error), closing(sqlite3.connect(other, timeout=0)) as lender:
-            found = lender.execute(query, [MODEL_VERSION])
-            self._borrowed |= {(part, key): (answer, version) for part, key, answer, version in found}
+        for part, key, answer, version in _peek(other, query, MODEL_VERSION):
+            self._borrowed[part, key] = answer, version
 
     def borrowed(self, key: str) -> Floats | None:
         query = "SELECT answer FROM outcomes WHERE part != ?1 AND key = ?2 AND part LIKE ?3 AND answer IS NOT NULL"
         found = self._read(query, key, f"{self._family}/%")
         blob, version = (found[0][0], None) if found else self._borrowed.pop((self._part, key), (None, None))
-        return _array(blob) if blob and (not version or self.hold_to(version) == version) else None
+        if not blob or (version and self.hold_to(version) != version):
+            return None
+        return _unpacked(blob)
 
     def turn(self, key: str) -> asyncio.Lock:
         """Held while a question is out, so that another part of the family waits and borrows the answer."""
@@ -169,6 +151,10 @@ class Journal:
 
     def has_answers(self) -> bool:
         return bool(self._read("SELECT 1 FROM outcomes WHERE part = ?1 AND answer IS NOT NULL LIMIT 1"))
+
+    def held_version(self) -> str | None:
+        """The model version that any new answer must come from."""
+        return self.part(self._family).fact(MODEL_VERSION)
 
     def hold_to(self, version: str) -> str:
         """The model version that the family's answers come from, which is this one if they are its first."""
@@ -197,18 +183,48 @@ class Journal:
         return self.fact(name)
 
     def _read(self, query: str, *values: object) -> list[Any]:
-        return self._db.execute(query, (self._part, *values)).fetchall()
+        return self._db.read(query, (self._part, *values))
 
-    def _write(self, query: str, *values: object) -> int | None:
-        try:
-            with self._db:
-                return self._db.execute(query, (self._part, *values)).lastrowid
-        except sqlite3.Error as error:
-            raise RunFolderError(f"Cannot write to the journal: {error}.") from error
+    def _write(self, query: str, *values: object) -> int:
+        return self._db.write((query, (self._part, *values)))
 
 
-def _array(blob: bytes) -> Floats:
-    return np.load(io.BytesIO(blob), allow_pickle=False)
+def packed(answer: Floats) -> bytes:
+    """An answer in NumPy's format, and then a checksum, since SQLite does not notice changed bytes."""
+    file = io.BytesIO()
+    np.save(file, answer, allow_pickle=False)
+    return file.getvalue() + _checksum(file.getvalue())
+
+
+def _unpacked(blob: bytes) -> Floats | None:
+    """None if it is damaged. Answers in a run folder of format 1 or 2 have no checksum."""
+    array, checksum = blob[:-_CHECKSUM_BYTES], blob[-_CHECKSUM_BYTES:]
+    if _checksum(array) == checksum:
+        return np.load(io.BytesIO(array), allow_pickle=False)
+    file = io.BytesIO(blob)
+    try:
+        answer = np.load(file, allow_pickle=False)
+    except Exception:  # a garbled header fails in NumPy, in the tokenizer or in the parser
+        return None
+    return None if file.read() else answer
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
+
+
+def recorded_versions(path: Path) -> dict[str, str]:
+    """The model version of each family of parts, in a journal that is not open."""
+    return dict(_peek(path, "SELECT part, value FROM facts WHERE name = ?", MODEL_VERSION))
+
+
+def _peek(path: Path, query: str, *values: object) -> list[Any]:
+    """No rows if the journal is missing, damaged or in use."""
+    with suppress(OSError, UnicodeDecodeError, sqlite3.Error):
+        if path.exists():
+            with closing(sqlite3.connect(path, timeout=0)) as other:
+                return other.execute(query, values).fetchall()
+    return []
 
 
 J = TypeVar("J", bound=Journal)

@@ -15,12 +15,14 @@ from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import InputError, ModelFailed, RunFolderError, VipcopError
 from vipcop_remote.metrics import Labels, MetricLike
+from vipcop_remote.runtime.answer_cache import Cache, passing_journal
 from vipcop_remote.runtime.budget import Budget, as_budget
-from vipcop_remote.runtime.cache import Cache, passing_journal
 from vipcop_remote.runtime.connection import connect
-from vipcop_remote.runtime.journal import JOURNAL, Journal, JournalBusy
+from vipcop_remote.runtime.database import JournalBusy
+from vipcop_remote.runtime.journal import JOURNAL, Journal
 from vipcop_remote.runtime.questions import answers
 from vipcop_remote.runtime.session import Outcome, Session, open_backend, open_session
+from vipcop_remote.runtime.versions import latest_version, warn_if_outdated
 from vipcop_remote.threads import off_loop
 
 
@@ -88,6 +90,7 @@ class Scorer:
                 if journal.attempts() and journal.fact(name) != value:
                     raise RunFolderError(f"{self._journal_path} was recorded with different {name}. Use a new folder.")
                 journal.set_fact(name, value)
+            warn_if_outdated(backend, self._problem.task, journal.held_version())
             self._session = await stack.enter_async_context(
                 open_session(self._connection, backend, journal, self._budget)
             )
@@ -101,7 +104,7 @@ class Scorer:
             with suppress(JournalBusy):
                 journal = Cache(passing_journal(digest(fingerprint, backend.identity, str(copy))))
                 break
-        journal.restart()
+        journal.restart(latest_version(backend, self._problem.task), may_switch=True)
         return journal
 
     async def __aexit__(self, *_: object) -> None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
+import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +17,11 @@ from vipcop_remote.errors import (
     Diverged,
     InputError,
     ModelFailed,
+    RunFolderError,
     Stopped,
     TooLarge,
     VipcopError,
+    VipcopWarning,
 )
 from vipcop_remote.runtime.account import Account, out_of_time
 from vipcop_remote.runtime.breaker import Breaker
@@ -27,9 +30,11 @@ from vipcop_remote.runtime.connection import Connection
 from vipcop_remote.runtime.dispatch import Dispatch, Line
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.uploads import Janitor
+from vipcop_remote.runtime.versions import require_version
 from vipcop_remote.threads import interrupted, off_loop
 
-GRACE = 3.0  # how long Ctrl-C waits for answers that are already paid for
+GRACE = 3.0  # seconds that a stop waits for what costs nothing: a local model's answer, or a free request
+UNNOTICED_WAIT = 0.5  # seconds; a longer wait after Ctrl-C is explained
 CELLS_ON_THE_LOOP = 600_000  # a smaller request is gathered in a few milliseconds
 
 Outcome = Floats | VipcopError
@@ -106,7 +111,7 @@ class Session:
         except asyncio.CancelledError:
             if interrupted():
                 self._stop(Stopped("Interrupted.", "interrupted"))
-                await asyncio.wait(tasks.values(), timeout=GRACE)
+                await self._collect_paid_answers(set(tasks.values()))
             raise
         finally:
             await _cancel([self._running.pop(key) for key in mine])
@@ -116,10 +121,7 @@ class Session:
         if dropped := {key: new[key] for key in new if key not in outcomes}:  # their payer was cancelled
             outcomes |= zip(dropped, await self.ask(list(dropped.values())), strict=True)
         failures = {key: each for key, each in outcomes.items() if isinstance(each, VipcopError)}
-        shrinkable = (
-            round_ is not None and len(new) == 1 and all(isinstance(each, TooLarge) for each in failures.values())
-        )
-        if failures and not shrinkable and not self.journal.has_answers():
+        if failures and not self.journal.has_answers() and not _may_try_others(list(failures.values()), round_):
             raise max(failures.values(), key=lambda each: isinstance(each, ModelFailed))
         if round_ is not None:
             self.journal.set_fact("round_seconds", time.monotonic() - began)
@@ -132,6 +134,20 @@ class Session:
         if late:
             self._stop(out_of_time())
             await _cancel(list(late))
+
+    async def _collect_paid_answers(self, tasks: set[asyncio.Task[Outcome]]) -> None:
+        """After Ctrl-C, wait for the answers on their way. Only the deadline or another Ctrl-C abandons them."""
+        if not (self.backend.host or any(self._prices.values())):
+            await asyncio.wait(tasks, timeout=GRACE)
+            return
+        await asyncio.wait(tasks, timeout=UNNOTICED_WAIT)
+        if any(call.paying for call in self._calls.values()):
+            warnings.warn(
+                "Waiting for answers that are already paid for. Press Ctrl-C again to abandon them.",
+                VipcopWarning,
+                stacklevel=1,
+            )
+        await asyncio.wait(tasks, timeout=self.account.seconds_left())
 
     async def _answer(self, question: Question, tokens: int, round_: int | None) -> Outcome:
         call = None
@@ -146,6 +162,7 @@ class Session:
                     return borrowed
                 is_large = (question.shape.rows + question.shape.queries) * question.shape.columns > CELLS_ON_THE_LOOP
                 request = await off_loop(question.build) if is_large else question.build()
+                require_version(self.backend, request.task, self.journal.held_version())
                 call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)
                 answer = await self.backend.run(request, call)
             self.new_answers += 1
@@ -176,13 +193,25 @@ class Session:
 
     async def close(self) -> None:
         await _cancel(list(self._running.values()))
-        self.account.save_clock()
+        with suppress(RunFolderError):  # a full disk must neither leave uploads behind nor hide why the work ended
+            self.account.save_clock()
         await self._janitor.finish()
 
 
-def _line(connection: Connection, journal: Journal, budget: Budget, within: Ledger | None = None) -> Line:
+def _may_try_others(failures: list[VipcopError], round_: int | None) -> bool:
+    """Whether a search goes on after a round in which the model, yet to give its first answer, gave none."""
+    if round_ is None or not all(isinstance(each, ModelFailed) for each in failures):
+        return False
+    if all(isinstance(each, TooLarge) for each in failures):
+        return len(failures) == 1  # a strategy that tries one size at a time can shrink it
+    return True
+
+
+def _line(
+    connection: Connection, backend: Backend, journal: Journal, budget: Budget, within: Ledger | None = None
+) -> Line:
     account = Account(budget, [connection.ledger, *filter(None, [within])], journal)
-    return Line(connection, journal, account, Breaker(journal.has_answers()), None, connection.quota_stop)
+    return Line(connection, backend, journal, account, Breaker(journal.has_answers()), None, connection.quota_stop)
 
 
 async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
@@ -198,7 +227,7 @@ async def open_backend(
     """The backend, ready on this event loop, at the version in `recipe`. Its identity and limits are then known."""
     scratch = Journal()
     try:
-        line = _line(connection, scratch, Budget(seconds=seconds))
+        line = _line(connection, connection.backend, scratch, Budget(seconds=seconds))
         async with connection.backend.pinned(recipe or {}).open(task, Dispatch(line)) as backend:
             connection.make_room(backend)
             yield backend
@@ -221,10 +250,11 @@ async def open_session(
     `within` is a budget that it shares with other sessions.
     A `dry` session is only for prices, and neither deletes uploads nor counts its time.
     """
-    session = Session(backend, _line(connection, journal, budget, within))
+    session = Session(backend, _line(connection, backend, journal, budget, within))
     if dry:
         yield session
         return
+    journal.forget_early_refusals()
     session.delete_leftovers()
     try:
         yield session

@@ -1,0 +1,106 @@
+"""The SQLite file under a journal, and its faults as errors that say what is wrong."""
+
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vipcop_remote.errors import RunFolderError
+
+FORMAT = 1
+_TABLES = f"""
+CREATE TABLE IF NOT EXISTS attempts (
+    id INTEGER PRIMARY KEY, part TEXT, tokens INTEGER, state TEXT, seconds REAL DEFAULT 0, bytes INTEGER DEFAULT 0
+);
+CREATE INDEX IF NOT EXISTS attempts_by_state ON attempts (part, state);
+CREATE TABLE IF NOT EXISTS outcomes (
+    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB, PRIMARY KEY (key, part)
+);
+CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (part, round, key);
+CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
+CREATE TABLE IF NOT EXISTS facts (part TEXT, name TEXT, value, PRIMARY KEY (part, name));
+PRAGMA user_version = {FORMAT};
+"""
+# The operating system drops the lock when a process dies. A commit to the log survives `kill -9`.
+_SETTINGS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+
+Statement = tuple[str, Sequence[object]]
+"""SQL, and the values of its parameters."""
+
+
+class JournalBusy(RunFolderError):
+    """Another search has this journal open."""
+
+
+class JournalDamaged(RunFolderError):
+    """The file no longer holds what was written to it."""
+
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(f"The journal {path} is damaged, so its answers cannot be trusted. Use a new run folder.")
+
+
+class Database:
+    """A file that one process holds at a time. With no path, a temporary one that vanishes on `close`."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(path or "", timeout=0)
+        except (OSError, sqlite3.Error) as error:
+            raise RunFolderError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from error
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
+        try:
+            return self._connection.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explained("read", error) from error
+
+    def write(self, *statements: Statement) -> int:
+        """Carry out all the statements or none. The result is the number of the last row that was inserted."""
+        try:
+            with self._connection:
+                cursors = [self._connection.execute(*statement) for statement in statements]
+        except sqlite3.Error as error:
+            raise self._explained("write", error) from error
+        return cursors[-1].lastrowid or 0
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _prepare(self) -> None:
+        try:
+            self._connection.executescript(_SETTINGS)
+            if self.read("PRAGMA user_version")[0][0] > FORMAT:
+                raise RunFolderError(f"{self.path} was written by a newer vipcop-remote. Upgrade to open it.")
+            if self.read("PRAGMA quick_check(1)") != [("ok",)]:
+                raise JournalDamaged(self.path)
+            self._connection.executescript(_TABLES)
+        except sqlite3.Error as error:
+            raise self._explained("open", error) from error
+        except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes
+            raise JournalDamaged(self.path) from error
+
+    def _explained(self, action: str, error: sqlite3.Error) -> RunFolderError:
+        code = getattr(error, "sqlite_errorcode", None)
+        if code == sqlite3.SQLITE_BUSY:
+            return JournalBusy(f"Another search is using {self.path and self.path.parent}.")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return JournalDamaged(self.path)
+        where = self.path or "in the temporary folder"
+        return RunFolderError(f"Cannot {action} the journal {where}: {error}. Is the disk full or read-only?")
+
+
+def discard(path: Path) -> None:
+    """Delete a damaged file, with the log that SQLite keeps beside it."""
+    try:
+        path.unlink(missing_ok=True)
+        path.with_name(f"{path.name}-wal").unlink(missing_ok=True)
+    except OSError as error:
+        raise RunFolderError(f"Cannot replace the damaged {path}: {error.strerror}.") from error
