@@ -43,6 +43,8 @@ class Holder:
         "class Model:\n    __slots__ = ('scale',)\nf = Model()\nf.scale = NUMBER",
         "import dataclasses\n@dataclasses.dataclass\nclass Model:\n    scale: int\nf = Model(NUMBER)",
         "import enum\nclass Size(enum.Enum):\n    A = 1\n    B = 2\nf = Size(NUMBER)",
+        "key = 'vNUMBER'\nmodels = {'v1': 1, 'v2': 2}\ndef f(x): return models[key]",
+        "from vipcop_remote import Backend\nclass Model(Backend):\n    def open(self, *_): return NUMBER\nf = Model()",
         "def f(x): return f(x - NUMBER) if x else 0",
         "url = 'https://host/predict?model=vNUMBER'\ndef f(x): return url",
     ],

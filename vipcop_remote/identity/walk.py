@@ -52,11 +52,15 @@ class Walk:
         self._name = ""
         self._writes_files = False
         self._read_a_file = False
+        self._dict_keys: set[str] = set()
+        self._left_out: set[str] = set()
 
     def over(self, value: object) -> str:
         """The digest of `value`. It starts with `UNKNOWN` if some part could not be looked into."""
         found = self._digest(value)
-        if self._writes_files and self._read_a_file:  # that file may have been its log, so look again
+        may_have_read_its_log = self._writes_files and self._read_a_file
+        left_out_a_setting = self._left_out & self._dict_keys
+        if may_have_read_its_log or left_out_a_setting:  # look again, with what is known now
             self._seen.clear()
             found = self._digest(value)
         return found
@@ -119,7 +123,9 @@ class Walk:
         yield "dict"
         for key, value in list(mapping.items()):
             name = key if isinstance(key, str) else self._name
-            if not _is_secret(name, value):
+            if isinstance(key, str):
+                self._dict_keys.add(key)
+            if not self._is_secret(name, value):
                 yield repr(key) if type(key) is str else self._digest(key)
                 yield self._named(name, value)
 
@@ -250,8 +256,6 @@ class Walk:
 
     def _variable(self, holder: object, name: str, value: Any) -> str:
         """A variable's name and digest, without what calls to the model have done to it."""
-        if _is_secret(name, value):
-            return ABSENT
         holders = [holder, value] if _is_container(value) else [holder]
         found = None if self._since else changes.held_digest(holders, name)
         if found is None:
@@ -260,11 +264,21 @@ class Walk:
         return found
 
     def _settled(self, holders: list[object], name: str, value: Any) -> str:
-        now = _joined([repr(name), self._named(name, value)])
+        now = ABSENT if self._is_secret(name, value) else _joined([repr(name), self._named(name, value)])
         before = self._since.find(holders, name) if self._since else None
         if before is not None and before != now:
             changes.remember(holders, name, before, now)
         return changes.undone(holders, name, now)
+
+    def _is_secret(self, name: str, value: Any) -> bool:
+        is_pair = type(value) is tuple and all(isinstance(each, str) for each in value)  # a user and a password
+        if not (value is None or is_pair or isinstance(value, str | bytes)) or not is_secret_name(name):
+            return False
+        if isinstance(value, str):
+            if value in self._dict_keys:  # `key` in `MODELS[key]` is a setting
+                return False
+            self._left_out.add(value)
+        return True
 
     def _named(self, name: str, value: Any) -> str:
         outer = self._name
@@ -279,11 +293,6 @@ def _joined(parts: Iterator[str] | list[str]) -> str:
     present = [part for part in parts if part != ABSENT]
     doubt = UNKNOWN if any(part.startswith(UNKNOWN) for part in present) else ""
     return doubt + digest(repr(present))
-
-
-def _is_secret(name: str, value: Any) -> bool:
-    is_pair = type(value) is tuple and all(isinstance(each, str) for each in value)  # a user and a password
-    return (value is None or is_pair or isinstance(value, str | bytes)) and is_secret_name(name)
 
 
 def _is_container(value: Any) -> bool:
