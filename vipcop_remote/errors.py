@@ -21,7 +21,10 @@ import sys
 from importlib.metadata import requires
 from typing import Literal
 
-StopReason = Literal["finished", "plateau", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed"]
+StopReason = Literal[
+    "finished", "plateau", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed", "at_chance"
+]
+CAUSE = " The cause: "  # in a note, it comes before a model's own words
 
 
 class VipcopError(Exception):

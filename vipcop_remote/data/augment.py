@@ -82,6 +82,7 @@ def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> 
         made_rows=count,
         units=inherited(problem.units),
         times=inherited(problem.times),
+        copies=inherited(problem.copies),
     )
 
 

@@ -13,6 +13,7 @@ from vipcop_remote.metrics import Labels, Metric
 from vipcop_remote.schema import Column
 
 NONE = np.zeros(0, np.int64)
+ROWS_FOR_DECILES = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +48,8 @@ class Problem:
     times: Floats | None = None
     ids: pd.Series | None = None
     """One for each of the user's own rows."""
+    copies: Ints | None = None
+    """If some rows are copies of others, the position of each row's original, which may be its own."""
 
     def cells(self, rows: Ints, columns: Ints, dtype: type = float) -> np.ndarray:
         """A copy of part of `x`, gathered a column at a time, which is how `x` is stored."""
@@ -91,11 +94,15 @@ class Problem:
 
     @cached_property
     def strata(self) -> Ints:
-        """Groups that every context should cover: the classes, or ten equal stretches of the target's range."""
+        """Groups that every context should cover: the classes, or the deciles of a numeric target.
+
+        Equal values share the decile of their middle rank, so a target that is mostly zero still has two strata.
+        """
         if self.classes is not None:
             return self.y
-        known = self.y[self.train]
-        return np.digitize(self.y, np.linspace(known.min(), known.max(), 11)[1:-1])
+        known = np.sort(self.y[self.train[:: 1 + len(self.train) // ROWS_FOR_DECILES]])
+        middle_rank = (known.searchsorted(self.y, "left") + known.searchsorted(self.y, "right")) / 2
+        return np.minimum(middle_rank * 10 // len(known), 9).astype(np.int64)
 
     def class_shares(self, rows: Ints) -> Floats:
         """Each class's share of these rows. An absent class counts as half a row, so shares can be divided by."""
@@ -105,6 +112,11 @@ class Problem:
 
     def units_of(self, rows: Ints) -> Ints | None:
         return None if self.units is None else self.units[rows]
+
+    def clusters_of(self, rows: Ints) -> Ints | None:
+        """What an interval must resample whole: groups, stretches of time, or a row with its copies."""
+        clusters = self.copies if self.units is None else self.units
+        return None if clusters is None else clusters[rows]
 
     def can_measure(self, rows: Ints) -> bool:
         return len(rows) > 0 and (self.classes is None or bool(np.ptp(self.y[rows])))

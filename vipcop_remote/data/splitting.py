@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
+from vipcop_remote.data.dependence import find_copies, undeclared_groups
+from vipcop_remote.data.frames import some
 from vipcop_remote.data.problem import NONE, Problem
 from vipcop_remote.errors import InputError
 
@@ -18,35 +20,59 @@ def split(problem: Problem, rng: np.random.Generator, seen: np.ndarray | None = 
 
     Rows that an earlier run has `seen` are no test of its context, so none of them is set aside.
     """
-    train, aside, notes = problem.train, problem.validation, [*problem.notes]
+    problem = replace(problem, copies=find_copies(problem))
+    notes = [*problem.notes, *_dependence_notes(problem)]
+    return split_by(replace(problem, notes=tuple(notes)), problem.strata, rng, seen)
+
+
+def split_by(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.ndarray | None) -> Problem:
+    """The split itself, where a random one keeps the shares of these `strata`."""
+    train = problem.train
+    aside = problem.validation
+    notes = [*problem.notes]
     if len(aside):
         notes += _leaks(problem)
     else:
-        share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(train))
-        if seen is None or problem.times is not None or problem.units is not None:
-            aside, train = _cut(problem, train, share, rng)
-            aside = aside if seen is None else aside[~seen[aside]]
-        else:
-            new = train[~seen[train]]
-            aside = _cut(problem, new, min(0.5, share * len(train) / max(1, len(new))), rng)[0]
-            train = np.setdiff1d(train, aside, assume_unique=True)
-        if dropped := len(problem.train) - len(train) - len(aside):
+        aside, train = _set_aside(problem, strata, rng, seen)
+        dropped = len(problem.train) - len(train) - len(aside)
+        if dropped:
             notes.append(f"Rows left out because they would leak across the split: {dropped:,}.")
     if not problem.can_measure(aside) or not problem.can_measure(train):
         raise InputError(
             f"Too few rows to validate on: {_what_is_needed(problem)}, or pass validation rows of your own."
         )
-    validation, holdout = aside, problem.holdout
+
+    validation = aside
+    holdout = problem.holdout
     if not len(holdout):
-        holdout, validation = _cut(problem, aside, 0.5, rng)
-        if not (problem.can_measure(holdout) and problem.can_measure(validation)):
-            holdout, validation = NONE, aside
+        later, earlier = _cut(problem, aside, 0.5, strata, rng)
+        if problem.can_measure(later) and problem.can_measure(earlier):
+            holdout = later
+            validation = earlier
+    notes += _absent_classes(problem, train, holdout if len(holdout) else validation)
+
     units = problem.units
     if units is None and problem.times is not None:
         units = np.full(len(problem.y), -1)
         for at, rows in enumerate((train, validation, holdout)):
             units[rows] = at * STRETCHES + stretches(problem.times[rows])
     return replace(problem, train=train, validation=validation, holdout=holdout, units=units, notes=tuple(notes))
+
+
+def _set_aside(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.ndarray | None) -> tuple[Ints, Ints]:
+    """The rows to judge on, and the training rows."""
+    rows = problem.train
+    share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(rows))
+    if seen is None:
+        return _cut(problem, rows, share, strata, rng)
+    if problem.copies is not None:
+        seen = np.isin(problem.copies, problem.copies[seen])
+    if problem.times is not None or problem.units is not None:
+        aside, train = _cut(problem, rows, share, strata, rng)
+        return aside[~seen[aside]], train
+    new = rows[~seen[rows]]
+    aside, _ = _cut(problem, new, min(0.5, share * len(rows) / max(1, len(new))), strata, rng)
+    return aside, np.setdiff1d(rows, aside, assume_unique=True)
 
 
 def lateness(times: Floats) -> Floats:
@@ -59,23 +85,38 @@ def stretches(times: Floats) -> Ints:
     return (lateness(times) * STRETCHES).astype(np.int64)
 
 
-def _cut(problem: Problem, rows: Ints, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """About a `share` of the rows, and the rest. By time and group together, later rows of earlier groups are lost."""
+def _cut(problem: Problem, rows: Ints, share: float, strata: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """About a `share` of the rows, and the rest. A row that would leak from one side to the other is on neither."""
     if not len(rows):
         return NONE, NONE
     if problem.times is not None:
-        later = _last(problem.times[rows], share)
-        known = problem.units is not None and np.isin(problem.units[rows], problem.units[rows[~later]])
-        return rows[later & ~np.asarray(known)], rows[~later]
-    if problem.units is not None:
+        taken = _last(problem.times[rows], share)
+    elif problem.units is not None:
         groups = np.unique(problem.units[rows], return_inverse=True)[1]
         taken = _last(rng.permutation(groups.max() + 1)[groups], share)
-        return rows[taken], rows[~taken]
-    rows = rng.permutation(rows)
-    strata, taken = problem.strata[rows], np.zeros(len(rows), bool)
-    for stratum, count in enumerate(np.bincount(strata)):  # a class with two rows or more is on both sides
-        taken[np.flatnonzero(strata == stratum)[: min(max(round(count * share), 1), count // 2)]] = True
-    return np.sort(rows[taken]), np.sort(rows[~taken])
+    elif problem.copies is not None:
+        _, first, original = np.unique(problem.copies[rows], return_index=True, return_inverse=True)
+        taken = _stratified_share(strata[rows[first]], share, rng)[original]
+    else:
+        taken = _stratified_share(strata[rows], share, rng)
+
+    aside = rows[taken]
+    rest = rows[~taken]
+    for clusters in (problem.units, problem.copies):
+        if clusters is not None:
+            aside = aside[~np.isin(clusters[aside], clusters[rest])]
+    return aside, rest
+
+
+def _stratified_share(strata: Ints, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Marks a random `share` of each stratum. One with two items or more is on both sides."""
+    order = rng.permutation(len(strata))
+    shuffled = strata[order]
+    taken = np.zeros(len(strata), bool)
+    for stratum, size in enumerate(np.bincount(strata)):
+        count = min(max(round(size * share), 1), size // 2)
+        taken[order[shuffled == stratum][:count]] = True
+    return taken
 
 
 def _last(keys: np.ndarray, share: float) -> np.ndarray:
@@ -91,7 +132,36 @@ def _what_is_needed(problem: Problem) -> str:
         return "the latest rows need groups that are new. Split by time or by group alone"
     if problem.times is not None or problem.units is not None:
         return f"each side of a split by {problem.roles.time or problem.roles.group!r} needs two labels. Add rows"
-    return "at least two classes need two rows or more. Add rows"
+    if problem.classes is None:
+        return "the target needs more rows with different values. Add rows"
+    needed = "at least two classes need two different rows or more."
+    if problem.classes.dtype.kind in "iuf" and len(problem.classes) > 2:
+        return f'{needed} If the labels are a quantity, set the task to "regression". Otherwise add rows'
+    return f"{needed} Add rows"
+
+
+def _dependence_notes(problem: Problem) -> list[str]:
+    notes = []
+    if problem.copies is not None and not len(problem.validation):
+        count = (problem.copies[problem.train] != problem.train).sum()
+        notes.append(f"Rows that are copies of another, and so stay on its side of the split: {count:,}.")
+    groups = undeclared_groups(problem) if problem.roles.group is None else []
+    if groups:
+        notes.append(
+            f"Rows that share a value of {some(groups)} tend to share a label, as a customer's rows do. "
+            "If you will predict for values that are new, these scores are too high: "
+            f"search with group={groups[0]!r} or --group."
+        )
+    return notes
+
+
+def _absent_classes(problem: Problem, train: Ints, judged: Ints) -> list[str]:
+    if problem.classes is None:
+        return []
+    absent = problem.classes[np.setdiff1d(problem.y[train], problem.y[judged])]
+    if not len(absent):
+        return []
+    return [f"The scores ignore these classes, which have no rows to be judged on: {some([*map(str, absent)])}."]
 
 
 def _leaks(problem: Problem) -> list[str]:
@@ -100,4 +170,6 @@ def _leaks(problem: Problem) -> list[str]:
         notes.append(f"Validation rows whose group is in the training rows too, which flatters the score: {shared:,}.")
     if problem.times is not None and (early := (problem.times[given] < problem.times[train].max()).sum()):
         notes.append(f"Validation rows from before the last training row, which flatters the score: {early:,}.")
+    if problem.copies is not None and (copied := np.isin(problem.copies[given], problem.copies[train]).sum()):
+        notes.append(f"Validation rows that are copies of a training row, which flatters the score: {copied:,}.")
     return notes

@@ -7,7 +7,7 @@ from vipcop_remote.report.quote import Quote, quote
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import same_price_rows
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.check import BASELINES
+from vipcop_remote.search.check import BASELINES, MOST_DRAWS
 from vipcop_remote.search.plan import Cost
 
 SHRINKING = "If the model refuses a large context for its size, each smaller try is one more call, within the budget."
@@ -23,7 +23,7 @@ async def search_quote(search: Search, cost: Cost) -> Quote:
     if cost.calls is None and not any(budget.calls or budget.tokens for budget in session.account.budgets):
         notes.append("Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost.")
     sent = what_leaves(search, cost), [problem.columns[at].name for at in problem.usable]
-    checks = cost.contexts + len(BASELINES) + (search.earlier.calls if search.earlier else 0)
+    checks = cost.contexts + MOST_DRAWS * len(BASELINES) + (search.earlier.calls if search.earlier else 0)
     main = await quote(session, *await _most_spent(search, session, cost, checks), *sent, notes)
     if not search.scout:
         return main

@@ -2,7 +2,7 @@
 
 import html
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vipcop_remote.data.writing import replacing
 from vipcop_remote.report import comparison, text, words
+from vipcop_remote.report.sharing import shareable, without_cells
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.study.findings import Findings
 
@@ -52,11 +53,13 @@ def _templates() -> Environment:
 
 def run_page(summary: Summary, *, share: bool = False) -> str:
     """The version to `share` leaves out the rows' contents."""
-    return _templates().get_template("run.html").render(summary=summary, share=share)
+    return _templates().get_template("run.html").render(summary=shareable(summary) if share else summary)
 
 
 def comparison_page(findings: Findings) -> str:
-    return _templates().get_template("comparison.html").render(findings=findings)
+    """It holds no cell of the table, so it can be shared as it is."""
+    notes = without_cells(findings.notes, [findings.target, *findings.columns])
+    return _templates().get_template("comparison.html").render(findings=replace(findings, notes=notes))
 
 
 def write_page(path: Path, page: str) -> None:

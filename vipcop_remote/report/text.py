@@ -20,10 +20,14 @@ def verdict(summary: Summary) -> str:
     """The outcome, in a sentence or two."""
     if summary.stop_reason == "fits":
         return "No search was needed."
+    if summary.stop_reason == "at_chance":
+        return "The model answers no better than chance on a table that can be learned. Do not rely on this result."
     if not summary.check or not summary.check.comparisons:
         return "The context was not compared with any baseline, so its gain is unknown."
     told, untold = [], []
     for gain in summary.check.comparisons:
+        if gain.baseline == summary.check.delivered:
+            continue
         other = f"{'the' if gain.baseline == 'earlier' else 'a'} {baseline_name(summary, gain.baseline)} one"
         if gain.verdict == "too little data to tell":
             untold.append(other)
@@ -33,6 +37,10 @@ def verdict(summary: Summary) -> str:
     subject = "the chosen context" + "s" * (not single)
     opening = "The chosen context is" if single else "Together, the chosen contexts are"
     sentences = [f"{opening} {', and '.join(told)}."] if told else []
+    if summary.check.delivered:
+        name = baseline_name(summary, summary.check.delivered)
+        article = "the" if name == "earlier" else "a"
+        sentences.insert(0, f"The search did not beat {article} {name} context, so that is the one chosen.")
     if untold:
         subject = ("it" if single else "them") if told else subject
         sentences.append(f"There is too little data to tell {subject} from {' or '.join(untold)}.")
@@ -63,12 +71,15 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     )
     classes = f", {len(summary.classes)} classes" if summary.classes else ""
     split = " and ".join(f"{how} ({name!r})" for how in ("time", "group") if (name := getattr(summary.roles, how)))
+    chooser = summary.strategy
+    if summary.check and summary.check.delivered:
+        chooser = f"{summary.check.delivered}, in place of {summary.strategy}"
     scout, scouted = summary.search_model, summary.search_spend
     return [
-        ("Context", f"{several}{rows} and {columns}, by {summary.strategy}"),
+        ("Context", f"{several}{rows} and {columns}, by {chooser}"),
         ("Task", f"{summary.task} of {summary.target!r}{classes}"),
         *([("Split", f"by {split}")] if split and summary.check else []),
-        ("Model", summary.model.name),
+        ("Model", summary.model.name + (f", version {summary.model_version}" if summary.model_version else "")),
         ("Spent", spending(summary.spend)),
         *([("First on", f"{scout.name}: {spending(scouted)}")] if scout and scouted else []),
         ("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()),

@@ -14,6 +14,7 @@ STOPS = {
     "interrupted": "it was interrupted",
     "quota": "the service's quota is spent",
     "backend_failed": "the backend failed",
+    "at_chance": "more calls would be wasted",
 }
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from vipcop_remote.context import Context, Floats, Ints, digest
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import BackendError, Stopped, TooLarge, VipcopError
+from vipcop_remote.errors import CAUSE, BackendError, Stopped, TooLarge, VipcopError
 from vipcop_remote.runtime.questions import answers
 from vipcop_remote.runtime.session import Outcome, Session
+from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.plan import Cost, Plan, Step
 from vipcop_remote.search.sampling import top
 from vipcop_remote.threads import off_loop
@@ -45,6 +46,9 @@ class Search:
     holdout: Ints
     """For the final check alone."""
     rng: np.random.Generator
+    chance: ChanceWatch
+    check_calls: int
+    """What the final check of one context is sure to have of the budget."""
     scout: Session | None = None
     """A cheaper model that answers the first rounds, until its own budget is spent or it fails."""
     chooses_size: bool = False
@@ -127,13 +131,16 @@ class Search:
                     self.session.journal.set_fact("scout_failure", str(error))
                 self.session.journal.set_fact("first_round", round_)
         if self.scout and (failure := self.session.journal.fact("scout_failure")):
-            self.notes.append(f"The search backend stopped early, and the main one took over. {failure}")
+            self.notes.append(f"The search backend stopped early, and the main one took over.{CAUSE}{failure}")
         self.scout = None
         return await answers(self.session, self.problem, asks, round_)
 
     async def ask_each(self, asks: list[tuple[Context, Ints]]) -> list[Floats | None]:
         """Like `ask`, where each context has its own queries. It leaves the trace to the caller."""
         outcomes = await self._outcomes(asks, self._next_round())
+        await self.watch(asks, outcomes)
+        if self.chance.finding:
+            raise Stopped(self.chance.finding, "at_chance")
         failures = [outcome for outcome in outcomes if isinstance(outcome, VipcopError)]
         self.failures += len(failures)
         # Refusals and repeats cost nothing, so the budget alone would never end a search that gets only those.
@@ -144,6 +151,12 @@ class Search:
             raise Stopped(str(failures[0])) if failures else Stopped("Nothing new is left to try.", "finished")
         self.columns_seen.update(*(context.columns.tolist() for context, _ in asks))
         return [None if isinstance(each, VipcopError) else each for each in outcomes]
+
+    async def watch(self, asks: list[tuple[Context, Ints]], outcomes: list[Outcome]) -> None:
+        """Look for answers that are at or below chance."""
+        pairs = zip(asks, outcomes, strict=True)
+        answered = [(*ask, outcome) for ask, outcome in pairs if not isinstance(outcome, VipcopError)]
+        await off_loop(self.chance.look, answered)
 
     async def _round(self, contexts: list[Context], queries: Ints) -> list[tuple[Floats | None, float | None]]:
         said = await self.ask_each([(context, queries) for context in contexts])
@@ -160,7 +173,10 @@ class Search:
 
 @runtime_checkable
 class Strategy(Protocol):
-    """A way to choose a context. As a dataclass, its fields are recorded in the run folder."""
+    """A way to choose a context. As a dataclass, its fields are recorded in the run folder.
+
+    One with a true `is_baseline` attribute is delivered as it is, even if the final check prefers another context.
+    """
 
     @property
     def name(self) -> str: ...

@@ -1,105 +1,151 @@
-"""The final check: plans judged on rows that chose nothing."""
+"""The final check: a plan against the baselines, on rows that chose nothing.
 
-from dataclasses import dataclass, replace
+The first round tries the plan and one draw of each baseline. The validation rows then say which of them to deliver,
+so that the holdout stays clean. A second round pays for more draws, where they could turn a lead into a verdict.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
-from vipcop_remote.errors import BudgetSpent, ModelFailed, VipcopError
-from vipcop_remote.routing import combine, share_out, tilted
-from vipcop_remote.runtime.questions import answers
+from vipcop_remote.context import Floats
+from vipcop_remote.errors import CAUSE, BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.calibration import Calibration, as_delivered, calibrate
+from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.simple import balanced_context, random_context
-from vipcop_remote.search.verdicts import Check, gain_on, independent, resampled
+from vipcop_remote.search.trials import Trial, try_out
+from vipcop_remote.search.verdicts import Check, Gain
 from vipcop_remote.threads import off_loop
 
-BASELINES = ("random", "balanced")
+BASELINES = {"random": random_context, "balanced": balanced_context}
+MOST_DRAWS = 6  # of each baseline
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """A plan's answers for the holdout: the model's own, and as `predict` or `predict_proba` would give them."""
+class FinalCheck:
+    """After each round, `plan` and `trial` are what to deliver, and `result` is the verdict so far."""
 
-    calibration: Calibration | None
-    raw: Floats
-    delivered: Floats
+    trial: Trial
 
+    def __init__(self, search: Search, plan: Plan, rng: np.random.Generator) -> None:
+        self.plan = plan
+        self._search = search
+        self._rng = rng
+        self._delivered: str | None = None
+        self._judge = Judge(search.problem, search.holdout, seed=int(rng.spawn(1)[0].integers(2**31)))
+        self._scores: dict[str, list[Floats]] = defaultdict(list)
+        """The holdout scores of the "chosen" plan, of each baseline's draws, and of any other rival."""
 
-async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError]:
-    """One call for each context answers the validation rows, which calibrate its plan, and the holdout."""
-    problem, queries = search.problem, search.check_queries
-    shares = [share_out(plan.router, len(plan.contexts), problem.x, queries) for plan in plans]
-    asks = [
-        (context, queries[part])
-        for plan, parts in zip(plans, shares, strict=True)
-        for context, part in zip(plan.contexts, parts, strict=True)
-        if len(part)
-    ]
-    outcomes = iter(await answers(search.session, problem, asks))
+    async def first_round(self, may_replace: bool) -> None:
+        """With `may_replace`, a rival that beats the plan on the validation rows takes its place."""
+        search = self._search
+        compares = len(search.holdout) > 0 and not search.chance.finding
+        plans = {"chosen": self.plan}
+        for name in BASELINES if compares else ():
+            plans[name] = await off_loop(self._draw, name)
+        outcomes = await self._try_affordable(list(plans.values()))
+        if isinstance(outcomes[0], VipcopError):
+            raise outcomes[0]
+        self.trial = outcomes[0]
 
-    def trial(plan: Plan, parts: list[Ints]) -> Trial | VipcopError:
-        own, said = {at: next(outcomes) for at, part in enumerate(parts) if len(part)}, []
-        for at, outcome in own.items():
-            if isinstance(outcome, VipcopError):
-                return outcome
-            said.append(tilted(outcome, plan.tilts[at] if plan.tilts else None))
-        return _trial(search, plan.rows, combine([parts[at] for at in own], said, len(queries)))
+        trials = {name: each for name, each in zip(plans, outcomes, strict=False) if isinstance(each, Trial)}
+        if search.chance.finding:
+            trials = {"chosen": self.trial}  # nothing can be concluded from such a model's ranking of contexts
+        elif compares:
+            await self._add_earlier(plans, trials)
+            if may_replace:
+                self._deliver_the_best(plans, trials)
+            if self.plan.forest is not None:
+                trials["forest"] = await off_loop(Trial.of, search, search.problem.own_train, self.plan.forest)
+        if search.problem.can_measure(search.holdout):
+            for name, trial in trials.items():
+                await self._score(name, trial)
 
-    return await off_loop(lambda: list(map(trial, plans, shares)))
-
-
-def _trial(search: Search, context_rows: Ints, answer: Floats) -> Trial:
-    fitted, raw = np.split(answer, [len(search.validation)])
-    calibration = calibrate(search.problem, context_rows, (search.validation, fitted))
-    return Trial(calibration, raw, as_delivered(search.problem.metric, calibration, raw))
-
-
-async def final_check(search: Search, plan: Plan, rng: np.random.Generator) -> tuple[Trial, Check | None]:
-    """The plan against a random and a balanced context of the user's own rows and columns, calibrated alike."""
-    problem, plans = search.problem, [plan]
-    if len(search.holdout):
-        own = await off_loop(problem.without_made)
-        rows = min(len(plan.rows) if plan.sizes else search.rows, len(own.train))
-        plain = replace(search, problem=own, rows=rows, columns=min(search.columns, len(own.usable)))
-        plans += [Plan([await off_loop(draw, plain, rng)]) for draw in (random_context, balanced_context)]
-    while True:
+    async def second_round(self) -> None:
+        """More draws of each baseline whose verdict is open, as far as the budget goes."""
+        if not self._scores["chosen"]:
+            return
+        own = self._scores["chosen"][0]
+        names = [
+            name
+            for name in BASELINES
+            if name != self._delivered
+            and self._scores[name]
+            and self._judge.is_worth_more_draws(own, self._scores[name][0])
+        ]
+        names *= MOST_DRAWS - 1
+        plans = [await off_loop(self._draw, name) for name in names]
         try:
-            chosen, *others = await try_out(search, plans)
-            break
+            outcomes = await self._try_affordable(plans) if plans else []
         except BudgetSpent:
-            plans.pop()  # what is left may still cover the chosen plan
-            if not plans:
-                raise
-    if isinstance(chosen, VipcopError):
-        raise chosen
-    baselines = {name: each for name, each in zip(BASELINES, others, strict=False) if isinstance(each, Trial)}
-    if search.earlier and len(search.holdout):
+            return
+        for name, outcome in zip(names, outcomes, strict=False):
+            if isinstance(outcome, Trial):
+                await self._score(name, outcome)
+
+    def result(self) -> Check | None:
+        if not self._scores["chosen"]:
+            return None
+        own = self._scores["chosen"][0]
+        gains = {name: self._gain(name, own) for name in (*BASELINES, "earlier", "forest") if self._scores[name]}
+        forest = gains.pop("forest", None)
+        comparisons = [] if self._search.chance.finding else list(gains.values())
+        return Check(len(self._search.holdout), float(own[0]), comparisons, forest, self._delivered)
+
+    def _gain(self, name: str, own: Floats) -> Gain:
+        if name == self._delivered:
+            return self._judge.against_itself(name, own)
+        if name in BASELINES:
+            return self._judge.against_draws(name, own, self._scores[name])
+        return self._judge.against_one(name, own, self._scores[name][0])
+
+    def _draw(self, name: str) -> Plan:
+        """A baseline of the plan's size, from the user's own rows and columns."""
+        search = self._search
+        own = search.problem.without_made()
+        rows = len(self.plan.rows) if self.plan.sizes else search.rows
+        columns = min(search.columns, len(own.usable))
+        plain = replace(search, problem=own, rows=min(rows, len(own.train)), columns=columns)
+        return Plan([BASELINES[name](plain, self._rng)])
+
+    async def _try_affordable(self, plans: list[Plan]) -> list[Trial | VipcopError]:
+        """The trials of as many of the first plans as the budget covers."""
+        for count in range(len(plans), 1, -1):
+            try:
+                return await try_out(self._search, plans[:count])
+            except BudgetSpent:
+                continue
+        return await try_out(self._search, plans[:1])
+
+    async def _add_earlier(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
+        search = self._search
+        if not search.earlier:
+            return
         try:
             answer = await search.earlier.answer(search.session, search.check_queries)
-            baselines["earlier"] = await off_loop(_trial, search, plan.rows, answer)
         except (BudgetSpent, ModelFailed) as error:
-            search.notes.append(f"The earlier context was not compared. {error}")
-    return chosen, await off_loop(_judge, search, plan, chosen, baselines, int(rng.integers(2**31)))
+            search.notes.append(f"The earlier context was not compared.{CAUSE}{error}")
+            return
+        trials["earlier"] = await off_loop(Trial.of, search, self.plan.rows, answer)
 
+    def _deliver_the_best(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
+        metric = self._search.problem.metric
+        values = {name: trial.on_validation for name, trial in trials.items() if trial.on_validation is not None}
+        if "chosen" not in values:
+            return
+        best = max(values.keys() & plans.keys(), key=lambda name: (metric.sign * values[name], name == "chosen", name))
+        if best == "chosen":
+            return
+        self._search.notes.append(
+            f"The search's own context was not delivered, since its {metric.name} on the validation rows was "
+            f"{values['chosen']:.4g}, against {values[best]:.4g}."
+        )
+        self.plan = replace(self.plan, contexts=plans[best].contexts, router=None, tilts=None, evidence=None)
+        self.trial = trials["chosen"] = trials[best]
+        self._delivered = best
 
-def _judge(search: Search, plan: Plan, chosen: Trial, baselines: dict[str, Trial], seed: int) -> Check | None:
-    if not search.problem.can_measure(search.holdout):
-        return None
-    problem = search.problem
-    y, metric = problem.y[search.holdout], problem.metric
-    units = problem.units_of(search.holdout)
-    if plan.forest is not None:
-        baselines = baselines | {"forest": _trial(search, problem.own_train, plan.forest)}
-    own, *others = resampled(metric, y, [trial.delivered for trial in (chosen, *baselines.values())], seed, units)
-    if not np.isfinite(own[0]):
-        return None
-    rows = independent(y, units)
-    gains = {
-        name: gain_on(metric, name, own, values, rows)
-        for name, values in zip(baselines, others, strict=True)
-        if np.isfinite(values[0])
-    }
-    forest = gains.pop("forest", None)
-    return Check(len(y), float(own[0]), list(gains.values()), forest)
+    async def _score(self, name: str, trial: Trial) -> None:
+        scores = await off_loop(self._judge.score, trial.delivered)
+        if np.isfinite(scores[0]):
+            self._scores[name].append(scores)

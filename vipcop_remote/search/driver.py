@@ -13,7 +13,7 @@ from vipcop_remote.errors import BackendError, Stopped, StopReason
 from vipcop_remote.runtime.account import out_of_time
 from vipcop_remote.search.base import Earlier, Search, Strategy
 from vipcop_remote.search.calibration import Calibration, calibrate
-from vipcop_remote.search.check import BASELINES, final_check
+from vipcop_remote.search.check import BASELINES, FinalCheck
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.simple import balanced_context
 from vipcop_remote.search.verdicts import Check
@@ -55,10 +55,9 @@ async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
     try:
         if finding.reason != "fits":
             report("Searching", finding.plan)
-            await run_strategy(strategy, search, finding, check_calls(search.earlier), report)
+            await run_strategy(strategy, search, finding, report)
             report("Checking", finding.plan)
-            trial, finding.check = await final_check(search, finding.plan, check_rng)
-            finding.calibration, finding.checked = trial.calibration, True
+            await _check(strategy, search, finding, check_rng)
     except asyncio.CancelledError:
         if not interrupted():
             raise
@@ -79,21 +78,34 @@ async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
     return finding
 
 
+async def _check(strategy: Strategy, search: Search, finding: Finding, rng: np.random.Generator) -> None:
+    """`finding` takes each round's result, so a stop in the second round does not lose the first."""
+    check = FinalCheck(search, finding.plan, rng)
+    await check.first_round(may_replace=not getattr(strategy, "is_baseline", False))
+    finding.plan = check.plan
+    finding.calibration = check.trial.calibration
+    finding.check = check.result()
+    finding.checked = True
+    await check.second_round()
+    finding.check = check.result()
+    if search.chance.finding:
+        finding.reason = "at_chance"
+        search.notes.append(search.chance.finding)
+
+
 async def _fall_back(search: Search, finding: Finding) -> None:
     """A search that is stopped before its strategy has a plan ends with a balanced context."""
     if not finding.plan.contexts:
         finding.plan = Plan([await off_loop(balanced_context, search, search.rng.spawn(1)[0])])
 
 
-async def run_strategy(
-    strategy: Strategy, search: Search, finding: Finding, later_calls: int, report: Report | None = None
-) -> None:
-    """Keep `finding` at the strategy's latest plan, and leave enough of the budget for `later_calls`."""
+async def run_strategy(strategy: Strategy, search: Search, finding: Finding, report: Report | None = None) -> None:
+    """Keep `finding` at the strategy's latest plan, and leave enough of the budget for the final check."""
     session, account = search.session, search.session.account
     price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
 
     def keep_for_later() -> None:
-        calls = later_calls + max(0, len(finding.plan.contexts) - 1)
+        calls = search.check_calls + max(0, len(finding.plan.contexts) - 1)
         calls += min(2, session.journal.attempts("failed"))  # a faulty service will fault again
         account.keep = (calls, calls * price)
 
@@ -108,7 +120,7 @@ async def run_strategy(
     except TimeoutError:
         raise out_of_time() from None
     except Stopped as stop:
-        if session.line.stopped or stop.reason not in ("budget", "deadline", "finished", "plateau"):
+        if session.line.stopped or stop.reason not in ("budget", "deadline", "finished", "plateau", "at_chance"):
             raise
         finding.reason = stop.reason
     finally:

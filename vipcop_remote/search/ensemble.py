@@ -15,6 +15,7 @@ class Ensemble:
     """The mean answer of several random contexts. Every prediction pays for all of them."""
 
     name: ClassVar[str] = "ensemble"
+    is_baseline: ClassVar[bool] = True
     contexts: int = 20
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ class Full:
     """
 
     name: ClassVar[str] = "full"
+    is_baseline: ClassVar[bool] = True
     most_rows: int | None = None
 
     def __post_init__(self) -> None:

@@ -1,19 +1,18 @@
 """`kmeans`: the paper's O1."""
 
-import warnings
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from vipcop_remote.context import Context, Floats, Ints
 from vipcop_remote.errors import whole_number
 from vipcop_remote.schema import fill_gaps
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.plan import Cost, Plan
+from vipcop_remote.search.quiet import rough_fit
 from vipcop_remote.search.sampling import stratified, top_covering
 from vipcop_remote.search.simple import random_context
 from vipcop_remote.threads import off_loop
@@ -28,6 +27,7 @@ class Kmeans:
     """The column, and then the row, nearest to each cluster's centre. Validation picks among `starts` clusterings."""
 
     name: ClassVar[str] = "kmeans"
+    is_baseline: ClassVar[bool] = True
     starts: int = 5
 
     def __post_init__(self) -> None:
@@ -73,7 +73,7 @@ def _standardised(x: Floats) -> np.ndarray:
 def _representatives(points: np.ndarray, count: int, rng: np.random.Generator) -> Ints:
     """A different point for each cluster, the nearest to its centre that is not yet taken."""
     clusters = KMeans(count, init="random", n_init=1, max_iter=ITERATIONS, random_state=int(rng.integers(2**31)))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # repeated points
+    with rough_fit():  # repeated points
         centres = clusters.fit(points).cluster_centers_
     chosen: list[int] = []
     taken, lengths = np.zeros(len(points), np.float32), (points**2).sum(1)

@@ -9,6 +9,8 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.routing import tilted
 from vipcop_remote.schema import fill_gaps
 
+MOST_LABEL_CELLS = 10_000_000  # rows times classes, in any one matrix of labels or answers
+
 
 class Labelling:
     """Labels and answers as matrices: a column for each class, or one standardised column."""

@@ -10,7 +10,7 @@ from vipcop_remote.context import Context, Floats
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.schema import fill_gaps
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.labels import Labelling
+from vipcop_remote.search.labels import MOST_LABEL_CELLS, Labelling
 from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import noisy, stratified, top_covering
 from vipcop_remote.threads import off_loop
@@ -23,6 +23,7 @@ class Random:
     """Rows and columns drawn uniformly, with at least one row of every class."""
 
     name: ClassVar[str] = "random"
+    is_baseline: ClassVar[bool] = True
 
     def cost(self, search: Search) -> Cost:
         return Cost(0)
@@ -39,6 +40,7 @@ class Balanced:
     """
 
     name: ClassVar[str] = "balanced"
+    is_baseline: ClassVar[bool] = True
 
     def cost(self, search: Search) -> Cost:
         return Cost(0)
@@ -66,8 +68,10 @@ def balanced_context(search: Search, rng: np.random.Generator) -> Context:
 
 def _explained(problem: Problem, rng: np.random.Generator) -> Floats:
     """The share of each usable column's variance that the target explains, which ranks them as F-scores do."""
-    rows = stratified(problem.train, max(1000, MOST_SCORED_CELLS // len(problem.usable)), problem.strata, rng)
-    labels = Labelling(problem).of(rows)
+    labelling = Labelling(problem)
+    count = min(MOST_SCORED_CELLS // len(problem.usable), MOST_LABEL_CELLS // (labelling.classes or 1))
+    rows = stratified(problem.train, max(1000, count), problem.strata, rng)
+    labels = labelling.of(rows)
     labels -= labels.mean(0) * (problem.classes is None)
     labels /= np.linalg.norm(labels, axis=0) + 1e-300
     shares, step = [], max(1, BLOCK_CELLS // len(rows))

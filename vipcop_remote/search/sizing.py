@@ -62,6 +62,11 @@ def sized(strategy: Strategy, max_rows: int | AutoRows) -> Strategy:
         return strategy
     if not isinstance(strategy, Guided):
         raise InputError(f'max_rows="auto" works with the guided strategy, not with {strategy.name}.')
+    if type(strategy).search is not Guided.search:
+        raise InputError(
+            f'max_rows="auto" runs its own search, so it would ignore that of {type(strategy).__name__}. '
+            "Give max_rows a number."
+        )
     return Sizing(max_rows, strategy.batch)
 
 

@@ -8,9 +8,13 @@ from vipcop_remote.errors import InputError
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import search_queries
 from vipcop_remote.search.base import Search
+from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.sampling import stratified
 
 OPEN_ENDED_CALLS = 256  # what a strategy plans for when only time is capped
+# A search leaves a tenth of its budget, up to three calls, for further draws of the baselines.
+CALLS_A_RESERVED_DRAW = 10
+MOST_RESERVED_DRAWS = 3
 
 
 def context_size(problem: Problem, max_rows: int, max_columns: int) -> tuple[int, int]:
@@ -50,5 +54,9 @@ async def start_search(
     )
     price = await session.price(Shape(rows, queries, columns))
     caps = [cap for cap in (budget.calls, budget.tokens and budget.tokens // price) if cap is not None]
-    calls = journal.freeze("planned_calls", max(0, int(min(caps, default=OPEN_ENDED_CALLS)) - later_calls))
-    return Search(problem, session, rows, columns, calls, queries, validation, holdout, rng)
+    cap = int(min(caps, default=OPEN_ENDED_CALLS))
+    if later_calls > 1:  # the final check has baselines
+        later_calls += min(MOST_RESERVED_DRAWS, cap // CALLS_A_RESERVED_DRAW)
+    calls = journal.freeze("planned_calls", max(0, cap - later_calls))
+    chance = ChanceWatch(problem)
+    return Search(problem, session, rows, columns, calls, queries, validation, holdout, rng, chance, later_calls)

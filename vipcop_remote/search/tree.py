@@ -20,6 +20,7 @@ class Tree:
     """A decision tree with leaves at least as large as a context. Each query is answered from its own leaf's rows."""
 
     name: ClassVar[str] = "tree"
+    is_baseline: ClassVar[bool] = True
 
     def cost(self, search: Search) -> Cost:
         return Cost(0, len(search.problem.train) // search.rows)

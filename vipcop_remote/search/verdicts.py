@@ -1,4 +1,4 @@
-"""Paired intervals for the difference between two sets of answers, and what they allow us to say."""
+"""The record of a verdict, and the bootstrap under it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from vipcop_remote.metrics import Labels, Metric
 
 RESAMPLES = 200
 CELLS_AT_ONCE, FEWEST_AT_ONCE = 250_000, 10  # of samples by rows, and of samples
-FEWEST_ROWS, FEWEST_UNITS = 30, 8
 Verdict = Literal["better", "worse", "the same", "too little data to tell"]
 
 
@@ -34,6 +33,8 @@ class Check:
     comparisons: list[Gain]
     forest: Gain | None = None
     """Against the local forest, which learned from the whole table."""
+    delivered: str | None = None
+    """The baseline that took the place of the search's own context, if one beat it on the validation rows."""
 
 
 def resampled(metric: Metric, y: Labels, answers: Sequence[Floats], seed: int, units: Ints | None = None) -> Floats:
@@ -56,32 +57,18 @@ def resampled(metric: Metric, y: Labels, answers: Sequence[Floats], seed: int, u
     return values
 
 
-def independent(y: Labels, units: Ints | None) -> int:
-    """The rows that an interval rests on. It is 0 where they fall in so few units that it cannot be trusted."""
-    return len(y) if units is None or len(np.unique(units)) >= FEWEST_UNITS else 0
+def standard_error(values: Floats) -> float:
+    """From `resampled` values or their differences."""
+    samples = values[1:][np.isfinite(values[1:])]
+    return float(samples.std(ddof=1)) if len(samples) > 1 else abs(float(values[0]))
 
 
 def margin(values: Floats) -> float:
-    """Half the width of a 95% interval, from `resampled` values or their differences."""
-    samples = values[1:][np.isfinite(values[1:])]
-    return 1.98 * float(samples.std(ddof=1)) if len(samples) > 1 else abs(float(values[0]))
+    """Half the width of a 95% interval."""
+    return 1.98 * standard_error(values)
 
 
 def interval_of(metric: Metric, values: Floats) -> tuple[float, float, float]:
     """The metric, and the ends of its 95% interval, from `resampled` values."""
     value, half = float(values[0]), margin(values)
     return value, value - half, min(value + half, 1) if metric.is_score else value + half
-
-
-def gain_on(metric: Metric, name: str, own: Floats, baseline: Floats, rows: int) -> Gain:
-    """Two are "the same" if the interval lies within 0.01 of zero, or within 2% for a loss or a user's metric."""
-    differences = metric.sign * (own - baseline)
-    gain, half = float(differences[0]), margin(differences)
-    trivial = 0.01 if metric.is_score else 0.02 * abs(baseline[0])
-    verdict: Verdict = "too little data to tell"
-    if rows >= FEWEST_ROWS and np.isfinite(differences).mean() > 0.5:
-        if abs(gain) > half:
-            verdict = "better" if gain > 0 else "worse"
-        elif abs(gain) + half <= trivial:
-            verdict = "the same"
-    return Gain(name, float(baseline[0]), gain, gain - half, gain + half, verdict)

@@ -12,11 +12,11 @@ from vipcop_remote.runtime.budget import Budget, Ledger
 from vipcop_remote.runtime.journal import Journal
 from vipcop_remote.runtime.session import Session, open_session
 from vipcop_remote.search.base import Search, Strategy
-from vipcop_remote.search.check import try_out
 from vipcop_remote.search.driver import Finding, run_strategy
+from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.start import start_search
-from vipcop_remote.search.verdicts import resampled
+from vipcop_remote.search.trials import try_out
 from vipcop_remote.study.noise import Noisy
 from vipcop_remote.threads import off_loop
 
@@ -30,14 +30,11 @@ class Ground:
     max_rows: int
     max_columns: int
     queries: int
-    holdout: Ints
-    resampling: int
-    """The seed of the bootstrap, which is the same wherever the holdout is."""
+    judge: Judge
 
-    def judge(self, raw: Floats, delivered: Floats) -> tuple[float, Floats]:
-        problem = self.data.problem
-        y, units = problem.y[self.holdout], problem.units_of(self.holdout)
-        return problem.metric(y, raw), resampled(problem.metric, y, [delivered], self.resampling, units)[0]
+    @property
+    def holdout(self) -> Ints:
+        return self.judge.holdout
 
 
 @dataclass(eq=False)
@@ -59,6 +56,8 @@ class Cell:
     """The metric on the holdout, and on each bootstrap sample of it."""
     spend: Spend | None = None
     failure: Stopped | BackendError | None = None
+    at_chance: str | None = None
+    """What is wrong with the model's answers, if they are no better than chance."""
 
     @property
     def is_open(self) -> bool:
@@ -100,10 +99,12 @@ class Cell:
         if plan is None:
             finding = Finding.before(search)
             if finding.reason != "fits":
-                await run_strategy(self.strategy, search, finding, later_calls=1)
+                await run_strategy(self.strategy, search, finding)
             plan, self.reason = finding.plan, finding.reason
         (trial,) = await try_out(search, [plan])
         if isinstance(trial, VipcopError):
             raise trial
         self.plan = plan
-        self.raw_value, self.values = await off_loop(self.ground.judge, trial.raw, trial.delivered)
+        self.at_chance = search.chance.finding
+        self.raw_value = await off_loop(search.problem.metric, search.problem.y[search.holdout], trial.raw)
+        self.values = await off_loop(self.ground.judge.score, trial.delivered)

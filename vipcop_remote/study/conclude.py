@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from vipcop_remote.errors import BackendError, Stopped, StopReason
+from vipcop_remote.errors import CAUSE, BackendError, Stopped, StopReason
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.study.boosting import boosted_answers
 from vipcop_remote.study.cell import Cell
@@ -23,8 +23,8 @@ async def conclude(
     problem, backends, boosted = grounds[0].data.problem, [model.backend for model in models], []
     for ground in grounds if design.boosting else ():
         answer = await off_loop(boosted_answers, ground.data.problem, ground.holdout, ground.seed)
-        boosted.append((await off_loop(ground.judge, answer, answer))[1])
-    tally, prices, use = Tally(problem.metric, len(grounds[0].holdout), cells, boosted), design.prices, {}
+        boosted.append(await off_loop(ground.judge.score, answer))
+    tally, prices, use = Tally(grounds[0].judge, cells, boosted), design.prices, {}
     if prices is None or isinstance(prices, Price):
         prices = [prices if backend.host else None for backend in backends]
     for key, (cell, *_) in tally.groups.items():
@@ -32,13 +32,14 @@ async def conclude(
             with suppress(Stopped, BackendError):  # a service that has stopped quotes no prices
                 use[key] = await monthly_use(models[cell.model], cell.plan, design.monthly_rows, design.batch_rows)
     notes = {(cell.model, cell.label): note for cell in cells if (note := _note(cell, backends[cell.model].name))}
+    at_chance = {cell.model: f"{backends[cell.model].name}: {cell.at_chance}" for cell in cells if cell.at_chance}
     return Findings(
         target=problem.target,
         task=problem.task,
         metric=problem.metric.name,
         greater_is_better=bool(problem.metric.greater_is_better),
         seeds=[ground.seed for ground in grounds],
-        holdout_rows=tally.holdout_rows,
+        holdout_rows=len(grounds[0].holdout),
         draws=1 + max(cell.draw for cell in cells),
         monthly_rows=design.monthly_rows,
         models=[Model(backend.name, backend.host, backend.card) for backend in backends],
@@ -48,7 +49,8 @@ async def conclude(
         new_calls=new_calls,
         tokens=spent[1],
         stop_reason=next(filter(None, map(_trouble, cells)), "finished"),
-        notes=[*problem.notes, *notes.values()],
+        notes=[*at_chance.values(), *problem.notes, *notes.values()],
+        columns=[column.name for column in problem.columns if any(repr(column.name) in note for note in problem.notes)],
     )
 
 
@@ -61,7 +63,7 @@ def _trouble(cell: Cell) -> StopReason | None:
 
 def _note(cell: Cell, model: str) -> str | None:
     if cell.failure:
-        return f"No result for {cell.label} on {model}: {cell.failure}"
+        return f"No result for {cell.label} on {model}.{CAUSE}{cell.failure}"
     calls = cell.spend.calls if cell.spend else 0
     if cell.reason == "deadline" or (cell.reason == "budget" and calls < USEFUL_CALLS - 2):
         return f"The {cell.reason} cut {cell.label} on {model} short, at {calls} calls, so its score understates it."

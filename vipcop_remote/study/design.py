@@ -1,7 +1,7 @@
 """The options of a comparison, and the cells that follow from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from vipcop_remote.data.roles import roles_in
 from vipcop_remote.data.splitting import split
 from vipcop_remote.errors import InputError, whole_number
 from vipcop_remote.runs.options import RunOptions
+from vipcop_remote.runs.records import to_json
 from vipcop_remote.runtime.session import Session
 from vipcop_remote.runtime.tariff import same_price_rows
 from vipcop_remote.search.base import Strategy
 from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.full import Full
-from vipcop_remote.search.registry import choose_strategy
+from vipcop_remote.search.judge import Judge
+from vipcop_remote.search.registry import choose_strategy, options_of
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.start import context_size, query_count
 from vipcop_remote.study.cell import Cell, Ground
@@ -26,7 +28,15 @@ from vipcop_remote.study.findings import LARGEST
 from vipcop_remote.study.money import Price
 from vipcop_remote.study.noise import Noisy, add_noise
 
+BALANCED_DRAWS = 3  # the fewest that show how much such contexts differ by luck
 LARGEST_WITHOUT_A_TARIFF = 10  # times max_rows, so that a local model is not handed more than it can run
+
+
+def _are_alike(first: Strategy, second: Strategy) -> bool:
+    """Options are compared as JSON, since `==` on arrays has no single answer."""
+    if type(first) is not type(second) or not is_dataclass(first):
+        return first is second
+    return to_json(options_of(first)) == to_json(options_of(second))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +49,7 @@ class Design(RunOptions):
         seeds: Each gives a new split, which every model and strategy shares.
         budget: One cap on everything, local calls included. By default, each search gets 32 calls.
         test: `(X_test, y_test)` to judge on, in place of half the validation rows.
-        draws: How many random contexts to average. A tight budget lowers it.
+        draws: How many random contexts to average, with up to three balanced ones. A tight budget lowers it.
         noise: One of the paper's protocols, "S1", "S2", "F1", "F2" or "F", to spoil the training data with.
         largest: Also try the largest context that each model takes for the same price.
         boosting: Also fit gradient boosting on the whole table, as a reference.
@@ -80,7 +90,7 @@ class Design(RunOptions):
         """Two of one kind, with different options, are told apart by a number."""
         labelled: dict[str, Strategy] = {}
         for strategy in map(choose_strategy, (*self.strategies, *BASELINES)):
-            if not any(strategy == each for each in labelled.values()):
+            if not any(_are_alike(strategy, each) for each in labelled.values()):
                 twins = sum(each.name == strategy.name for each in labelled.values())
                 labelled[f"{strategy.name} {twins + 1}" if twins else strategy.name] = strategy
         return labelled
@@ -130,7 +140,9 @@ class Design(RunOptions):
             wanted = queries + len(problem.holdout)
             room = min(session.backend.limits.most_queries(wanted, rows, columns) for session in sessions) - queries
         holdout = stratified(problem.holdout, max(room, 1), problem.strata, np.random.default_rng(0))
-        return Ground(seed, data, self.max_rows, self.max_columns, queries, holdout, seed if self.test is None else 0)
+        # Wherever the holdout is the same, so must the bootstrap samples be.
+        judge = Judge(problem, holdout, seed if self.test is None else 0)
+        return Ground(seed, data, self.max_rows, self.max_columns, queries, judge)
 
     async def _cells(self, ground: Ground, model: int, session: Session) -> list[Cell]:
         strategies = self.labelled_strategies()
@@ -145,8 +157,9 @@ class Design(RunOptions):
             )
             if rows > 1.1 * search.rows:
                 strategies[LARGEST] = Full(rows)
+        draws = {"random": self.draws, "balanced": min(self.draws, BALANCED_DRAWS)}
         return [
             Cell(model, label, strategy, ground, draw, cost=strategy.cost(search))
             for label, strategy in strategies.items()
-            for draw in range(self.draws if label == "random" else 1)
+            for draw in range(draws.get(label, 1))
         ]

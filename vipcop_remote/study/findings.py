@@ -1,6 +1,6 @@
 """What a comparison found. Its terminal, JSON and HTML reports all come from `Findings`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vipcop_remote.backend import Card
 from vipcop_remote.errors import StopReason
@@ -90,3 +90,5 @@ class Findings:
     tokens: int
     stop_reason: StopReason
     notes: list[str]
+    columns: list[str] = field(default_factory=list)
+    """Those that the notes name."""

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.metrics import Metric
 from vipcop_remote.search.check import BASELINES
+from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.search.verdicts import Gain, gain_on, interval_of
+from vipcop_remote.search.verdicts import Gain, interval_of
 from vipcop_remote.study.cell import Cell
 from vipcop_remote.study.findings import BOOSTING, Entry, Transfer
 from vipcop_remote.study.money import Price, bill
@@ -29,12 +29,12 @@ def whole_groups(cells: Iterable[Cell]) -> dict[Key, list[Cell]]:
 
 @dataclass
 class Tally:
-    metric: Metric
-    holdout_rows: int
+    judge: Judge
     cells: list[Cell]
     boosted: list[Floats]
 
     def __post_init__(self) -> None:
+        self.metric = self.judge.problem.metric
         self.groups = whole_groups(cell for cell in self.cells if not cell.source)
         self._values = {key: _mean(group) for key, group in self.groups.items()}
 
@@ -82,8 +82,15 @@ class Tally:
         return found
 
     def _gains(self, own: Floats, others: dict[str, Key]) -> list[Gain]:
-        known = {name: self._values[key] for name, key in others.items() if key in self._values}
-        return [gain_on(self.metric, name, own, values, self.holdout_rows) for name, values in known.items()]
+        return [self._gain(name, own, key) for name, key in others.items() if key in self._values]
+
+    def _gain(self, name: str, own: Floats, rival: Key) -> Gain:
+        if rival[1] not in BASELINES:
+            return self.judge.against_one(name, own, self._values[rival])
+        draws = defaultdict(list)
+        for cell in self.groups[rival]:
+            draws[cell.draw].append(cell)
+        return self.judge.against_draws(name, own, [_mean(seeds) for seeds in draws.values()])
 
     def _rivals(self, key: Key, monthly: dict[Key, float]) -> dict[str, float]:
         free = {other[1]: other for other in monthly if other[0] == key[0] and self.groups[other][0].cost.calls == 0}

@@ -13,6 +13,7 @@ ROWS_A_REGION_TREE = 2000  # every round's work grows with the trees that make r
 ROWS_A_TREE = (8500, 12_000)  # between these, a tree draws a share of the rows
 SHARE_A_TREE = 0.25
 ROWS_A_CLASS = 500  # a rare class is drawn more often, up to this many rows or its own size, and weighed back
+LEAF_CELLS = 250_000  # a tree holds a number for each node and class, so with many classes it gets fewer leaves
 CELLS_A_SPLIT = 25_000  # a short table's splits try as many columns as fit in this, and at least 8
 
 
@@ -29,6 +30,8 @@ class Forest:
         self._classes, width = classes, x.shape[1]
         self.columns_a_split = int(np.clip(0.35 * width, min(2, width), max(8, CELLS_A_SPLIT // len(y))))
         options = {"min_samples_leaf": int(np.clip(len(y) // 2500, 2, 5)), "max_features": self.columns_a_split}
+        if classes and (most_leaves := LEAF_CELLS // classes) < min(len(y), ROWS_A_TREE[1]) // 5:
+            options["max_leaf_nodes"] = most_leaves
         count = int(min(len(y), np.clip(SHARE_A_TREE * len(y), *ROWS_A_TREE)))
         draw = _by_rows(count, y, classes) if units is None else _by_units(count, units, chances)
 

@@ -8,7 +8,7 @@ from vipcop_remote.search.advice.field import Field
 from vipcop_remote.search.advice.forest import TREES, Forest
 from vipcop_remote.search.advice.resemblance import resemblance
 from vipcop_remote.search.base import Search
-from vipcop_remote.search.labels import Labelling, features
+from vipcop_remote.search.labels import MOST_LABEL_CELLS, Labelling, features
 from vipcop_remote.search.sampling import stratified
 
 MOST_CANDIDATES = 100_000
@@ -26,7 +26,8 @@ class Guide:
     def __init__(self, search: Search, columns: Ints) -> None:
         self._search, self._columns, problem = search, columns, search.problem
         self.labelling = labelling = Labelling(problem)
-        count, seed = max(MOST_CANDIDATES, 4 * search.rows), int(search.rng.integers(2**31))
+        self._most_rows = min(MOST_CANDIDATES, MOST_LABEL_CELLS // (labelling.classes or 1))
+        count, seed = max(self._most_rows, 4 * search.rows), int(search.rng.integers(2**31))
         self.candidates = stratified(problem.train, count, problem.strata, search.rng, floor=search.rows)
         own = self.candidates[self.candidates < problem.own_rows]
         self._rows = self.candidates if problem.units is None else np.concatenate([self.candidates, search.validation])
@@ -109,8 +110,8 @@ class Guide:
         trust = np.full(len(self._search.problem.y), np.nan)
         trust[self._rows] = self._agreement(self._votes, self._labels)
         others = np.flatnonzero(np.isnan(trust))
-        for start in range(0, len(others), MOST_CANDIDATES // 4):
-            rows = others[start : start + MOST_CANDIDATES // 4]
+        for start in range(0, len(others), self._most_rows // 4):
+            rows = others[start : start + self._most_rows // 4]
             trust[rows] = self._agreement(self.answer(rows, TREES // 3), self.labelling.of(rows))
         return trust
 

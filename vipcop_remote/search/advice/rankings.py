@@ -1,7 +1,5 @@
 """Free rankings of a wide table's columns. No one of them suits every table, so the model is asked to choose."""
 
-import warnings
-
 import numpy as np
 from scipy.linalg import qr
 from scipy.sparse import csr_matrix
@@ -12,6 +10,7 @@ from vipcop_remote.context import Floats, Ints
 from vipcop_remote.search.advice.growing import GrownTree, importances, on_every_core
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.labels import Labelling, features
+from vipcop_remote.search.quiet import rough_fit
 from vipcop_remote.search.sampling import places, rank_within, stratified, top
 
 FOLDS = 3
@@ -119,7 +118,7 @@ def _path_sum(x: np.ndarray, y: np.ndarray, l1_ratio: float, strongest: float, e
     options = {"l1_ratio": l1_ratio, "tol": 1e-2, "max_iter": 15, "precompute": False, "check_input": False}
     total, fitted = np.zeros(x.shape[1]), None
     # A rough fit ranks as well as a converged one.
-    with warnings.catch_warnings(action="ignore"), config_context(skip_parameter_validation=True):
+    with rough_fit(), config_context(skip_parameter_validation=True):
         for alpha in strongest / l1_ratio * 0.7 ** np.arange(1, 17):
             fitted = np.asfortranarray(enet_path(x, y, alphas=[alpha], coef_init=fitted, **options)[1][..., 0])
             total += (sizes := np.linalg.norm(fitted.reshape(-1, len(total)), axis=0))

@@ -1,0 +1,113 @@
+"""The one judge of a search's final check and of a comparison: is this context better than those?
+
+Two kinds of luck can make one context outscore another.
+
+1. The holdout is a sample of rows. A paired bootstrap measures that.
+2. A random baseline is one draw among many, and some draws are poor. Only more draws can measure that.
+
+So a context is "better than a random one" only if it beats what a further draw might score: it must lie outside
+Student's prediction interval for the draws. Each draw costs a call, so there are few, and their spread is a rough
+estimate. While there are under six, it is pooled with the bootstrap's, which counts as a few degrees of freedom.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import stdtrit
+
+from vipcop_remote.context import Floats, Ints
+from vipcop_remote.data.problem import Problem
+from vipcop_remote.search.verdicts import Gain, Verdict, margin, resampled, standard_error
+
+FEWEST_ROWS = 30
+FEWEST_GROUPS = 8
+FEWEST_MINORITY_ROWS = 10  # outside the commonest class
+HANDFUL = 5  # a bootstrap cannot tell how much a class with fewer rows might vary
+BOOTSTRAP_DEGREES = {1: 2, 2: 3, 3: 3, 4: 2, 5: 1}  # by the number of draws; `benchmarks.verdicts` tests them
+PROMISING = 1.5  # standard errors; more draws seldom turn a smaller gain into a verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Scores answers about the `holdout` rows, and compares the scores. One `seed` pairs the bootstrap samples."""
+
+    problem: Problem
+    holdout: Ints
+    seed: int
+
+    def score(self, answer: Floats) -> Floats:
+        """The metric, and then its value on each bootstrap sample."""
+        labels = self.problem.y[self.holdout]
+        clusters = self.problem.clusters_of(self.holdout)
+        return resampled(self.problem.metric, labels, [answer], self.seed, clusters)[0]
+
+    def against_one(self, name: str, own: Floats, rival: Floats) -> Gain:
+        """The gain on one particular rival, such as an earlier context."""
+        gains = self._gains(own, rival)
+        return self._gain(name, rival, gains, margin(gains), can_tell=not self._has_a_handful)
+
+    def against_itself(self, name: str, own: Floats) -> Gain:
+        """For the baseline that was delivered in place of a search's context."""
+        return self._gain(name, own, own - own, half_width=0.0, can_tell=True)
+
+    def against_draws(self, name: str, own: Floats, draws: Sequence[Floats]) -> Gain:
+        """The gain on the mean of some random draws, with an interval that allows for the luck of a draw."""
+        count = len(draws)
+        mean = np.mean(draws, axis=0)
+        gains = self._gains(own, mean)
+        bootstrap_variance = standard_error(gains) ** 2
+        bootstrap_degrees = 0 if self._has_a_handful else BOOTSTRAP_DEGREES.get(count, 0)
+        degrees = bootstrap_degrees + count - 1
+        if not degrees:
+            return self._gain(name, mean, gains, margin(gains), can_tell=False)
+
+        squares = sum((draw[0] - mean[0]) ** 2 for draw in draws) * (1 + 1 / count)
+        variance = (bootstrap_degrees * bootstrap_variance + squares) / degrees
+        half_width = float(stdtrit(degrees, 0.975) * np.sqrt(variance))
+        return self._gain(name, mean, gains, max(half_width, margin(gains)), can_tell=True)
+
+    def is_worth_more_draws(self, own: Floats, draw: Floats) -> bool:
+        """Whether paying for more draws of this baseline could lead to a verdict."""
+        gains = self._gains(own, draw)
+        is_promising = abs(gains[0]) > PROMISING * standard_error(gains)
+        may_be_the_same = abs(gains[0]) + margin(gains) <= self._negligible(draw)
+        return self._has_enough_rows and bool(is_promising or may_be_the_same)
+
+    def _gains(self, own: Floats, rival: Floats) -> Floats:
+        return self.problem.metric.sign * (own - rival)
+
+    def _gain(self, name: str, rival: Floats, gains: Floats, half_width: float, can_tell: bool) -> Gain:
+        gain = float(gains[0])
+        verdict: Verdict = "too little data to tell"
+        if can_tell and self._has_enough_rows and np.isfinite(gains).mean() > 0.5:
+            if abs(gain) > half_width:
+                verdict = "better" if gain > 0 else "worse"
+            elif abs(gain) + half_width <= self._negligible(rival):
+                verdict = "the same"
+        return Gain(name, float(rival[0]), gain, gain - half_width, gain + half_width, verdict)
+
+    def _negligible(self, rival: Floats) -> float:
+        return 0.01 if self.problem.metric.is_score else 0.02 * abs(float(rival[0]))
+
+    @cached_property
+    def _has_enough_rows(self) -> bool:
+        groups = self.problem.units_of(self.holdout)
+        if groups is not None and len(np.unique(groups)) < FEWEST_GROUPS:
+            return False
+        sizes = self._class_sizes
+        return bool(sizes.sum() >= FEWEST_ROWS and sizes.sum() - sizes.max() >= FEWEST_MINORITY_ROWS)
+
+    @cached_property
+    def _has_a_handful(self) -> bool:
+        """Whether a tiny class sways the metric, as it does one that averages over the classes."""
+        return self.problem.metric.balance > 0 and bool(self._class_sizes.min() < HANDFUL)
+
+    @cached_property
+    def _class_sizes(self) -> Ints:
+        """The distinct holdout rows of each class, or of each decile of a numeric target."""
+        rows = self.holdout
+        if self.problem.copies is not None:
+            rows = rows[np.unique(self.problem.copies[rows], return_index=True)[1]]
+        return np.unique(self.problem.strata[rows], return_counts=True)[1]
