@@ -55,7 +55,7 @@ class FinalCheck:
         elif compares:
             await self._add_earlier(plans, trials)
             if may_replace:
-                self._deliver_the_best(plans, trials)
+                await off_loop(self._deliver_the_best, plans, trials)
             if self.plan.forest is not None:
                 trials["forest"] = await off_loop(Trial.of, search, search.problem.own_train, self.plan.forest)
         if search.problem.can_measure(search.holdout):
@@ -130,14 +130,17 @@ class FinalCheck:
         trials["earlier"] = await off_loop(Trial.of, search, self.plan.rows, answer)
 
     def _deliver_the_best(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
-        metric = self._search.problem.metric
-        values = {name: trial.on_validation for name, trial in trials.items() if trial.on_validation is not None}
+        search = self._search
+        metric = search.problem.metric
+        measured = {name: search.problem.measure(search.validation, trials[name].on_validation) for name in trials}
+        values = {name: value for name, value in measured.items() if value is not None and name in plans}
         if "chosen" not in values:
             return
-        best = max(values.keys() & plans.keys(), key=lambda name: (metric.sign * values[name], name == "chosen", name))
-        if best == "chosen":
+        best = max(values, key=lambda name: metric.sign * values[name])
+        judge = replace(self._judge, holdout=search.validation)
+        if best == "chosen" or not judge.prefers(trials[best].on_validation, to=trials["chosen"].on_validation):
             return
-        self._search.notes.append(
+        search.notes.append(
             f"The search's own context was not delivered, since its {metric.name} on the validation rows was "
             f"{values['chosen']:.4g}, against {values[best]:.4g}."
         )

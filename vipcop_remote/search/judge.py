@@ -75,6 +75,14 @@ class Judge:
         may_be_the_same = abs(gains[0]) + margin(gains) <= self._negligible(draw)
         return self._has_enough_rows and bool(is_promising or may_be_the_same)
 
+    def prefers(self, answer: Floats, to: Floats) -> bool:
+        """Whether one answer leads another by a standard error.
+
+        A search's context is usually the better one, so giving it up for a smaller lead would lose on average.
+        """
+        gains = self._gains(self.score(answer), self.score(to))
+        return self._has_enough_rows and bool(gains[0] > standard_error(gains))
+
     def _gains(self, own: Floats, rival: Floats) -> Floats:
         return self.problem.metric.sign * (own - rival)
 

@@ -20,8 +20,8 @@ class Trial:
     """What a plan answered, with the calibration that its answers for the validation rows give."""
 
     calibration: Calibration | None
-    on_validation: float | None
-    """The metric there, after calibration."""
+    on_validation: Floats
+    """Its answers there, after calibration."""
     raw: Floats
     """The model's own answers for the holdout."""
     delivered: Floats
@@ -33,8 +33,8 @@ class Trial:
         problem = search.problem
         validation, raw = np.split(answer, [len(search.validation)])
         calibration = calibrate(problem, context_rows, (search.validation, validation))
-        value = problem.measure(search.validation, as_delivered(problem.metric, calibration, validation))
-        return cls(calibration, value, raw, as_delivered(problem.metric, calibration, raw))
+        validation = as_delivered(problem.metric, calibration, validation)
+        return cls(calibration, validation, raw, as_delivered(problem.metric, calibration, raw))
 
 
 async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError]:
