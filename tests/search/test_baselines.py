@@ -54,7 +54,8 @@ def test_full_shrinks_by_a_tenth_until_the_model_takes_it():
 
     with Hosted(script=refuse_large) as service:
         result, again = (optimize(X, Y, backend=service.connect(), strategy="full", max_rows=40) for _ in range(2))
-    assert len(result.rows) == 282 and service.billed == 3, "480, 432, 388, 349, 314, 282"
+    assert len(result.rows) == 282, "480, 432, 388, 349, 314, 282"
+    assert service.billed == 8, "the one that fits, the two baselines, and five more draws of one"
     assert again.summary.spend.new_calls == 0 and again.contexts == result.contexts
 
 

@@ -74,10 +74,10 @@ def test_a_swap_that_does_clear_harm_is_undone():
     x, y = table(4000)
 
     def poisoned(number, request, answer):
-        return answer[:, ::-1] if number in (5, 6) else answer
+        return np.full_like(answer, 0.5) if number in (5, 6) else answer
 
     spy = Spy(poisoned)
-    optimize(x, y, backend=spy, max_rows=100, keep=range(4), budget=Budget(calls=11))
+    optimize(x, y, backend=spy, max_rows=100, keep=range(4), budget=Budget(calls=12))
     rows = [set(each.x[:, 0]) for each in spy.requests]
     assert max(len(rows[7] & each) for each in rows[2:4]) > max(len(rows[7] & each) for each in rows[4:6])
 
@@ -88,9 +88,10 @@ def test_where_all_rows_fit_the_calls_go_on_columns_and_unseen_ones_are_marked()
     result = optimize(x, x[:, :4].sum(1) > 0, backend=spy, max_rows=400, max_columns=16)
     assert {0, 1, 2, 3} <= set(result.columns) and len(result.rows) == 400 and result.calls >= 12
     assert set(np.argsort(-result.column_values)[: len(result.columns)]) == set(result.columns)
-    sent = {value for request in spy.requests[:-2] for value in request.x.ravel()}
+    checking = [request for request in spy.requests if len(request.queries) == len(spy.requests[-1].queries)]
+    searching = spy.requests[: -len(checking)]
+    sent = {value for request in [*searching, checking[0]] for value in request.x.ravel()}
     assert np.array_equal(result.column_searched, [bool(sent.intersection(column)) for column in x.T])
-    searching = spy.requests[:-3]
     assert len({request.queries.shape[0] for request in searching}) > 1
     assert not any(np.isin(request.queries[:, 0], request.x[:, 0]).any() for request in searching)
 

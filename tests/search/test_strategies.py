@@ -6,6 +6,7 @@ from hypothesis import given, strategies as st
 
 from tests.fakes.models import Spy, table
 from vipcop_remote import Budget, connect, optimize
+from vipcop_remote.search.check import MOST_DRAWS
 from vipcop_remote.search.registry import STRATEGIES
 from vipcop_remote.search.sampling import top_covering
 
@@ -49,7 +50,9 @@ def test_the_holdout_is_seen_only_by_the_final_check(strategy):
     result = optimize(x, y, backend=spy, strategy=strategy, max_rows=50)
     holdout = set(spy.requests[-1].queries[-result.summary.check.rows :, 0])
     assert not any(holdout & set(request.x[:, 0]) for request in spy.requests)
-    assert sum(bool(holdout & set(request.queries[:, 0])) for request in spy.requests) <= len(result.contexts) + 2
+    sees_it = [bool(holdout & set(request.queries[:, 0])) for request in spy.requests]
+    assert sees_it == sorted(sees_it), "no round of the search follows a look at the holdout"
+    assert sum(sees_it) <= len(result.contexts) + 2 * MOST_DRAWS
     assert not holdout & set(x[result.row_searched, 0])
 
 

@@ -143,11 +143,11 @@ def test_a_token_budget_goes_on_the_search_before_the_random_draws():
         options = {"backends": [cloud.connect()], "max_rows": 40, "boosting": False}
         with pytest.raises(VipcopError, match="at least 40,000 tokens"):
             compare(X, Y, budget=Budget(tokens=30_000), **options)
-        comparison = compare(X, Y, budget=Budget(tokens=210_000), **options)
+        comparison = compare(X, Y, budget=Budget(tokens=220_000), **options)
     assert (comparison.findings.draws, entry(comparison, 0, "guided").calls) == (
         2,
         17,
-    ) and cloud.tokens_billed <= 210_000
+    ) and cloud.tokens_billed <= 220_000
 
 
 def test_a_resume_that_stops_early_keeps_the_finished_findings():
