@@ -59,7 +59,7 @@ async def aoptimize(
         max_rows, max_columns: The size of the context. `max_rows="auto"`, or an `AutoRows`, finds the cheapest
             size that is about as good as the best.
         strategy: A name, or a strategy object such as `Vipcop(rounds=16)`.
-        metric: A name or a function `(y_true, prediction)`. By default roc_auc, or rmse for regression.
+        metric: A name, a scikit-learn scorer or a function. By default roc_auc, or rmse for regression.
         task: "classification" or "regression". By default it follows from the metric, else from the labels.
         budget: Hard caps, retries and the final check included. By default `Budget(calls=32)`.
         validation: `(X_val, y_val)`. By default a fifth of `X` is set aside.

@@ -11,7 +11,7 @@ from vipcop_remote.data.building import units_of
 from vipcop_remote.data.frames import as_frame, as_labels, some
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import InputError
-from vipcop_remote.metrics import Labels, Metric, MetricLike, choose_metric, task_of
+from vipcop_remote.metrics import METRICS, Labels, Metric, MetricLike, choose_metric, task_of
 from vipcop_remote.overlap import copies, rows_in_context
 from vipcop_remote.queries import encode_queries
 from vipcop_remote.report.words import counted, printable, score
@@ -70,7 +70,7 @@ class Marking:
         self._y = y[known]
         if not len(self.rows) or (saved.classes is not None and not np.ptp(self._y)):
             raise InputError("These rows have no labels, or only one class, so they cannot be scored.")
-        self._metric = choose_metric(metric, self._y, saved.classes, summary.highlights.shares_before)
+        self._metric = choose_metric(metric, self._y, saved.classes, _shares(summary))
         if new_classes and self._metric.custom:
             raise _not_among_classes(new_classes)
         if new_classes:
@@ -141,21 +141,25 @@ class Marking:
 
 def _own_metric(summary: Summary) -> str:
     """The name of the run's metric. Refuses where that was the user's code, which a run folder does not hold."""
-    refusal = InputError(f"The run's metric, {summary.metric}, is your own function. Pass it again, or name another.")
-    if getattr(summary, "metric_signature", None):
-        raise refusal
-    try:
-        task_of(summary.metric)
-    except InputError:
-        raise refusal from None
+    # Before format 3, only our own metrics could be named.
+    named = summary.metric in METRICS if summary.metric_signature is None else not summary.metric_signature
+    if not named:
+        raise InputError(f"The run's metric, {summary.metric}, is your own function. Pass it again, or name another.")
     return summary.metric
+
+
+def _shares(summary: Summary) -> list[float]:
+    """The classes' shares. Where two were nearly equal, the one that the search took for the rarer must stay so."""
+    if summary.positive_class is None:
+        return summary.highlights.shares_before
+    return [0.0, 1.0] if summary.positive_class == 0 else [1.0, 0.0]
 
 
 def _is_own(metric: Metric, summary: Summary) -> bool:
     """Whether the search measured this very metric. Older run folders hold only its name and direction."""
     if (metric.name, metric.greater_is_better) != (summary.metric, summary.greater_is_better):
         return False
-    return getattr(summary, "metric_signature", None) in (None, metric.signature)
+    return summary.metric_signature in (None, metric.signature)
 
 
 def _read_labels(saved: Saved, labels: pd.Series) -> tuple[Labels, np.ndarray, list[str]]:

@@ -10,7 +10,7 @@ import pytest
 from sklearn import metrics as sk
 from sklearn.linear_model import LinearRegression
 
-from vipcop_remote import Budget, load, optimize
+from vipcop_remote import Budget, VipcopError, load, optimize
 
 SMALL = {"max_rows": 60, "budget": Budget(calls=6)}
 
@@ -61,6 +61,28 @@ def test_a_run_with_a_scoring_name_needs_no_metric_to_be_evaluated():
     found = result.evaluate(x, y)
     assert found.value == pytest.approx(-sk.brier_score_loss(y == "ok", result.predict_proba(x)[:, 1]))
     assert found.at_search == result.summary.check.value
+
+
+def test_another_function_of_the_same_name_is_not_the_runs_own():
+    result = optimize(*frauds(0), metric=lambda y, said: np.mean(y != said), **SMALL)
+    assert result.evaluate(*frauds(1), metric=lambda y, said: missed_frauds(y, said)).at_search is None
+
+
+def test_a_function_named_like_a_metric_is_not_replaced_by_that_metric():
+    def recall(y, said):
+        return np.mean(said[y == "ok"] == "ok")
+
+    result = optimize(*frauds(0), metric=recall, **SMALL)
+    with pytest.raises(VipcopError, match="your own function"):
+        result.evaluate(*frauds(1))
+
+
+def test_the_positive_word_stays_the_one_that_the_search_took():
+    x = np.random.default_rng(0).normal(size=(400, 2))
+    y = np.where(x[:, 0] + x[:, 1] ** 2 > 0.5, "yes", "no")
+    mostly_no = np.flatnonzero(y == "no").repeat(3).tolist() + np.flatnonzero(y == "yes")[:20].tolist()
+    result = optimize(x, y, validation=(x[mostly_no], y[mostly_no]), metric="f1", **SMALL)
+    assert result.evaluate(x, y).value == pytest.approx(sk.f1_score(y, result.predict(x), pos_label="yes"))
 
 
 def test_negative_predictions_end_neither_a_search_nor_an_evaluation():

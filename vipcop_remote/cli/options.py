@@ -42,7 +42,10 @@ MaxRows = Annotated[int, Option(help="Rows in the context.")]
 MaxColumns = Annotated[int, Option(help="Columns in the context, at most.")]
 Metric = Annotated[
     str | None,
-    Option(help="roc_auc (the default), average_precision, balanced_accuracy, accuracy, log_loss; rmse, mae."),
+    Option(
+        help="roc_auc (the default), average_precision, balanced_accuracy, accuracy, log_loss; rmse, mae; "
+        "or a scikit-learn scoring name, such as f1_macro or r2."
+    ),
 ]
 Task = Annotated[str | None, Option(help="classification or regression, if the labels leave it open.")]
 Augment = Annotated[str | None, Option(help="Add made candidates: rows, columns or both.")]

@@ -31,6 +31,8 @@ def assemble(
         strategy=setup.settings["strategy"],
         task=problem.task,
         metric=problem.metric.name,
+        metric_signature=problem.metric.signature,
+        positive_class=problem.metric.positive,
         greater_is_better=bool(problem.metric.greater_is_better),
         seed=setup.settings["seed"],
         target=problem.target,

@@ -102,6 +102,10 @@ class Summary:
     sizes: list[Size] | None = None
     """Those that `max_rows="auto"` tried."""
     roles: Roles = field(default_factory=Roles)
+    metric_signature: str | None = None
+    """What tells a user's metric from another of its name. Empty for a named metric, and None before format 3."""
+    positive_class: int | None = None
+    """Its position in `classes`, where the metric had to choose one."""
 
     @property
     def ran_its_course(self) -> bool:

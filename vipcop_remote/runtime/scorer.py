@@ -44,7 +44,7 @@ class Scorer:
         X, y: The table that contexts index, and its labels.
         validation: `(X_val, y_val)`, the rows that every context is asked about.
         backend: Anything that `connect` takes, or its result.
-        metric: A name or a function `(y_true, prediction)`. By default roc_auc, or rmse for regression.
+        metric: A name, a scikit-learn scorer or a function. By default roc_auc, or rmse for regression.
         task: "classification" or "regression", where the metric and labels leave it open.
         budget: Hard caps. Without one, the scorer pays for just the contexts that it is handed.
         run_dir: A folder for the journal, so that a later scorer gets the same answers for nothing, and the
