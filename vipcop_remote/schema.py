@@ -1,16 +1,26 @@
 """Column types, fixed once from the training table, and the numbers that a model gets for each."""
 
-import unicodedata
+import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from vipcop_remote.categories import loosely, positions_among
 from vipcop_remote.context import Floats
+from vipcop_remote.durations import DURATIONS, HOURS_FIRST, duration_spelling, read_durations
 from vipcop_remote.errors import InputError
+from vipcop_remote.offsets import (
+    FLOAT32_MAX as FLOAT32_MAX,
+    FLOAT64_WHOLE,
+    exact_difference,
+    long_integers,
+    offset_for,
+    plainly_unblurred,
+    sample_step,
+)
 from vipcop_remote.spelling import (
     GAP,
     ISO,
@@ -24,105 +34,275 @@ from vipcop_remote.spelling import (
     seconds,
     strays,
 )
+from vipcop_remote.words import arrow_text, as_words as as_words, distinct_words, word_for as word_for
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)  # models compute in float32, where anything larger is infinite
 _BLOCK_CELLS = 250_000  # numbers are copied in blocks of rows that stay in the processor's cache
+_SAMPLED_COLUMNS = 2000  # at a time, so that the sample of a very wide table stays small
 MOST_CATEGORIES = 1000
-MOST_STRAYS, FEWEST_READ = 3, 20  # so few other words among so many numbers or dates are slips, not categories
+MOST_STRAYS = 3  # so few other words among
+FEWEST_READ = 20  # so many numbers or dates are slips, not categories
 
 
 @dataclass(frozen=True)
 class Column:
-    """How one column becomes numbers: itself, seconds since 1970, or positions in `categories`."""
+    """How one column becomes numbers: itself, seconds since 1970, or positions in `categories`.
+
+    Its repr is part of a table's fingerprint. Fields are left out of it where the cells already tell.
+    """
 
     name: str
     kind: Literal["number", "date", "category"]
     categories: list[str] = field(default_factory=list)
     spelling: str | None = None
-    """How the training table wrote its numbers or dates, if as text."""
+    """How the training table wrote its numbers, dates or durations, if as text."""
     distinct: int = field(default=0, repr=False)
     """How many categories the training table had, of which `categories` may be only the commonest."""
+    rare_twins: list[str] | None = field(default=None, repr=False)
+    """Categories too rare for a code that are spelled like one with a code, and must not be taken for it."""
+    offset: float = field(default=0.0, repr=False)
+    """What is subtracted, where single precision would otherwise blur the values."""
+    empty: bool = field(default=False, repr=False)
+    """The training table had no value here, so it says nothing about the type."""
+    duration: bool = field(default=False, repr=False)
+    """The numbers are the seconds of a duration or of a time of day."""
+    percent: bool | None = field(default=None, repr=False)
+    """Whether the training table wrote percent signs. None where that was not recorded."""
+    magnitudes: list[float] | None = field(default=None, repr=False)
+    """About the smallest and largest absolute value in training, besides 0. They tell 12 from 0.12."""
 
     @classmethod
     def infer(cls, name: str, values: pd.Series) -> "Column":
-        if values.dtype.kind in "iufm":
-            return cls(name, "number")
+        """The column that these training values make."""
+        if values.dtype.kind in "iuf":
+            return cls(name, "number")._fitted(values)
         if values.dtype.kind == "M":
-            return cls(name, "date")
-        style, text = Style.of(values), _arrow_text(values)
-        numbers = None if text is None else plain_numbers(text, style.numbers)
-        if numbers is not None and not np.isnan(numbers).all():
-            return cls(name, "number", spelling=style.numbers)
-        if text is not None and (dates := plain_dates(text)) is not None and not np.isnan(dates).all():
-            return cls(name, "date", spelling=ISO)
-        codes, words = _words(values)
+            return cls(name, "date")._fitted(values)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return _category_column(name, *distinct_words(values))
+        holds = pd.api.types.infer_dtype(values)
+        if values.dtype.kind == "m" or holds == "timedelta":
+            return cls(name, "number", duration=True)._fitted(values)
+        if holds == "period":
+            return cls(name, "date")._fitted(values)
+        if holds == "decimal":
+            return cls(name, "number", spelling=NUMBERS[0])._fitted(values)
+        return cls._infer_from_text(name, values)
+
+    @classmethod
+    def of_categories(cls, name: str, values: pd.Series) -> "Column":
+        """A column that the user declared categorical. Among numbers, `NA` and the like are still gaps."""
+        codes, words = distinct_words(values)
         filled = [word for word in words if not GAP.fullmatch(word)]
+        if len(filled) < len(words) and not strays(filled, "number"):
+            words = ["" if GAP.fullmatch(word) else word for word in words]
+        return _category_column(name, codes, words)
+
+    @classmethod
+    def _infer_from_text(cls, name: str, values: pd.Series) -> "Column":
+        style = Style.of(values)
+        text = arrow_text(values)
+        if text is not None:
+            numbers = plain_numbers(text, style.numbers)
+            if numbers is not None and not np.isnan(numbers).all():
+                return cls(name, "number", spelling=style.numbers)._fitted(values, numbers)
+            dates = plain_dates(text)
+            if dates is not None and not np.isnan(dates).all():
+                return cls(name, "date", spelling=ISO)._fitted(values, dates)
+        codes, words = distinct_words(values)
+        return cls._infer_from_words(name, values, words) or _category_column(name, codes, words)
+
+    @classmethod
+    def _infer_from_words(cls, name: str, values: pd.Series, words: list[str]) -> "Column | None":
+        """A column of numbers, dates or durations, if that is what its distinct words are."""
+        first = list(itertools.islice(itertools.filterfalse(GAP.fullmatch, words), FEWEST_READ))
+        if not any(character.isdigit() for word in first for character in word) and strays(first, "number"):
+            return None
+        filled = list(itertools.filterfalse(GAP.fullmatch, words))
+        if not filled:
+            return None
         kinds: tuple[Literal["number", "date"], ...] = ("number", "date")
-        for kind in kinds if filled and not isinstance(values.dtype, pd.CategoricalDtype) else ():
-            if found := find_spelling(name, filled, kind, style.spellings(kind)):
-                return cls(name, kind, spelling=found)
-            if len(filled) >= FEWEST_READ and len(strays(filled[:FEWEST_READ], kind)) <= MOST_STRAYS:
+        for kind in kinds:
+            spelling = find_spelling(name, filled, kind, Style.of(values).spellings(kind))
+            if spelling:
+                percentages = [word for word in filled if word.endswith("%")]
+                column = cls(name, kind, spelling=spelling, percent=bool(percentages))
+                return column._fitted(values, column._read(_some(percentages or filled), [spelling]))
+            if len(first) == FEWEST_READ and len(strays(first, kind)) <= MOST_STRAYS:
                 odd = strays(filled, kind)
                 if 0 < len(odd) <= MOST_STRAYS and not odd[0].isdigit():
                     raise cls(name, kind)._refuse(odd[0])
-        counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(words))).groupby(words, sort=False).sum()
-        counts = counts.drop("", errors="ignore")
-        return cls(name, "category", sorted(counts.nlargest(MOST_CATEGORIES).index), distinct=len(counts))
+        spelling = duration_spelling(filled)
+        if spelling:
+            column = cls(name, "number", spelling=spelling, duration=True)
+            return column._fitted(values, read_durations(_some(filled), spelling))
+        return None
+
+    def _fitted(self, values: pd.Series, numbers: Floats | None = None) -> "Column":
+        """With what its training values show. `numbers` are those values, or some of them, if already read."""
+        if numbers is None:
+            numbers = self._numbers(values)
+        if np.isnan(numbers[0:1]).all() and np.isnan(numbers).all():
+            return replace(self, empty=True)
+        sample = numbers[:: sample_step(len(numbers))]
+        column = replace(self, offset=offset_for(numbers))
+        if self.kind == "date" or self.duration:
+            return column
+        (magnitudes,) = _magnitudes(sample[:, None])
+        if not column.offset and magnitudes and magnitudes[0] >= FLOAT64_WHOLE:
+            column = replace(column, offset=_offset_of_long_integers(values))
+        return replace(column, percent=bool(self.percent), magnitudes=magnitudes)
 
     def encode(self, values: pd.Series) -> Floats:
         """Gaps and unseen categories become NaN. Text that is no number or date, where one belongs, is an error."""
-        if self.kind == "number" and values.dtype.kind in "iufb":
-            return values.to_numpy(float, na_value=np.nan)
-        if self.kind == "number" and values.dtype.kind == "m":
-            return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
-        if self.kind == "date" and values.dtype.kind == "M":
-            return seconds(values)
-        known = [*Style.of(values).spellings(self.kind), *filter(None, [self.spelling])]
-        if self.kind != "category" and (text := _arrow_text(values)) is not None:
-            plain = plain_dates(text) if self.kind == "date" else plain_numbers(text, (*known, NUMBERS[0])[0])
-            if plain is not None:
-                return plain
-        codes, words = _words(values)
-        numbers = self._category_codes(words) if self.kind == "category" else self._read(words, known)
-        return np.append(numbers, np.nan)[codes]
+        if self.empty:
+            return np.full(len(values), np.nan)
+        if self.kind == "category":
+            codes, words = distinct_words(values)
+            return np.append(self._category_codes(words, Style.of(values)), np.nan)[codes]
+        if self.kind == "number" and abs(self.offset) >= FLOAT64_WHOLE:
+            integers = long_integers(values)
+            if integers is not None:
+                return exact_difference(integers, self.offset)
+        numbers = self._numbers(values)
+        return numbers - self.offset if self.offset else numbers
 
     def decode(self, numbers: Floats) -> pd.Series:
         """Values that people can read, and that `encode` turns back into the same numbers."""
         if self.kind == "category":
             words = np.array([*self.categories, None], object)
             return pd.Series(words[np.nan_to_num(numbers, nan=-1).astype(int)], dtype="string")
+        restored = numbers + self.offset if self.offset else numbers
         if self.kind == "date":
-            return pd.to_datetime(pd.Series(np.round(numbers * 1e6)).astype("Int64"), unit="us", utc=True)
-        whole = np.all((numbers == np.round(numbers)) & (np.abs(numbers) < 2**53))
-        return pd.Series(numbers.astype(np.int64) if whole else numbers)
+            return pd.to_datetime(pd.Series(np.round(restored * 1e6)).astype("Int64"), unit="us", utc=True)
+        whole = restored == np.round(restored)
+        if abs(self.offset) >= FLOAT64_WHOLE and np.all(np.isnan(numbers) | (whole & (np.abs(restored) < 2**63))):
+            exact = [None if np.isnan(number) else int(number) + int(self.offset) for number in numbers]
+            return pd.Series(exact, dtype="Int64")
+        if np.all(whole & (np.abs(restored) < FLOAT64_WHOLE)):
+            return pd.Series(restored.astype(np.int64))
+        return pd.Series(restored)
 
-    def _category_codes(self, words: list[str]) -> Floats:
-        known = {word: code for code, word in enumerate(self.categories)}
-        if unseen := set(words) - known.keys() - {""}:
-            alike = {loosely(word): code for word, code in known.items()} if self.distinct <= len(known) else {}
-            known |= {word: alike[loosely(word)] for word in unseen if loosely(word) in alike}
-        return np.array([known.get(word, np.nan) for word in words], float)
+    def _numbers(self, values: pd.Series) -> Floats:
+        """A column of numbers or dates, before its offset is subtracted."""
+        values = _typed(values, self.kind)
+        if self.kind == "number" and values.dtype.kind in "iufb":
+            return values.to_numpy(float, na_value=np.nan)
+        if self.kind == "number" and values.dtype.kind == "m":
+            return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
+        if self.kind == "date" and values.dtype.kind == "M":
+            return seconds(values)
+        known = self._known_spellings(Style.of(values))
+        text = arrow_text(values)
+        if text is not None:
+            plain = plain_dates(text) if self.kind == "date" else plain_numbers(text, (*known, NUMBERS[0])[0])
+            if plain is not None:
+                return plain
+        codes, words = distinct_words(values)
+        return np.append(self._read(words, known), np.nan)[codes]
+
+    def _known_spellings(self, style: Style) -> list[str]:
+        """Those that settle a tie: what is known of the new table, and then how the training table was read."""
+        own = [self.spelling] if self.spelling and self.spelling not in DURATIONS else []
+        stated = style.spellings(self.kind)
+        stated.sort(key=lambda spelling: spelling != self.spelling)
+        return [*stated, *own, *Style.shown_by(self.spelling).spellings(self.kind)]
+
+    def _category_codes(self, words: list[str], style: Style) -> Floats:
+        if self.rare_twins is None and self.distinct > len(self.categories):
+            positions = pd.Index(self.categories).get_indexer(words)  # any other spelling may be a rare category
+        else:
+            positions = positions_among(words, self.categories, apart=self.rare_twins or (), decimal=style.decimal)
+        return np.where(positions < 0, np.nan, positions)
 
     def _read(self, words: list[str], known: list[str]) -> Floats:
         if self.kind == "number":  # a code, such as a postcode, may have had no leading zero in the training table
             words = [word.lstrip("0") or "0" if word.isdigit() else word for word in words]
         filled = [word for word in words if not GAP.fullmatch(word)]
-        if (spelling := find_spelling(self.name, filled, self.kind, known)) is None:
+        if self.duration and strays(filled[:1], "number"):
+            return self._read_durations(words)
+        spelling = find_spelling(self.name, filled, self.kind, known)
+        if spelling is None:
             raise self._refuse([*strays(filled, self.kind), filled[0]][0])
         return (read_numbers if self.kind == "number" else read_dates)(words, spelling)
 
+    def _read_durations(self, words: list[str]) -> Floats:
+        numbers = read_durations(words, self.spelling or HOURS_FIRST)
+        for at in np.flatnonzero(np.isnan(numbers)):
+            if not GAP.fullmatch(words[at]):
+                raise self._refuse(words[at])
+        return numbers
+
     def _refuse(self, word: str) -> InputError:
+        holds = "time" if self.duration else self.kind
         return InputError(
-            f"Column {self.name!r} holds {self.kind}s, and {word[:40]!r} cannot be read as one. "
-            "Correct or empty that cell."
+            f"Column {self.name!r} holds {holds}s, and {word[:40]!r} cannot be read as one. Correct or empty that cell."
         )
 
 
-def infer_columns(frame: pd.DataFrame, without: Collection[str] = ()) -> list[Column]:
-    return [
-        Column(name, "number") if dtype.kind in "iuf" or name in without else Column.infer(name, frame.iloc[:, at])
-        for at, (name, dtype) in enumerate(zip(map(str, frame.columns), frame.dtypes, strict=True))
-    ]
+def _category_column(name: str, codes: Any, words: list[str]) -> Column:
+    counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(words))).groupby(words, sort=False).sum()
+    counts = counts.drop("", errors="ignore")
+    categories = sorted(counts.nlargest(MOST_CATEGORIES).index)
+    rare_twins = []
+    if len(counts) > len(categories):
+        keys = set(map(loosely, categories))
+        rare_twins = sorted({word for word in words if loosely(word) in keys} - set(categories))
+    return Column(name, "category", categories, distinct=len(counts), rare_twins=rare_twins, empty=not categories)
+
+
+def _some(words: list[str]) -> list[str]:
+    return words[:: sample_step(len(words))]
+
+
+def _magnitudes(sample: Floats) -> list[list[float] | None]:
+    """For each column, its smallest and largest absolute value, besides zeros, gaps and huge values."""
+    sizes = np.abs(sample)
+    sizes[(sizes == 0) | (sizes > FLOAT32_MAX)] = np.nan
+    smallest = np.fmin.reduce(sizes, initial=np.inf).tolist()
+    largest = np.fmax.reduce(sizes, initial=0).tolist()
+    return [[low, high] if high else None for low, high in zip(smallest, largest, strict=True)]
+
+
+def _offset_of_long_integers(values: pd.Series) -> float:
+    """For integers so long and so close that even float64 takes them for one number."""
+    integers = long_integers(values)
+    if integers is None or integers.nunique() < 2:
+        return 0.0
+    lowest = float(integers.min())
+    return lowest if float(integers.max()) - lowest <= np.spacing(abs(lowest)) else 0.0
+
+
+def infer_columns(
+    frame: pd.DataFrame, without: Collection[str] = (), categorical: Collection[str] = ()
+) -> list[Column]:
+    """A column for each of the frame's. Those to do `without` are not looked at."""
+    names = [str(name) for name in frame.columns]
+    ordinary = _ordinary_numbers(frame)
+    columns = []
+    for at, name in enumerate(names):
+        if name in without:
+            columns.append(Column(name, "number"))
+        elif name in categorical:
+            columns.append(Column.of_categories(name, frame.iloc[:, at]))
+        elif at in ordinary:
+            columns.append(Column(name, "number", percent=False, magnitudes=ordinary[at]))
+        else:
+            columns.append(Column.infer(name, frame.iloc[:, at]))
+    return columns
+
+
+def _ordinary_numbers(frame: pd.DataFrame) -> dict[int, list[float] | None]:
+    """The magnitudes, by position, of the numeric columns that a sample shows to need nothing else."""
+    numeric = np.flatnonzero([dtype.kind in "iuf" for dtype in frame.dtypes])
+    rows = frame.iloc[:: sample_step(len(frame))]
+    found = {}
+    for start in range(0, len(numeric), _SAMPLED_COLUMNS):
+        positions = numeric[start : start + _SAMPLED_COLUMNS]
+        sample = rows.iloc[:, positions].astype(float).to_numpy()
+        for at, unblurred, magnitudes in zip(positions, plainly_unblurred(sample), _magnitudes(sample), strict=True):
+            if unblurred:
+                found[int(at)] = magnitudes
+    return found
 
 
 def encode(columns: Sequence[Column], *frames: pd.DataFrame, without: Collection[str] = ()) -> tuple[Floats, list[str]]:
@@ -130,27 +310,39 @@ def encode(columns: Sequence[Column], *frames: pd.DataFrame, without: Collection
 
     Each frame has these columns in this order, but may lack those to do `without`, which are left empty.
     """
-    matrix, start = np.empty((sum(map(len, frames)), len(columns)), order="F"), 0
+    matrix = np.empty((sum(map(len, frames)), len(columns)), order="F")
     wanted = np.array([column.name not in without for column in columns])
-    matrix[:, ~wanted], positions = np.nan, np.flatnonzero(wanted).tolist()
+    matrix[:, ~wanted] = np.nan
+    positions = np.flatnonzero(wanted).tolist()
+    start = 0
     for frame in frames:
-        rows, start = slice(start, start + len(frame)), start + len(frame)
+        part = matrix[start : start + len(frame)]
+        start += len(frame)
         own = np.flatnonzero(~frame.columns.isin(list(without)))
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes.iloc[own])
-        if plain and all(columns[at].kind == "number" for at in positions):
-            step, part = max(1000, _BLOCK_CELLS // len(columns)), matrix[rows]
-            for block in (slice(at, at + step) for at in range(0, len(frame), step)):
-                if without:
-                    part[block, positions] = frame.iloc[block].iloc[:, own].to_numpy()
-                else:
-                    part[block] = frame.iloc[block].to_numpy()
-        else:
-            for position, at in zip(positions, own, strict=True):
-                matrix[rows, position] = columns[position].encode(frame.iloc[:, at])
+        if plain:
+            _copy_numbers(frame, own, part, positions)
+        for position, at in zip(positions, own, strict=True):
+            column = columns[position]
+            copied = plain and column.kind == "number" and not column.offset and not column.empty
+            if not copied:
+                part[:, position] = column.encode(frame.iloc[:, at])
     extent = np.fmax(np.fmax.reduce(matrix, initial=0), -np.fmin.reduce(matrix, initial=0))
-    for position in (huge := np.flatnonzero(extent > FLOAT32_MAX).tolist()):
+    huge = np.flatnonzero(extent > FLOAT32_MAX).tolist()
+    for position in huge:
         matrix[np.abs(matrix[:, position]) > FLOAT32_MAX, position] = np.nan
     return matrix, [columns[position].name for position in huge]
+
+
+def _copy_numbers(frame: pd.DataFrame, own: np.ndarray, matrix: Floats, positions: list[int]) -> None:
+    """Copy the frame's `own` columns to these positions, which is much faster than a column at a time."""
+    step = max(1000, _BLOCK_CELLS // matrix.shape[1])
+    for start in range(0, len(frame), step):
+        block = slice(start, start + step)
+        if len(positions) < matrix.shape[1]:
+            matrix[block, positions] = frame.iloc[block].iloc[:, own].to_numpy()
+        else:
+            matrix[block] = frame.iloc[block].to_numpy()
 
 
 def categorical_positions(columns: Sequence[Column]) -> tuple[int, ...]:
@@ -166,34 +358,15 @@ def fill_gaps(x: Floats, *others: Floats) -> list[Floats]:
     return [np.where(np.isnan(table), medians, table) for table in tables]
 
 
-def loosely(word: str) -> str:
-    """The same for words that differ only in letter case or a final full stop. Short codes keep their case."""
-    return word.casefold().removesuffix(".") if len(word) > 2 else word
-
-
-def as_words(values: pd.Series) -> pd.Series:
-    """Each value as text, spelled the same whether it came typed from Parquet or as text from CSV."""
-    codes, words = _words(values)
-    return pd.Series(pd.array([word or None for word in words], "string[pyarrow]").take(codes, allow_fill=True))
-
-
-def _arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
-    if not isinstance(values.array, pd.arrays.ArrowExtensionArray):
-        return None
-    cells = values.array.__arrow_array__()
-    return cells if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type) else None
-
-
-def _words(values: pd.Series) -> tuple[Any, list[str]]:
-    """A code for each value (-1 for a gap), and the text of each distinct value."""
-    try:
-        codes, distinct = pd.factorize(values)
-    except (TypeError, NotImplementedError) as error:
-        raise InputError(f"Column {values.name!r} holds lists or records. Flatten it or leave it out.") from error
-    return codes, list(map(word_for, distinct.tolist() if _arrow_text(values) is None else distinct.to_numpy(object)))
-
-
-def word_for(value: object) -> str:
-    word = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    word = (word if word.isascii() else unicodedata.normalize("NFKC", word)).strip().strip("\0")
-    return word.capitalize() if word.lower() in ("true", "false") else word
+def _typed(values: pd.Series, kind: str) -> pd.Series:
+    """Objects that are numbers, durations or periods, in the dtype for that. No spelling applies to them."""
+    if values.dtype.kind != "O":
+        return values
+    holds = pd.api.types.infer_dtype(values)
+    if kind == "number" and holds in ("decimal", "floating", "mixed-integer-float"):
+        return pd.Series(values.to_numpy(object, na_value=np.nan).astype(float))
+    if kind == "number" and holds == "timedelta":
+        return pd.to_timedelta(values)
+    if kind == "date" and holds == "period":
+        return pd.Series(pd.PeriodIndex(values).to_timestamp())
+    return values

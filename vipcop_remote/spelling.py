@@ -35,12 +35,35 @@ _DAYS = (
     "%b %d, %Y",
     "%B %d, %Y",
     "%b %d %Y",
+    "%d-%m-%y",
+    "%m-%d-%y",
+    "%d %b %y",
+    "%d/%b/%Y",
+    "%d/%b/%y",
+    "%b %d, %y",
+    "%y-%m-%d",
+    "%y/%m/%d",
+)
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_MONTHS = (
+    *(f"{month}{mark}{year}" for month in ("%b", "%B") for mark in ("-", " ", "/", "", ", ") for year in ("%Y", "%y")),
+    *(f"%Y{mark}{month}" for month in ("%b", "%B") for mark in "- "),
+    *(f"%m{mark}%Y" for mark in "/-."),
+    "%Y/%m",
+    "%YM%m",
 )
 ISO = "ISO8601"
-DATES = (ISO, *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")))
+QUARTERS = "2024Q1"
+DATES = (ISO, *(day + time for day in _DAYS for time in _TIMES), *_MONTHS, QUARTERS)
+_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_YEAR = r"(1[89]|2[01])\d\d"
+_QUARTER = re.compile(rf"(?P<year>{_YEAR})[- ]?Q(?P<quarter>[1-4])|Q(?P<first>[1-4])[- /](?P<last>{_YEAR})")
 _DATE_LIKE = re.compile(
     r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[/-]\d\d?[/-]\d{2,4}|\d\d?\.\d\d?\.\d{4}|(\d\d)?\d\d\.\d\d\.\d\d"
     r"|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
+    rf"|\d\d?/{_MONTH_NAME}/\d\d|{_MONTH_NAME} \d\d?, \d\d"
+    rf"|({_MONTH_NAME}([- /]|, )?(\d\d)?\d\d|{_YEAR}[- ]{_MONTH_NAME}|\d\d?[/-]{_YEAR}|\d\d\.{_YEAR}|{_YEAR}[/M]\d\d?)$"
+    rf"|({_QUARTER.pattern})$"
 )
 _MONEY = re.compile(r"^([-+(]?)[$€£¥] ?| ?[$€£¥](?=\)?$)")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\u2212(.+)")
@@ -61,6 +84,15 @@ class Style:
     @classmethod
     def of(cls, values: pd.Series) -> "Style":
         return values.attrs.get(STYLE) or cls()
+
+    @classmethod
+    def shown_by(cls, spelling: str | None) -> "Style":
+        """What one column's spelling says about its table."""
+        if spelling in NUMBERS:
+            return cls(decimal=spelling[-2])
+        if spelling and re.match("%d.%m|%m.%d", spelling):
+            return cls(day_first=spelling.startswith("%d"))
+        return cls()
 
     def __deepcopy__(self, memo: object) -> "Style":
         return self  # pandas copies `attrs` for every column
@@ -139,6 +171,8 @@ def read_numbers(words: Sequence[str], spelling: str) -> Floats:
 
 def read_dates(words: Sequence[str], spelling: str) -> Floats:
     """Seconds since 1970, or NaN where a word is no date in this spelling."""
+    if spelling == QUARTERS:
+        return read_dates([_first_day_of_quarter(word) for word in words], ISO)
     shaped = pd.Series([word if _DATE_LIKE.match(word) else None for word in words], dtype=object)
     if not shaped.any():
         return np.full(len(words), np.nan)
@@ -146,6 +180,14 @@ def read_dates(words: Sequence[str], spelling: str) -> Floats:
     if (day := re.sub(" %[HI].*", "", spelling)) != spelling:  # spreadsheets leave midnight out
         return np.where(np.isnan(dates), read_dates(words, day), dates)
     return dates
+
+
+def _first_day_of_quarter(word: str) -> str:
+    found = _QUARTER.fullmatch(word)
+    if not found:
+        return ""
+    month = 3 * int(found["quarter"] or found["first"]) - 2
+    return f"{found['year'] or found['last']}-{month:02}-01"
 
 
 def seconds(dates: pd.Series) -> Floats:
@@ -165,16 +207,27 @@ def find_spelling(name: str, words: list[str], kind: str, known: Sequence[str] =
             if spelling in (*known, ISO) or (spelling == NUMBERS[0] and not any("," in word for word in words)):
                 return spelling
             readings[spelling] = values
-    first = next(iter(readings), None)
-    for values in readings.values():
-        if first and len(differ := np.flatnonzero(values != readings[first])):
-            doubt = "the comma could mark decimals or thousands" if kind == "number" else "the day could be the month"
-            option = "--decimal ',' or --decimal '.'" if kind == "number" else "--day-first or --month-first"
-            raise InputError(
-                f"In column {name!r}, {words[differ[0]]!r} is ambiguous: {doubt}. "
-                f"Settle it with {option}, or in Python by converting the column."
-            )
+    if not readings:
+        return None
+    first, *others = readings
+    for other in others:
+        # Nearly any 25-03-04 could start with the year. That is a real doubt only if it brings the dates closer.
+        if other.startswith("%y") and np.ptp(readings[other]) >= np.ptp(readings[first]):
+            continue
+        differ = np.flatnonzero(readings[other] != readings[first])
+        if len(differ):
+            raise InputError(f"In column {name!r}, {words[differ[0]]!r} is ambiguous: {_doubt(other)}")
     return first
+
+
+def _doubt(rival: str) -> str:
+    """Why a word could also be in this spelling, and what settles it."""
+    in_python = "or in Python by converting the column."
+    if rival in NUMBERS:
+        return f"the comma could mark decimals or thousands. Settle it with --decimal ',' or --decimal '.', {in_python}"
+    if rival.startswith("%y"):
+        return f"the year could be first. If so, write all its digits. If not, give --day-first, {in_python}"
+    return f"the day could be the month. Settle it with --day-first or --month-first, {in_python}"
 
 
 def strays(words: list[str], kind: str) -> list[str]:

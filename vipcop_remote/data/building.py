@@ -1,21 +1,27 @@
 """From what a user passes to one typed, checked `Problem`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from vipcop_remote.categories import positions_among
 from vipcop_remote.context import Floats, Ints, Task
+from vipcop_remote.data.doubts import doubts
 from vipcop_remote.data.frames import as_frame, as_labels, find_name, matching, some
 from vipcop_remote.data.limits import require_shape
+from vipcop_remote.data.percentages import settle_percentages
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.roles import Roles
-from vipcop_remote.data.screen import near_twins, screen
+from vipcop_remote.data.screen import screen
 from vipcop_remote.data.splitting import stretches
 from vipcop_remote.data.target import read_target
+from vipcop_remote.data.warning import warn_every_time
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import MetricLike, choose_metric
-from vipcop_remote.schema import Column, as_words, encode, infer_columns
+from vipcop_remote.schema import Column, encode, infer_columns
+from vipcop_remote.words import arrow_text, distinct_words
 
 
 def build_problem(
@@ -35,8 +41,12 @@ def build_problem(
     frames, series, roles = [frame], [as_labels(labels, table)], Roles.among(names, **given_roles)
     if not own_rows:
         raise InputError("The table has no rows.")
-    withheld, ends = roles.withheld, [own_rows]
-    needed = [name for name in names if name not in withheld or name in (roles.time, roles.group)]
+    ends = [own_rows]
+    columns = infer_columns(frame, roles.withheld, roles.categorical)
+    unread = roles.withheld
+    if validation is not None or test is not None:  # they need not have a column that is empty in training
+        unread |= {column.name for column in columns if column.empty}
+    needed = [name for name in names if name not in unread or name in (roles.time, roles.group)]
     for name, suffix, pair in (("validation", "val", validation), ("test", "test", test)):
         if pair is not None:
             if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -44,13 +54,14 @@ def build_problem(
             frames.append(matching(pair[0], names, needed, f"The {name} table"))
             series.append(as_labels(pair[1], pair[0], f"y_{suffix}"))
         ends.append(sum(map(len, frames)))
-    columns = infer_columns(frame, withheld)
-    x, huge = encode(columns, *frames, without=withheld)
-    joined = pd.concat(series).rename(series[0].name)
-    joined.attrs = series[0].attrs
-    target = read_target(joined, metric, task)
+    x, huge = encode(columns, *frames, without=unread)
+    rescaled = []
+    for part, end in zip(frames, np.cumsum([len(part) for part in frames]), strict=True):
+        rescaled += settle_percentages(columns, part, x[end - len(part) : end])
+    target = read_target(series, metric, task)
     usable, kept, notes = screen(frame, columns, x[:own_rows], target.values[:own_rows], target.classes, roles)
-    notes += near_twins([*(columns[at] for at in usable), target.column])
+    notes += doubts(frame, columns, x[:own_rows], target.values[:own_rows], usable, roles)
+    notes += [*rescaled, *target.notes, *target.warnings]
     if huge:
         notes.append(f"Infinite values and those beyond 3.4e38 are treated as missing, in {some(huge)}.")
     times, groups = _times(frames, roles.time), _groups(frames, roles.group)
@@ -91,6 +102,8 @@ def build_problem(
         if pair is not None and not problem.can_measure(rows):
             found = "only one class" if len(rows) else "no labels"
             raise InputError(f"The {name} rows have {found}, so they cannot tell contexts apart.")
+    for message in (*rescaled, *target.warnings):
+        warn_every_time(message)
     return problem
 
 
@@ -111,6 +124,7 @@ def _times(frames: list[pd.DataFrame], name: str | None) -> Floats | None:
     column = Column.infer(name, values.astype(object) if values.dtype == "category" else values)
     if column.kind == "category":
         raise InputError(f"The time column {name!r} must hold dates or numbers, and it holds other text.")
+    column = replace(column, offset=0.0)  # times only order the rows, and never meet single precision
     return np.concatenate([column.encode(frame[name]) for frame in frames])
 
 
@@ -118,10 +132,30 @@ def _groups(frames: list[pd.DataFrame], name: str | None) -> Ints | None:
     """A number for each row's group. A row without a group is one of its own."""
     if name is None:
         return None
-    codes = pd.factorize(pd.concat([as_words(frame[name]) for frame in frames]))[0]
-    return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+    known: list[str] = []
+    numbers = []
+    for frame in frames:
+        codes, words = distinct_words(frame[name])
+        if known:  # a later table may spell a group in another way
+            positions = positions_among(words, known)
+            words = [known[at] if at >= 0 else word for word, at in zip(words, positions, strict=True)]
+        known = list(dict.fromkeys([*known, *filter(None, words)]))
+        numbers.append(np.append(pd.Index(known).get_indexer(words), -1)[codes])
+    groups = np.concatenate(numbers)
+    return np.where(groups < 0, len(groups) + np.arange(len(groups)), groups)
 
 
 def _ids(values: pd.Series) -> pd.Series:
-    """Whole numbers as they are, and anything else as text."""
-    return (values.convert_dtypes() if values.dtype.kind in "iu" else as_words(values)).reset_index(drop=True)
+    """Integers as they are, and anything else as its exact text."""
+    values = values.reset_index(drop=True)
+    if values.dtype.kind in "iu":
+        return values.convert_dtypes()
+    if arrow_text(values) is not None:
+        return values.astype("string[pyarrow]")
+    return pd.Series(map(_id_text, values.to_numpy(object, na_value=None)), dtype="string[pyarrow]")
+
+
+def _id_text(value: object) -> str | None:
+    if isinstance(value, float) and value.is_integer():  # pandas turns integers with gaps into floats
+        return str(int(value))
+    return None if value is None else str(value)

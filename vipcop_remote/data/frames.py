@@ -18,9 +18,7 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
         if hasattr(table, "toarray"):
             raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray().")
         try:
-            table = (
-                from_arrow(table) if hasattr(table, "to_pandas") else pd.DataFrame(_two_dimensional(table), copy=False)
-            )
+            table = from_arrow(table) if hasattr(table, "to_pandas") else _from_array(table)
         except ValueError as error:
             raise InputError(f"{role} must be a DataFrame or a two-dimensional array: {error}") from error
     names = [str(name) for name in table.columns]
@@ -38,15 +36,34 @@ def from_arrow(table: Any) -> pd.DataFrame:
     table = table.to_arrow() if hasattr(table, "to_arrow") else table
     if not isinstance(table, pa.Table):
         return table.to_pandas()
-    gappy = any(column.null_count and column.type == pa.int64() for column in table.columns)
-    return table.to_pandas(split_blocks=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get if gappy else None)
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    gappy = any(column.null_count and column.type in nullable for column in table.columns)
+    return table.to_pandas(split_blocks=True, types_mapper=nullable.get if gappy else None)
 
 
-def _two_dimensional(table: Any) -> Any:
-    table = np.asarray(table) if hasattr(table, "__array__") else table
+def _from_array(table: Any) -> pd.DataFrame:
+    if isinstance(table, list | tuple) and any(map(np.ma.isMaskedArray, table)):
+        table = np.ma.stack(table)
+    if hasattr(table, "__array__"):
+        table = unmasked(table)
     if np.ndim(table) != 2:
         raise ValueError(f"it has {np.ndim(table)} dimensions")
-    return table
+    return pd.DataFrame(table, copy=False)
+
+
+def unmasked(array: Any, keep_integers: bool = False) -> np.ndarray:
+    """A plain array, with a gap wherever a masked array hides a value. `np.asarray` would uncover it."""
+    plain = np.asarray(array)
+    if not np.ma.isMaskedArray(array) or not np.ma.is_masked(array):
+        return plain
+    hidden = np.ma.getmaskarray(array)
+    if plain.dtype.kind in "mM":
+        return np.where(hidden, plain.dtype.type("NaT"), plain)
+    if plain.dtype.kind == "f" or (plain.dtype.kind in "iu" and not keep_integers):
+        return np.where(hidden, np.nan, plain)
+    cells = plain.astype(object)
+    cells[hidden] = None
+    return cells
 
 
 def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
@@ -56,7 +73,9 @@ def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if not isinstance(y, pd.Series):
-        array = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+        if isinstance(y, list | tuple):
+            y = np.array([None if label is np.ma.masked else label for label in y], object)
+        array = unmasked(y, keep_integers=True)
         if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
             raise InputError(f"{role} must hold one label for each row, and its shape is {array.shape}.")
         y = pd.Series(array.ravel())

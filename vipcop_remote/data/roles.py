@@ -1,7 +1,7 @@
 """Columns that are not ordinary features."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
@@ -39,9 +39,8 @@ class Roles:
         found: dict[str, Any] = {}
         for role, names in given.items():
             if names is not None and role in ("ignore", "keep", "categorical"):
-                found[role] = sorted(
-                    {find(role, name) for name in ([names] if isinstance(names, str | Integral) else names)}
-                )
+                several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+                found[role] = sorted({find(role, name) for name in several})
             elif names is not None:
                 found[role] = find(role, names)
         roles = cls(**found)

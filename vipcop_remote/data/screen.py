@@ -10,7 +10,7 @@ from vipcop_remote.data.frames import some
 from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels
-from vipcop_remote.schema import MOST_CATEGORIES, Column, loosely
+from vipcop_remote.schema import MOST_CATEGORIES, Column
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[Dd]$")
 _ENOUGH = 20  # with fewer rows, any column may be all different or match the target by chance
@@ -34,6 +34,7 @@ def screen(
     usable = (varied & ~ids & ~prose) | kept
     unnamed = np.array([name.startswith("Unnamed: ") for name in names])  # as a separator at each line's end leaves
     capped = np.array([column.distinct > len(column.categories) for column in columns])
+    offsets = np.array([column.offset for column in columns])
     notes = [
         message.format(some(names[which].tolist()))
         for which, message in (
@@ -45,24 +46,13 @@ def screen(
                 f"Only the {MOST_CATEGORIES:,} commonest categories are used, and the rest are gaps, in {{}}.",
             ),
             (
-                usable & _gives_away(x, y, classes is not None),
+                usable & _gives_away(x, y, classes is not None, offsets),
                 "Kept, though it gives the target away and may be a leak: {}.",
             ),
         )
         if which.any()
     ]
     return np.flatnonzero(usable), np.flatnonzero(kept), notes
-
-
-def near_twins(columns: list[Column]) -> list[str]:
-    """A note on categories that differ so little that one may be a slip."""
-    found = []
-    for column in columns:
-        first: dict[str, str] = {}
-        twins = ((first.setdefault(loosely(word), word), word) for word in column.categories)
-        if pair := next((pair for pair in twins if pair[0] != pair[1]), None):
-            found.append(f"{pair[0][:40]!r} and {pair[1][:40]!r} in {column.name!r}")
-    return [f"Kept apart, though they differ only in case or a full stop: {'; '.join(found[:5])}."] if found else []
 
 
 def _is_free_text(column: Column, rows: int) -> bool:
@@ -72,17 +62,18 @@ def _is_free_text(column: Column, rows: int) -> bool:
 
 
 def _is_id(column: Column, values: Floats, typed_float: bool) -> bool:
-    if len(values) < _ENOUGH or column.kind == "date":
+    if len(values) < _ENOUGH or column.kind == "date" or column.duration:
         return False
     if column.kind == "category":
         return column.distinct >= 0.98 * len(values)
     counts_up = not typed_float and np.ptp(values) == len(values) - 1
     if not counts_up and not _ID_NAME.search(column.name):
         return False
-    return bool(np.all(values == np.round(values))) and len(np.unique(values)) >= 0.98 * len(values)
+    whole = values + column.offset % 1
+    return bool(np.all(whole == np.round(whole))) and len(np.unique(values)) >= 0.98 * len(values)
 
 
-def _gives_away(x: Floats, y: Floats, classify: bool) -> np.ndarray:
+def _gives_away(x: Floats, y: Floats, classify: bool, offsets: Floats) -> np.ndarray:
     labelled = np.flatnonzero(~np.isnan(y))
     sample = labelled[:: max(1, len(labelled) // 2000)]
     _, first, codes = np.unique(y[sample], return_index=True, return_inverse=True)
@@ -94,6 +85,7 @@ def _gives_away(x: Floats, y: Floats, classify: bool) -> np.ndarray:
         suspects = np.flatnonzero((np.diff(np.sort(expected, axis=0), axis=0) != 0).all(0))
     else:  # a leak equals the target
         expected = np.broadcast_to(y[sample[first], None], (len(first), x.shape[1]))
+        expected = expected - offsets if offsets.any() else expected
         suspects = np.arange(x.shape[1])
     for rows in (slice(_ENOUGH), slice(None)):  # a few rows clear nearly every column
         suspects = suspects[(x[np.ix_(sample[rows], suspects)] == expected[np.ix_(codes[rows], suspects)]).all(0)]

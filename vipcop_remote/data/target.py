@@ -1,15 +1,25 @@
 """The target: which task it sets, and its labels as numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Ints, Task
+from vipcop_remote.categories import twins_among
+from vipcop_remote.context import Floats, Task
+from vipcop_remote.data.frames import some
+from vipcop_remote.data.labels import (
+    classes_of,
+    codes_among as codes_among,
+    is_from_file,
+    is_gap_word,
+    with_new_classes,
+)
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike, task_of
-from vipcop_remote.schema import FLOAT32_MAX, Column, as_words
-from vipcop_remote.spelling import STYLE, Style, read_numbers
+from vipcop_remote.schema import FLOAT32_MAX, Column
+from vipcop_remote.spelling import strays
 
 FEW_CLASSES = 20
 MOST_CLASSES = 1000
@@ -17,70 +27,134 @@ MOST_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Target:
-    column: Column
+    name: str
     values: Floats
     """Class codes or numbers; NaN where the label is missing."""
     classes: Labels | None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Notes that the user must see before anything is paid for."""
 
-    @property
-    def name(self) -> str:
-        return self.column.name
 
-
-def read_target(labels: pd.Series, metric: MetricLike, task: Task | None) -> Target:
-    from_file = STYLE in labels.attrs  # in a file of text, "7" means the number
-    name = "target" if labels.name is None else str(labels.name)
+def read_target(tables: Sequence[pd.Series], metric: MetricLike, task: Task | None) -> Target:
+    """The labels of the training table, and then those of any others."""
+    name = "target" if tables[0].name is None else str(tables[0].name)
     implied = task_of(metric)
     if task not in (None, "classification", "regression"):
         raise InputError(f"Unknown task {task!r}. Choose classification or regression.")
     if task and implied and task != implied:
         raise InputError(f"The metric {metric} is for {implied}, and the task is {task}.")
     task = task or implied
-    column = Column.infer(name, labels)
-    numbers = column.encode(labels)
-    if np.isnan(numbers).all():
-        raise InputError(f"The target {name!r} has no labels.")
-    if column.kind == "number" and (np.abs(numbers) > FLOAT32_MAX).any():
-        raise InputError(f"The target {name!r} holds infinite or huge values. Remove those rows.")
-    distinct, first = np.unique(numbers, return_index=True)
-    distinct, first = distinct[~np.isnan(distinct)], first[~np.isnan(distinct)]
-    if len(distinct) == 1:
-        only = labels.iloc[first].tolist()[0]
-        raise InputError(f"The target {name!r} is constant: it has only one class or value, {only!r}.")
+    if task == "classification":
+        return _classes(name, tables)
+    if task == "regression":
+        return _quantity(name, tables, Column.infer(name, tables[0]))
+    return _by_its_labels(name, tables)
+
+
+def _by_its_labels(name: str, tables: Sequence[pd.Series]) -> Target:
+    """The target, where nothing but the labels says what the task is."""
+    training = tables[0]
+    if pd.api.types.infer_dtype(training) == "string" and not is_from_file(training):
+        target = _classes(name, tables)
+        assert target.classes is not None
+        if len(target.classes) > FEW_CLASSES and not strays(target.classes.tolist(), "number"):
+            return _taken_as_classes(target, "strings that look like numbers")
+        return target
+    column = Column.infer(name, training)
+    if column.kind != "number" or (column.duration and column.spelling):
+        return _classes(name, tables)
+    quantity = _quantity(name, tables, column)
+    known = quantity.values[~np.isnan(quantity.values)]
+    distinct = np.unique(known)
     whole = bool(np.all(distinct == np.round(distinct)))
-    if task is None:
-        task = "classification" if column.kind == "category" or (whole and len(distinct) <= FEW_CLASSES) else task
-    if task != "classification":
-        if column.kind != "number":
-            raise InputError(f"Regression needs numbers, and the target {name!r} holds {column.kind} values.")
-        return Target(column, numbers, None)
-    if (count := max(len(distinct), column.distinct)) > MOST_CLASSES or (not whole and len(distinct) > FEW_CLASSES):
-        raise InputError(
-            f"The target {name!r} has {count:,} distinct values, too many to be classes (at most {MOST_CLASSES:,}). "
-            "For a quantity, make every label a number and use the metric rmse or mae."
+    if len(distinct) <= FEW_CLASSES and (whole or len(classes_of(training)) > len(distinct)):
+        target = _classes(name, tables)
+        assert target.classes is not None
+        return target if len(target.classes) == 2 else _taken_as_classes(target, "numbers")
+    if whole and len(distinct) <= min(MOST_CLASSES, len(known) / 2):
+        message = (
+            f"The target {name!r} holds {len(distinct):,} distinct whole numbers, and is taken as a quantity "
+            '(regression). If they are classes, give task="classification" or --task classification.'
         )
-    classes = _classes(labels.iloc[first].tolist())
-    if from_file and column.kind == "number":
-        classes = distinct.astype(np.int64) if whole else distinct
-    elif from_file and column.kind == "category":  # without the spaces that a file may have around them
-        classes = np.array([label.strip() for label in classes], object)
-    order = np.argsort(classes, kind="stable")
-    codes = np.append(np.argsort(order), np.nan)[np.searchsorted(distinct, numbers)]
-    return Target(column, codes, classes[order])
+        return replace(quantity, warnings=[message])
+    return quantity
 
 
-def _classes(labels: list[object]) -> Labels:
-    """Booleans and numbers keep their type, and everything else is text."""
-    classes = np.array(labels)
-    return classes if classes.dtype.kind in "biuf" else np.array([str(label) for label in labels], object)
+def _taken_as_classes(target: Target, what: str) -> Target:
+    assert target.classes is not None
+    message = (
+        f"The target {target.name!r} holds {len(target.classes):,} distinct {what}, which are taken as classes "
+        '(classification). If they are a quantity, give task="regression" or --task regression.'
+    )
+    return replace(target, warnings=[*target.warnings, message])
 
 
-def codes_among(labels: pd.Series, classes: Labels) -> Ints:
-    """Each label's position in `classes`, however it is typed or cased. It is -1 for any other label, or none."""
-    words = as_words(labels)
-    known = as_words(pd.Series(classes))
-    if classes.dtype.kind in "biuf" or set(known) == {"False", "True"}:
-        codes, distinct = pd.factorize(words.replace({"False": "0", "True": "1"}))
-        numbers = np.append(read_numbers(list(distinct), Style.of(labels).numbers), np.nan)[codes]
-        return pd.Index(known.replace({"False": "0", "True": "1"}).astype(float)).get_indexer(numbers)
-    return np.nan_to_num(Column("", "category", list(known)).encode(words), nan=-1).astype(np.int64)
+def _quantity(name: str, tables: Sequence[pd.Series], column: Column) -> Target:
+    if column.empty:
+        raise _no_labels(name)
+    if column.kind != "number":
+        raise InputError(f"Regression needs numbers, and the target {name!r} holds {column.kind} values.")
+    column = replace(column, offset=0.0)  # metrics and predictions are in the user's own numbers
+    numbers = np.concatenate([column.encode(labels) for labels in tables])
+    if (np.abs(numbers) > FLOAT32_MAX).any():
+        raise _infinite(name)
+    if np.nanmin(numbers) == np.nanmax(numbers):
+        raise _constant(name, tables[0].iloc[[np.nanargmin(numbers)]].tolist()[0])
+    return Target(name, numbers, None)
+
+
+def _classes(name: str, tables: Sequence[pd.Series]) -> Target:
+    classes = classes_of(tables[0])
+    if not len(classes):
+        raise _no_labels(name)
+    _require_few(name, classes, len(tables[0]))
+    for labels in tables[1:]:
+        classes = with_new_classes(classes, labels)
+    _require_few(name, classes, sum(map(len, tables)))
+    if len(classes) == 1:
+        raise _constant(name, classes.tolist()[0])
+    codes = np.concatenate([codes_among(labels, classes) for labels in tables])
+    target = Target(name, np.where(codes < 0, np.nan, codes), classes)
+    words = [label for label in classes.tolist() if isinstance(label, str)]
+    gap_words = list(filter(is_gap_word, words))
+    if gap_words:
+        target.notes.append(
+            f"Taken as a class of {name!r}, and not as a missing label: {some(gap_words)}. "
+            "To leave those rows out, empty the cells."
+        )
+    twins = twins_among(words)
+    if twins:
+        target.warnings.append(
+            f"The labels {twins[0][:40]!r} and {twins[1][:40]!r} of {name!r} are kept apart as two classes. "
+            "If they are one, spell them alike."
+        )
+    return target
+
+
+def _require_few(name: str, classes: Labels, rows: int) -> None:
+    """Refuse labels that are plainly measurements."""
+    if classes.dtype.kind == "f" and (np.abs(classes) > FLOAT32_MAX).any():
+        raise _infinite(name)
+    too_many = len(classes) > MOST_CLASSES
+    if not too_many and len(classes) > max(FEW_CLASSES, rows / 2):
+        words = [str(label) for label in classes]
+        too_many = not strays(words, "number") and any(word.partition(".")[2].strip("0") for word in words)
+    if too_many:
+        raise InputError(
+            f"The target {name!r} has {len(classes):,} distinct values, too many to be classes "
+            f'(at most {MOST_CLASSES:,}). For a quantity, make every label a number, and give task="regression" '
+            "or the metric rmse or mae."
+        )
+
+
+def _no_labels(name: str) -> InputError:
+    return InputError(f"The target {name!r} has no labels.")
+
+
+def _infinite(name: str) -> InputError:
+    return InputError(f"The target {name!r} holds infinite or huge values. Remove those rows.")
+
+
+def _constant(name: str, only: object) -> InputError:
+    return InputError(f"The target {name!r} is constant: it has only one class or value, {only!r}.")

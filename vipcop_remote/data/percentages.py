@@ -1,0 +1,84 @@
+"""Cells that have a percent sign where the training table had none, or the reverse.
+
+"12%" is 0.12, but a bare number beside it may be written 12 or 0.12. The size of the training
+values tells which. Where it does not, the table is refused.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from vipcop_remote.context import Floats
+from vipcop_remote.errors import InputError
+from vipcop_remote.schema import Column
+from vipcop_remote.words import arrow_text, distinct_words
+
+_MANY = 20  # so many cells reach about as high as the training values did
+_LEEWAY = 2  # a few cells may lie this many times outside the training values
+_CLOSE = 5  # many cells may peak this many times higher or lower, which still leaves one reading
+
+
+def settle_percentages(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> list[str]:
+    """Put such cells of `x`, the encoded `frame`, on the training scale, and say what was done."""
+    holds_text = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype.kind in "OU"}
+    messages = []
+    for at, column in enumerate(columns):
+        if column.percent is None or column.magnitudes is None or not (column.percent or column.name in holds_text):
+            continue
+        rows = np.flatnonzero(_has_sign(frame[column.name]) != column.percent)
+        numbers = x[rows, at] + column.offset
+        sizes = np.abs(numbers[np.abs(numbers) > 0])
+        if len(sizes):
+            factor = _factor(column, sizes)
+            x[rows, at] = (numbers / 100 if factor < 1 else numbers * factor) - column.offset
+            messages.append(_told(column, sizes[0], factor))
+    return messages
+
+
+def _has_sign(values: pd.Series) -> np.ndarray:
+    text = arrow_text(values)
+    if text is not None:
+        return pc.match_substring(text, "%").fill_null(False).to_numpy()
+    if values.dtype.kind not in "OU":
+        return np.zeros(len(values), bool)
+    codes, words = distinct_words(values)
+    return np.array([*(word.endswith("%") for word in words), False])[codes]
+
+
+def _factor(column: Column, sizes: Floats) -> float:
+    """What to multiply these cells by: the one factor that makes them like the training values."""
+    assert column.magnitudes is not None
+    smallest, largest = column.magnitudes
+    factors = [1, 0.01] if column.percent else [1, 100]
+    fitting = [
+        factor
+        for factor in factors
+        if smallest / _LEEWAY <= sizes.min() * factor and sizes.max() * factor <= largest * _LEEWAY
+    ]
+    if len(fitting) != 1 and len(sizes) >= _MANY:
+        fitting = [factor for factor in factors if largest / _CLOSE <= sizes.max() * factor <= largest * _CLOSE]
+    if len(fitting) == 1:
+        return fitting[0]
+    if column.percent:
+        raise InputError(
+            f"Column {column.name!r} holds percentages, and {sizes[0]:g} has no percent sign. "
+            f"It could mean {sizes[0]:g}% or {100 * sizes[0]:g}%, so write the sign."
+        )
+    raise InputError(
+        f"Column {column.name!r} had no percent signs in training, and now has {100 * sizes[0]:g}%. "
+        f"It could mean {sizes[0]:g} or {100 * sizes[0]:g}, so write it as the training table did."
+    )
+
+
+def _told(column: Column, example: float, factor: float) -> str:
+    if column.percent:
+        return (
+            f"Column {column.name!r} holds percentages, and some cells have no percent sign. "
+            f"Going by their size, '{example:g}' is read as '{100 * example * factor:g}%'."
+        )
+    return (
+        f"Column {column.name!r} had no percent signs in training. "
+        f"Going by the size of its values, '{100 * example:g}%' is read as '{example * factor:g}'."
+    )
