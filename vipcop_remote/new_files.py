@@ -35,7 +35,8 @@ def usual_for(result: Result) -> Usual:
             marks.add(".")
     orders = {_DAY_FIRST[each[:2]] for each in spellings if each[:2] in _DAY_FIRST and "%m" in each and "%d" in each}
     source = source_of(result.run_dir)
-    return Usual(source.reading if source else Reading(), Style(_only(marks), _only(orders)))
+    style = Style(_only(marks), _only(orders))
+    return Usual(source.reading if source else Reading(), style, by_position=not has_names(result.summary))
 
 
 def _only(found: set[T]) -> T | None:

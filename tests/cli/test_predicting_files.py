@@ -106,9 +106,11 @@ def test_ids_of_text_come_out_exactly(result, small_batches, given):
 def test_a_run_from_an_array_takes_no_data_row_for_a_header():
     expected = words(optimize(ROWS.to_numpy(), LABELS.to_numpy(), run_dir="run").predict(ROWS.to_numpy()))
     ROWS.to_csv("bare.csv", header=False, index=False)
+    assert predicted("bare.csv")["prediction"] == expected
+    ROWS.to_csv("unclear.csv", header=[400, 410, 420], index=False)
     with pytest.raises(VipcopError, match="--no-header"):
-        predicted("bare.csv")
-    assert predicted("bare.csv", "--no-header")["prediction"] == expected
+        predicted("unclear.csv")
+    assert predicted("unclear.csv", "--header")["prediction"] == expected
     for header in (True, ["0", "1", "2"]):
         ROWS.to_csv("named.csv", header=header, index=False)
         assert predicted("named.csv")["prediction"] == expected

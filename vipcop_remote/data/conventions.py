@@ -26,6 +26,8 @@ class Usual:
 
     options: Reading
     style: Style
+    by_position: bool = False
+    """Whether its columns had no names."""
 
     @property
     def day_first(self) -> bool | None:

@@ -26,8 +26,10 @@ class HeaderSearch:
     """Columns that the file should have."""
     present: bool | None = None
     """Whether it has a header, if the user said."""
-    may_lack: bool = False
-    """Whether a file that shows no header is read without one, rather than refused."""
+    usually_absent: bool = False
+    """Whether the run's file had no header. Then one that shows none is read without, rather than refused."""
+    by_position: bool = False
+    """Whether the run's columns have no names. Then a file that starts with what can only be data needs no header."""
 
     @cached_property
     def words(self) -> set[str]:
@@ -46,15 +48,16 @@ class HeaderSearch:
         at = self._likeliest(rows)
         if self.present:
             return at
-        if not self._is_header(rows[at], _columns_under(rows, at)):
-            if self.may_lack:
+        columns = _columns_under(rows, at)
+        if not self._is_header(rows[at], columns):
+            if self.usually_absent or (self.by_position and _are_unordered_numbers(_tops_of_values(rows[at], columns))):
                 return None
             raise InputError(
                 f"The file starts with a row that could be data: {_shown(rows[at])}. {_NO_HEADER} "
                 "If that row is its header, give --header."
             )
         for row in rows[:at]:
-            if len(row) == len(rows[at]) and _is_data(row, _columns_under(rows, at)):
+            if len(row) == len(rows[at]) and _is_data(row, columns):
                 raise InputError(
                     f"The file has a row that could be data, {_shown(row)}, above what could be its header, "
                     f"{_shown(rows[at])}. {_NO_HEADER} To skip the rows above, give --header."
@@ -136,6 +139,15 @@ def _unrepeated(row: Row, columns: Sequence[Row]) -> list[str]:
 def _is_data(row: Row, columns: Sequence[Row]) -> bool:
     tops = _tops_of_values(row, columns)
     return bool(tops) and all(map(_is_value, tops)) and 2 * _filled(row) > len(row)
+
+
+def _are_unordered_numbers(cells: Row) -> bool:
+    """A header of numbers, such as years or wavelengths, is in order."""
+    try:
+        numbers = [float(cell) for cell in cells]
+    except ValueError:
+        return False
+    return numbers not in (sorted(set(numbers)), sorted(set(numbers), reverse=True))
 
 
 def _counts_up(cells: Row) -> bool:

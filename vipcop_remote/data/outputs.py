@@ -36,6 +36,8 @@ def table_writer(path: Path | None) -> Iterator[Write]:
     """Parquet, Excel, TSV or CSV by the file's ending, where text may end in .gz. None is CSV on standard output."""
     if path is None:
         with standard_output() as file:
+            if isinstance(file, io.TextIOWrapper):  # a pipe gets what a file would, whatever the locale
+                file.reconfigure(encoding=None if file.isatty() else "utf-8", errors="backslashreplace")
             yield _text(file, ",", file.isatty())
         return
     name = path.name.lower()

@@ -81,7 +81,8 @@ class TableFile:
 
     def _pieces(self) -> Iterator[pa.Table]:
         """At least one, if only for the columns."""
-        search = HeaderSearch(self._names, self._reading.header, may_lack=self._usual.options.header is False)
+        usual = self._usual
+        search = HeaderSearch(self._names, self._reading.header, usual.options.header is False, usual.by_position)
         if self._columnar:
             yield from self._columnar.pieces()
         elif self._format == "workbook":
