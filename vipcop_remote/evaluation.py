@@ -9,10 +9,10 @@ import pandas as pd
 from vipcop_remote.context import Floats, Ints
 from vipcop_remote.data.building import units_of
 from vipcop_remote.data.frames import as_frame, as_labels, some
+from vipcop_remote.data.overlap import copies_in, rows_in_context
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import METRICS, Labels, Metric, MetricLike, choose_metric, task_of
-from vipcop_remote.overlap import copies, rows_in_context
 from vipcop_remote.queries import encode_queries
 from vipcop_remote.report.words import counted, printable, score
 from vipcop_remote.runs.folder import Saved
@@ -81,7 +81,7 @@ class Marking:
         self._note_rows_in_context(saved, table)
         frame = as_frame(table)
         # Copies of a row may well differ in their id, or in another column that the model is never shown.
-        copied = copies(frame.iloc[self.rows, ~frame.columns.isin(list(summary.roles.withheld))])
+        copied = copies_in(frame.iloc[self.rows, ~frame.columns.isin(list(summary.roles.withheld))], self._y)
         self._units = self._choose_units(units_of(table, summary.roles), copied)
         self._note_too_few(saved.classes, copied)
 

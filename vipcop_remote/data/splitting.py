@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from vipcop_remote.context import Floats, Ints
-from vipcop_remote.data.dependence import find_copies, undeclared_groups
+from vipcop_remote.data.copies import find_copies
 from vipcop_remote.data.frames import some
+from vipcop_remote.data.groups import undeclared_groups
 from vipcop_remote.data.problem import NONE, Problem
 from vipcop_remote.errors import InputError
 
@@ -20,7 +21,8 @@ def split(problem: Problem, rng: np.random.Generator, seen: np.ndarray | None = 
 
     Rows that an earlier run has `seen` are no test of its context, so none of them is set aside.
     """
-    problem = replace(problem, copies=find_copies(problem))
+    rows = np.sort(np.concatenate([problem.train, problem.validation, problem.holdout]))
+    problem = replace(problem, copies=find_copies(problem.x, problem.y, rows, problem.usable))
     notes = [*problem.notes, *_dependence_notes(problem)]
     return split_by(replace(problem, notes=tuple(notes)), problem.strata, rng, seen)
 

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from vipcop_remote.context import Floats
 from vipcop_remote.metrics.metric import Labels, Metric
 
+# With so few, comparing every pair is quicker than sorting. It matters where there are hundreds of classes.
+FEW_POSITIVES = 16
+
 
 def _mean(values: NDArray[Any], counts: Floats) -> Floats:
     return counts @ values.astype(float) / counts.sum(1)
@@ -30,12 +33,20 @@ def _below(ranked: Floats, counts: Floats, cuts: Floats, *sides: Literal["left",
 
 
 def _area_under_roc(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
+    if np.count_nonzero(positive) <= FEW_POSITIVES:
+        hits = counts[:, positive]
+        wins = (np.sign(scores[positive] - scores[:, None]) + 1) / 2 * ~positive[:, None]
+        return np.vecdot(hits, counts @ wins) / (hits.sum(1) * (counts @ ~positive))
     (cuts, hits), (others, misses) = (_ranked(scores, counts, rows) for rows in (positive, ~positive))
     beaten = np.add(*_below(others, misses, cuts, "left", "right")) / 2
     return np.vecdot(hits, beaten) / (hits.sum(1) * misses.sum(1))
 
 
 def _mean_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
+    if np.count_nonzero(positive) <= FEW_POSITIVES:
+        hits = counts[:, positive]
+        flagged = (scores[:, None] >= scores[positive]).astype(float)
+        return np.vecdot(hits, hits @ flagged[positive] / np.maximum(counts @ flagged, 1)) / hits.sum(1)
     (cuts, hits), others = (_ranked(-scores, counts, rows) for rows in (positive, ~positive))
     (right,), (wrong,) = _below(cuts, hits, cuts, "right"), _below(*others, cuts, "right")
     return np.vecdot(hits, right / np.maximum(right + wrong, 1)) / hits.sum(1)

@@ -15,6 +15,7 @@ from vipcop_remote.metrics import Metric
 
 FLOORS = (1e-6, 1e-3, 3e-2)  # many models say exactly 0 where they mean "unlikely"
 LEAST_SLOPE = 0.01
+THRESHOLD_ODDS = (2.0, 1 / 2, 4.0, 1 / 4, 10.0, 1 / 10, 30.0, 1 / 30)
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,18 @@ def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats
     fits = [(*_fit(np.log(answer + floor) - held, y, np.log(shares)), floor) for floor in FLOORS]
     _, slope, shifts, floor = min(fits, key=lambda fit: fit[0])
     fitted = replace(unfitted, slope=slope, floor=floor, offsets=(np.log(shares) + shifts - slope * held).tolist())
-    if metric.custom and metric.on_labels:  # how such a metric weighs the classes can only be tried
-        tried = [fitted.deciding(shares, power) for power in np.linspace(0, 1, 5)]
-        return max(tried, key=lambda each: metric.sign * metric(y, each.decision_scores(answer)))
+    if metric.custom and metric.on_labels:
+        return _with_best_decisions(fitted, metric, shares, y, answer)
     return fitted
+
+
+def _with_best_decisions(fitted: Calibration, metric: Metric, shares: Floats, y: Ints, answer: Floats) -> Calibration:
+    """How a user's metric weighs the classes can only be found by trying."""
+    tried = [fitted.deciding(shares, power) for power in np.linspace(0, 1, 5)]
+    if len(shares) == 2:  # a lopsided cost moves the threshold, even between classes of equal size
+        tried += [replace(fitted, decision_weights=[1.0, odds]) for odds in THRESHOLD_ODDS]
+    values = [metric.sign * metric(y, each.decision_scores(answer)) for each in tried]
+    return tried[int(np.nan_to_num(values, nan=-np.inf).argmax())]
 
 
 def _fit(evidence: Floats, y: Ints, prior: Floats) -> tuple[float, float, Floats]:

@@ -1,4 +1,4 @@
-"""Equal rows: telling copies of one record from rows that are equal by chance.
+"""Rows given to `evaluate` that are no fresh test: those that the context holds, and copies of each other.
 
 In a table of a few yes-or-no columns, equal rows are different people and nothing is amiss.
 """
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vipcop_remote.context import Floats, Ints
+from vipcop_remote.data.copies import find_copies
 
 # Columns depend on each other, so multiplying the chances of many would make any match seem impossible.
 FINEST_COLUMNS = 3
@@ -15,13 +16,10 @@ BEYOND_CHANCE = 1.5  # how many times the expected matches are too many, as the 
 STANDARD_ERRORS = 3
 
 
-def copies(table: pd.DataFrame) -> Ints | None:
-    """A number for each row, which its copies share. None if there are none, or if chance explains them."""
-    kinds = _kinds(table)
-    distinct = kinds.max() + 1
-    if distinct == len(table) or distinct * _chance_of_equal_rows(table, kinds) > RARE:
-        return None
-    return kinds
+def copies_in(table: pd.DataFrame, y: np.ndarray) -> Ints | None:
+    """`find_copies` for a table whose columns have not been typed."""
+    codes = np.array([_codes(column) for _, column in table.items()], float).T
+    return find_copies(codes, y, np.arange(len(table)), np.arange(table.shape[1]))
 
 
 def rows_in_context(context: Floats, given: Floats) -> int:
