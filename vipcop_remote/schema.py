@@ -217,6 +217,8 @@ class Column:
     def _read(self, words: list[str], known: list[str]) -> Floats:
         if self.kind == "number":  # a code, such as a postcode, may have had no leading zero in the training table
             words = [word.lstrip("0") or "0" if word.isdigit() else word for word in words]
+        if self.kind == "number" and self.magnitudes == [1, 1]:  # a flag of 0 and 1 may come as False and True
+            words = [loosely(word) if word in ("False", "True") else word for word in words]
         filled = [word for word in words if not GAP.fullmatch(word)]
         if self.duration and strays(filled[:1], "number"):
             return self._read_durations(words)
