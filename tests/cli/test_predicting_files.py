@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.cli.test_commands import run
@@ -101,6 +103,21 @@ def test_ids_of_text_come_out_exactly(result, small_batches, given):
     WRITERS[given](ROWS[:10].assign(key=ids), f"new.{given}")
     for out in ("out.csv", "out.parquet"):
         assert predicted(f"new.{given}", "--id", "key", out=out)["key"] == [each or "" for each in ids]
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "word"),
+    [
+        (7, pa.int32(), "7"),
+        (b"\xff" * 16, pa.uuid(), "ffffffff-ffff-ffff-ffff-ffffffffffff"),
+        (b"\xff\x00", pa.binary(), "ff00"),
+        ("a\rb", pa.string(), "a\rb"),
+    ],
+    ids=range(4),
+)
+def test_ids_of_parquets_other_types_reach_a_csv_file(result, value, kind, word):
+    pq.write_table(pa.table({**ROWS[:2].to_dict("list"), "key": pa.array([value, None], kind)}), "new.parquet")
+    assert predicted("new.parquet", "--id", "key")["key"] == [word, ""]
 
 
 def test_a_run_from_an_array_takes_no_data_row_for_a_header():

@@ -1,6 +1,7 @@
 """Parquet files, folders of Parquet parts, and Feather files."""
 
 import json
+import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -54,6 +55,7 @@ class Columnar:
 
     def _as_saved(self, table: pa.Table, first_row: int) -> pa.Table:
         """With pandas' categories as categories, and its index as a column only if that is one of the names."""
+        table = _with_uuids_as_text(table)
         about = table.schema.pandas_metadata
         if not about:
             return table
@@ -73,6 +75,15 @@ class Columnar:
             if name and find_name(str(name), list(self._names)) and name not in table.column_names:
                 table = table.add_column(0, str(name), values)
         return table.replace_schema_metadata({"pandas": json.dumps(about | {"index_columns": []})})
+
+
+def _with_uuids_as_text(table: pa.Table) -> pa.Table:
+    for at, field in enumerate(table.schema):
+        if getattr(field.type, "extension_name", None) == "arrow.uuid":
+            cells = table[at].cast(field.type.storage_type).to_pylist()
+            words = [cell and str(uuid.UUID(bytes=cell)) for cell in cells]
+            table = table.set_column(at, field.name, pa.array(words, pa.string()))
+    return table
 
 
 def _parts(folder: Path) -> pyarrow.dataset.Dataset:

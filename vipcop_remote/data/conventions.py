@@ -8,6 +8,8 @@ import pyarrow as pa
 from vipcop_remote.errors import InputError
 from vipcop_remote.spelling import SAMPLED_ROWS, Style, decimal_mark
 
+_SAMPLED_COLUMNS = 500  # as many as `decimal_mark` looks at
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -35,7 +37,8 @@ class Usual:
 
     def decimal_mark(self, table: pa.Table, separator: str | None) -> str | None:
         """The mark that a new table of text shows, or else the usual one."""
-        top = table[:SAMPLED_ROWS].to_pandas(types_mapper=pd.ArrowDtype)
+        columns = range(min(table.num_columns, _SAMPLED_COLUMNS))
+        top = table[:SAMPLED_ROWS].select(columns).to_pandas(types_mapper=pd.ArrowDtype)
         usual = self.options.decimal or self.style.decimal
         if usual is None:
             return decimal_mark(top, separator)

@@ -1,5 +1,6 @@
 """Writing a table, a batch at a time."""
 
+import csv
 import gzip
 import io
 import warnings
@@ -59,6 +60,8 @@ def _text(file: TextIO, separator: str, is_terminal: bool) -> Write:
     has_header = False
 
     def inert(cells: pd.Series) -> pd.Series:
+        if cells.dtype == object:
+            cells = cells.map(_as_text, na_action="ignore")
         words = _without_formulas(cells.astype("string[python]"))
         if is_terminal:
             return words.str.replace(_CONTROL_CHARACTER, lambda found: ascii(found[0])[1:-1], regex=True)
@@ -68,10 +71,23 @@ def _text(file: TextIO, separator: str, is_terminal: bool) -> Write:
         nonlocal has_header
         words = {name: inert(column) for name, column in table.items() if column.dtype.kind not in "iufbM"}
         header = False if has_header else list(inert(table.columns.to_series()))
-        table.assign(**words).to_csv(file, index=False, sep=separator, header=header)
+        # The csv module leaves a lone carriage return unquoted, and readers take it for the end of a row.
+        has_return = any(column.str.contains("\r", regex=False).any() for column in words.values())
+        quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+        table.assign(**words).to_csv(file, index=False, sep=separator, header=header, quoting=quoting)
         has_header = True
 
     return write
+
+
+def _as_text(value: object) -> str:
+    """Bytes that are not text, such as a hash, are in hexadecimal."""
+    if not isinstance(value, bytes):
+        return str(value)
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.hex()
 
 
 def _without_formulas(words: pd.Series) -> pd.Series:
@@ -134,7 +150,7 @@ def _excel_cell(value: object) -> object:
         return value
     if isinstance(value, Decimal) and len(value.as_tuple().digits) <= EXCEL_DIGITS:
         return value
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    text = _as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
     if len(text) > EXCEL_LETTERS:
         raise InputError(f"A cell of a sheet holds {EXCEL_LETTERS:,} characters, and {text[:20]!r}... has more.")
     return text

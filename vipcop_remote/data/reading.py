@@ -120,7 +120,7 @@ class TableFile:
             return frame
         frame = from_arrow(table)
         for at, column in enumerate(table.columns):
-            if pa.types.is_integer(column.type) and frame.dtypes.iloc[at].kind == "f":  # a float rounds a long id
+            if column.null_count and pa.types.is_integer(column.type):  # or else the id 7 becomes 7.0
                 frame.isetitem(at, pd.array(column, pd.ArrowDtype(column.type)))
         frame.attrs = {} if style == Style() else {STYLE: style}
         return frame
