@@ -23,13 +23,15 @@ from vipcop_remote.threads import interruptible
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(session, "GRACE", 0.01)
+    monkeypatch.setattr(session, "LEAST_STALL", 0.01)
     monkeypatch.setattr(session, "UNNOTICED_WAIT", 0.01)
 
 
-async def search_until_a_slow_call(host, seconds):
+async def search_until_a_slow_call(host, seconds, is_local=False):
     """A running search whose third call takes this long, and a function that acts as Ctrl-C."""
     backend = Spy(delay=lambda number: seconds if number == 3 else 0)
     backend.host = host
+    backend.is_local = is_local
     task, stop = interruptible(aoptimize(X, Y, backend=backend, max_rows=40, budget=Budget(calls=20)))
     while len(backend.requests) < 3 and not task.done():  # noqa: ASYNC110
         await asyncio.sleep(0.01)
@@ -55,8 +57,21 @@ async def test_a_second_ctrl_c_abandons_it():
     assert (await task).summary.spend.lost_calls == 1
 
 
-async def test_one_ctrl_c_abandons_a_stalled_local_model():
-    task, stop = await search_until_a_slow_call(None, 3600)
+async def test_one_ctrl_c_waits_for_a_function_that_is_always_slow():
+    backend = Spy(delay=0.5)
+    task, stop = interruptible(aoptimize(X, Y, backend=backend, max_rows=40, budget=Budget(calls=20)))
+    while len(backend.requests) < 2 and not task.done():  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    with pytest.warns(VipcopWarning, match="Ctrl-C again"):
+        stop()
+        result = await task
+    assert result.summary.spend.lost_calls == 0
+
+
+@pytest.mark.filterwarnings("ignore:Waiting for answers")
+@pytest.mark.parametrize("is_local", [True, False])
+async def test_one_ctrl_c_abandons_a_stalled_model_with_no_host(is_local):
+    task, stop = await search_until_a_slow_call(None, 3600, is_local)
     stop()
     assert (await task).stop_reason == "interrupted"
 

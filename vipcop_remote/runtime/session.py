@@ -35,6 +35,8 @@ from vipcop_remote.threads import interrupted, off_loop
 
 GRACE = 3.0  # seconds that a stop waits for what costs nothing: a local model's answer, or a free request
 UNNOTICED_WAIT = 0.5  # seconds; a longer wait after Ctrl-C is explained
+LEAST_STALL = 10.0  # seconds before a call to a model with no known host can count as stalled
+STALL_FACTOR = 3  # and how many times longer than usual it must have taken
 CELLS_ON_THE_LOOP = 600_000  # a smaller request is gathered in a few milliseconds
 
 Outcome = Floats | VipcopError
@@ -136,8 +138,8 @@ class Session:
             await _cancel(list(late))
 
     async def _collect_paid_answers(self, tasks: set[asyncio.Task[Outcome]]) -> None:
-        """After Ctrl-C, wait for the answers on their way. Only the deadline or another Ctrl-C abandons them."""
-        if not (self.backend.host or any(self._prices.values())):
+        """After Ctrl-C, wait for the answers on their way. Another Ctrl-C abandons them."""
+        if self.backend.is_local:
             await asyncio.wait(tasks, timeout=GRACE)
             return
         await asyncio.wait(tasks, timeout=UNNOTICED_WAIT)
@@ -147,7 +149,18 @@ class Session:
                 VipcopWarning,
                 stacklevel=1,
             )
-        await asyncio.wait(tasks, timeout=self.account.seconds_left())
+        await asyncio.wait(tasks, timeout=self._patience())
+
+    def _patience(self) -> float | None:
+        """How long Ctrl-C waits. For a service, only the deadline and each request's own timeout limit that."""
+        left = self.account.seconds_left()
+        if self.backend.host or any(self._prices.values()):
+            return left
+        # A function may be calling a paid service, or may have stalled. Its earlier calls tell which.
+        _, waited, _ = self.journal.totals()
+        usual = waited / max(1, self.journal.attempts("answered"))
+        patience = max(LEAST_STALL, STALL_FACTOR * usual)
+        return patience if left is None else min(patience, left)
 
     async def _answer(self, question: Question, tokens: int, round_: int | None) -> Outcome:
         call = None
