@@ -12,7 +12,8 @@ from tests.fakes.hosted import Hosted
 from tests.fakes.models import Spy
 from tests.remote.test_faults import X, Y, search
 from vipcop_remote import Budget, VipcopError, compare, load, stream
-from vipcop_remote.errors import Fatal, QuotaSpent, VipcopWarning
+from vipcop_remote.errors import Fatal, QuotaSpent, Stopped, VipcopWarning
+from vipcop_remote.search.check import FinalCheck
 
 JOURNAL = Path("run/journal.sqlite")
 
@@ -57,6 +58,15 @@ def test_a_top_up_that_fails_keeps_the_checked_result_and_can_be_carried_on(erro
     resumed = search(spy, calls=30, run_dir="run")
     assert resumed.summary.check
     assert resumed.calls == stopped.calls + len(spy.requests)
+
+
+def test_a_top_up_that_is_stopped_between_the_rounds_of_its_check_keeps_the_earlier_verdict(monkeypatch):
+    async def out_of_quota(_):
+        raise Stopped("No credit", "quota")
+
+    first = search(Spy(), calls=12, run_dir="run")
+    monkeypatch.setattr(FinalCheck, "second_round", out_of_quota)
+    assert search(Spy(), calls=30, run_dir="run").summary.check == first.summary.check
 
 
 async def test_an_interrupted_top_up_keeps_the_checked_result():

@@ -59,13 +59,20 @@ def _earlier_result(folder: Path) -> Saved | None:
 
 def _supersedes(new: Summary, earlier: Summary, checked: bool, has_new_answers: bool) -> bool:
     if _has_verdict(earlier):
-        return _has_verdict(new)
+        return _has_verdict(new) and not _was_cut_off(new)
     if checked or new.stop_reason == "fits":
         return True
     if earlier.check or earlier.ran_its_course:
         return False
     # A replay that was cut short before any new answer has got less far than the earlier run.
     return has_new_answers
+
+
+def _was_cut_off(summary: Summary) -> bool:
+    """Whether it stopped before the last round of its check. A deadline that left time for that has no detail."""
+    if summary.stop_reason == "deadline":
+        return bool(summary.stop_detail)
+    return summary.stop_reason in ("interrupted", "quota", "backend_failed")
 
 
 def _has_verdict(summary: Summary) -> bool:
