@@ -39,8 +39,9 @@ from vipcop_remote.words import arrow_text, as_words as as_words, distinct_words
 _BLOCK_CELLS = 250_000  # numbers are copied in blocks of rows that stay in the processor's cache
 _SAMPLED_COLUMNS = 2000  # at a time, so that the sample of a very wide table stays small
 MOST_CATEGORIES = 1000
-MOST_STRAYS = 3  # so few other words among
-FEWEST_READ = 20  # so many numbers or dates are slips, not categories
+# So few other words among so many numbers or dates are slips, not categories.
+MOST_STRAYS = 3
+FEWEST_READ = 20
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ class Column:
     def _infer_from_words(cls, name: str, values: pd.Series, words: list[str]) -> "Column | None":
         """A column of numbers, dates or durations, if that is what its distinct words are."""
         first = list(itertools.islice(itertools.filterfalse(GAP.fullmatch, words), FEWEST_READ))
-        if not any(character.isdigit() for word in first for character in word) and strays(first, "number"):
+        has_digits = any(character.isdigit() for word in first for character in word)
+        if not has_digits and strays(first, "number"):  # plain words, so the rest need no look
             return None
         filled = list(itertools.filterfalse(GAP.fullmatch, words))
         if not filled:
@@ -141,7 +143,7 @@ class Column:
         """With what its training values show. `numbers` are those values, or some of them, if already read."""
         if numbers is None:
             numbers = self._numbers(values)
-        if np.isnan(numbers[0:1]).all() and np.isnan(numbers).all():
+        if np.isnan(numbers).all():
             return replace(self, empty=True)
         sample = numbers[:: sample_step(len(numbers))]
         column = replace(self, offset=offset_for(numbers))
@@ -154,7 +156,7 @@ class Column:
 
     def encode(self, values: pd.Series) -> Floats:
         """Gaps and unseen categories become NaN. Text that is no number or date, where one belongs, is an error."""
-        if self.empty:
+        if self.empty and not (self.kind == "number" and values.dtype.kind in "iuf"):
             return np.full(len(values), np.nan)
         if self.kind == "category":
             codes, words = distinct_words(values)
@@ -201,11 +203,13 @@ class Column:
         return np.append(self._read(words, known), np.nan)[codes]
 
     def _known_spellings(self, style: Style) -> list[str]:
-        """Those that settle a tie: what is known of the new table, and then how the training table was read."""
+        """Those that settle a tie: the training table's own, unless the new table is known to differ."""
         own = [self.spelling] if self.spelling and self.spelling not in DURATIONS else []
         stated = style.spellings(self.kind)
-        stated.sort(key=lambda spelling: spelling != self.spelling)
-        return [*stated, *own, *Style.shown_by(self.spelling).spellings(self.kind)]
+        alike = Style.shown_by(self.spelling).spellings(self.kind)
+        if alike and self.spelling not in stated:
+            return [*stated, *own, *alike]
+        return [*own, *stated, *alike]
 
     def _category_codes(self, words: list[str], style: Style) -> Floats:
         if self.rare_twins is None and self.distinct > len(self.categories):
@@ -326,7 +330,7 @@ def encode(columns: Sequence[Column], *frames: pd.DataFrame, without: Collection
             _copy_numbers(frame, own, part, positions)
         for position, at in zip(positions, own, strict=True):
             column = columns[position]
-            copied = plain and column.kind == "number" and not column.offset and not column.empty
+            copied = plain and column.kind == "number" and not column.offset
             if not copied:
                 part[:, position] = column.encode(frame.iloc[:, at])
     extent = np.fmax(np.fmax.reduce(matrix, initial=0), -np.fmin.reduce(matrix, initial=0))

@@ -55,7 +55,8 @@ _MONTHS = (
 ISO = "ISO8601"
 QUARTERS = "2024Q1"
 DATES = (ISO, *(day + time for day in _DAYS for time in _TIMES), *_MONTHS, QUARTERS)
-_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}\.?"
+_SHORTENED = re.compile(r"(?i)(?<=\bsep)t\b\.?|(?<=\b[a-z]{3})\.")  # Sept and Apr., as strptime lacks them
 _YEAR = r"(1[89]|2[01])\d\d"
 _QUARTER = re.compile(rf"(?P<year>{_YEAR})[- ]?Q(?P<quarter>[1-4])|Q(?P<first>[1-4])[- /](?P<last>{_YEAR})")
 _DATE_LIKE = re.compile(
@@ -173,6 +174,8 @@ def read_dates(words: Sequence[str], spelling: str) -> Floats:
     """Seconds since 1970, or NaN where a word is no date in this spelling."""
     if spelling == QUARTERS:
         return read_dates([_first_day_of_quarter(word) for word in words], ISO)
+    if "%b" in spelling:
+        words = [_SHORTENED.sub("", word) for word in words]
     shaped = pd.Series([word if _DATE_LIKE.match(word) else None for word in words], dtype=object)
     if not shaped.any():
         return np.full(len(words), np.nan)

@@ -38,6 +38,7 @@ def notes_on(cells, y=Y, name="a", **roles):
             (pd.to_datetime(["1970-02-01", "1970-05-01"]).strftime(form), [31 * DAY, 120 * DAY])
             for form in ("%b-%Y", "%B %Y", "%b-%y", "%m/%Y", "%m.%Y", "%Y-%m", "%Y/%m", "%Y %b", "%d %b %y")
         ),
+        (["Sept 1970", "Feb. 1970"], [243 * DAY, 31 * DAY]),
         (["25-01-70", "26-01-70"], [24 * DAY, 25 * DAY]),
         (["70-01-25", "70-01-26"], [24 * DAY, 25 * DAY]),
         (["1970Q2", "Q1 1971"], [90 * DAY, 365 * DAY]),
@@ -64,6 +65,11 @@ def test_a_duration_is_the_same_in_each_form(seconds):
 def test_dates_that_may_start_with_a_short_year_are_not_guessed():
     with pytest.raises(VipcopError, match="the year could be first"):
         Column.infer("a", pd.Series(["24-01-05", "24-02-27"]))
+
+
+def test_an_empty_time_column_is_named():
+    with pytest.raises(VipcopError, match="time column 'a' is empty"):
+        notes_on(np.nan, time="a")
 
 
 def test_a_time_of_day_is_not_a_plain_number():

@@ -113,3 +113,18 @@ def test_a_masked_label_is_missing(distinct):
     problem = build_problem(X, np.ma.array(np.resize(distinct, 150), mask=np.arange(150) < 10))
     assert problem.train.tolist() == list(range(10, 150))
     assert repr(problem.classes.tolist()) == repr(distinct)
+
+
+def test_measurements_with_odd_words_are_not_quietly_made_classes():
+    with pytest.warns(VipcopWarning, match="look like numbers, which are taken as classes"):
+        build_problem(X, in_a_file([*map(str, range(40)), "<5", ">99", "n.d.", "lost"]))
+
+
+def test_dates_are_no_target():
+    with pytest.raises(VipcopError, match="holds date values"):
+        build_problem(X, pd.date_range("2024-01-01", periods=150))
+
+
+def test_validation_labels_without_percent_signs_are_put_on_the_same_scale():
+    problem = build_problem(X, in_a_file([f"{each}%" for each in range(150)]), (X, np.arange(150)))
+    assert np.array_equal(problem.y[:150], problem.y[150:])

@@ -13,6 +13,7 @@ from vipcop_remote.data.building import build_problem
 from vipcop_remote.errors import VipcopWarning
 from vipcop_remote.queries import encode_queries
 from vipcop_remote.schema import Column
+from vipcop_remote.spelling import STYLE, Style
 
 pytestmark = pytest.mark.filterwarnings("error::vipcop_remote.errors.VipcopWarning")
 PERCENTAGES = [f"{each}%" for each in range(5, 65)]
@@ -136,3 +137,10 @@ def test_a_column_that_is_empty_in_training_blocks_nothing(empty):
     assert np.isnan(problem.x[:, 0]).all()
     with pytest.warns(VipcopWarning, match="'a' was empty"):
         assert np.isnan(read(optimize(frame, y, keep=["a"]), ["text"])).all()
+
+
+def test_dates_with_the_year_first_stay_so_in_a_file_that_has_the_day_first():
+    new = pd.Series(["01-02-03"])
+    new.attrs = {STYLE: Style(day_first=True)}
+    column = Column.infer("a", pd.Series(["99-01-25", "98-01-26"]))
+    assert column.decode(column.encode(new))[0] == pd.Timestamp("2001-02-03", tz="UTC")

@@ -113,7 +113,7 @@ def units_of(table: Any, roles: Roles) -> Ints | None:
     group, time = (name and find_name(name, list(frame.columns)) for name in (roles.group, roles.time))
     if group:
         return _groups([frame], group)
-    times = _times([frame], time)
+    times = _times([frame], time) if time and frame[time].notna().any() else None
     return None if times is None else stretches(times)
 
 
@@ -122,6 +122,8 @@ def _times(frames: list[pd.DataFrame], name: str | None) -> Floats | None:
         return None
     values = frames[0][name]
     column = Column.infer(name, values.astype(object) if values.dtype == "category" else values)
+    if column.empty:
+        raise InputError(f"The time column {name!r} is empty.")
     if column.kind == "category":
         raise InputError(f"The time column {name!r} must hold dates or numbers, and it holds other text.")
     column = replace(column, offset=0.0)  # times only order the rows, and never meet single precision

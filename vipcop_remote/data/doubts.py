@@ -13,7 +13,7 @@ from vipcop_remote.data.roles import Roles
 from vipcop_remote.schema import Column
 
 _MEASUREMENT = re.compile(
-    r"([^\w\s]{1,2} ?|[A-Z]{3} |(?i:rs|kr|ca|approx)\.? ?)?"  # a bound or a currency
+    r"([^\w\s(\[#]{1,2} ?|[A-Z]{3} |(?i:rs|kr|ca|approx)\.? ?)?"  # a bound or a currency
     r"[-+]?\d[\d.,:/' -]*"
     r"(?P<unit>[^\d\s]\S{0,11}( [^\d\s]{1,12}| \d\S{0,8})?)?"
 )
@@ -60,8 +60,12 @@ def _near_twins(columns: list[Column]) -> list[str]:
 
 
 def _is_mostly_numeric(column: Column) -> bool:
-    words = column.categories
-    if len(words) < _MANY_VALUES or is_named_like_codes(column.name):
+    return not is_named_like_codes(column.name) and are_mostly_numbers(column.categories)
+
+
+def are_mostly_numbers(words: list[str]) -> bool:
+    """Whether these distinct words look like measurements, some with a unit, a bound or a remark."""
+    if len(words) < _MANY_VALUES:
         return False
     if any(word.isdigit() and len(word) > 1 and word.startswith("0") for word in words):
         return False  # leading zeros make codes

@@ -8,6 +8,7 @@ import pandas as pd
 
 from vipcop_remote.categories import twins_among
 from vipcop_remote.context import Floats, Task
+from vipcop_remote.data.doubts import are_mostly_numbers
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.labels import (
     classes_of,
@@ -16,6 +17,7 @@ from vipcop_remote.data.labels import (
     is_gap_word,
     with_new_classes,
 )
+from vipcop_remote.data.percentages import settle_percentages
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike, task_of
 from vipcop_remote.schema import FLOAT32_MAX, Column
@@ -56,13 +58,11 @@ def _by_its_labels(name: str, tables: Sequence[pd.Series]) -> Target:
     """The target, where nothing but the labels says what the task is."""
     training = tables[0]
     if pd.api.types.infer_dtype(training) == "string" and not is_from_file(training):
-        target = _classes(name, tables)
-        assert target.classes is not None
-        if len(target.classes) > FEW_CLASSES and not strays(target.classes.tolist(), "number"):
-            return _taken_as_classes(target, "strings that look like numbers")
-        return target
+        return _text_classes(name, tables)
     column = Column.infer(name, training)
-    if column.kind != "number" or (column.duration and column.spelling):
+    if column.kind == "category":
+        return _text_classes(name, tables)
+    if column.kind == "date" and training.nunique() <= FEW_CLASSES:
         return _classes(name, tables)
     quantity = _quantity(name, tables, column)
     known = quantity.values[~np.isnan(quantity.values)]
@@ -77,8 +77,17 @@ def _by_its_labels(name: str, tables: Sequence[pd.Series]) -> Target:
             f"The target {name!r} holds {len(distinct):,} distinct whole numbers, and is taken as a quantity "
             '(regression). If they are classes, give task="classification" or --task classification.'
         )
-        return replace(quantity, warnings=[message])
+        return replace(quantity, warnings=[*quantity.warnings, message])
     return quantity
+
+
+def _text_classes(name: str, tables: Sequence[pd.Series]) -> Target:
+    target = _classes(name, tables)
+    assert target.classes is not None
+    words = [label for label in target.classes.tolist() if isinstance(label, str)]
+    if len(words) > FEW_CLASSES and are_mostly_numbers(words):
+        return _taken_as_classes(target, "text labels that look like numbers")
+    return target
 
 
 def _taken_as_classes(target: Target, what: str) -> Target:
@@ -96,22 +105,26 @@ def _quantity(name: str, tables: Sequence[pd.Series], column: Column) -> Target:
     if column.kind != "number":
         raise InputError(f"Regression needs numbers, and the target {name!r} holds {column.kind} values.")
     column = replace(column, offset=0.0)  # metrics and predictions are in the user's own numbers
-    numbers = np.concatenate([column.encode(labels) for labels in tables])
+    parts = [column.encode(labels)[:, None].copy() for labels in tables]
+    rescaled = []
+    for labels, part in zip(tables, parts, strict=True):
+        rescaled += settle_percentages([column], labels.to_frame(name), part)
+    numbers = np.concatenate(parts).ravel()
     if (np.abs(numbers) > FLOAT32_MAX).any():
         raise _infinite(name)
     if np.nanmin(numbers) == np.nanmax(numbers):
         raise _constant(name, tables[0].iloc[[np.nanargmin(numbers)]].tolist()[0])
-    return Target(name, numbers, None)
+    return Target(name, numbers, None, warnings=rescaled)
 
 
 def _classes(name: str, tables: Sequence[pd.Series]) -> Target:
     classes = classes_of(tables[0])
     if not len(classes):
         raise _no_labels(name)
-    _require_few(name, classes, len(tables[0]))
+    _require_few(name, classes, tables[0])
     for labels in tables[1:]:
         classes = with_new_classes(classes, labels)
-    _require_few(name, classes, sum(map(len, tables)))
+        _require_few(name, classes, tables[0])
     if len(classes) == 1:
         raise _constant(name, classes.tolist()[0])
     codes = np.concatenate([codes_among(labels, classes) for labels in tables])
@@ -132,12 +145,14 @@ def _classes(name: str, tables: Sequence[pd.Series]) -> Target:
     return target
 
 
-def _require_few(name: str, classes: Labels, rows: int) -> None:
+def _require_few(name: str, classes: Labels, training: pd.Series) -> None:
     """Refuse labels that are plainly measurements."""
     if classes.dtype.kind == "f" and (np.abs(classes) > FLOAT32_MAX).any():
         raise _infinite(name)
     too_many = len(classes) > MOST_CLASSES
-    if not too_many and len(classes) > max(FEW_CLASSES, rows / 2):
+    # As text, 1.1 may be a code. Then only labels that hardly ever repeat are measurements.
+    most_fractions = FEW_CLASSES if training.dtype.kind == "f" else max(FEW_CLASSES, len(training) / 2)
+    if not too_many and len(classes) > most_fractions:
         words = [str(label) for label in classes]
         too_many = not strays(words, "number") and any(word.partition(".")[2].strip("0") for word in words)
     if too_many:
