@@ -108,7 +108,8 @@ class EarlierRun:
 
         columns = [at for at in problem.usable if problem.columns[at].name in self._inputs]
         rows, parts = np.intersect1d(self._rows, problem.train), self._saved.summary.predictor.parts
-        return Earlier(rows, np.array(columns, np.int64), len(parts), answer)
+        is_whole = len(parts) == 1 and (len(rows), len(columns)) == self._saved.x.shape
+        return Earlier(rows, np.array(columns, np.int64), len(parts), answer, is_whole)
 
     def _queries(self, problem: Problem, rows: Ints) -> Floats:
         """These rows, encoded as the earlier run encodes them."""

@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from vipcop_remote.context import digest
 from vipcop_remote.data.augment import augmented, choose_augment
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.frames import as_frame
+from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.roles import Roles, roles_in
 from vipcop_remote.data.splitting import split
 from vipcop_remote.earlier import EarlierRun
@@ -30,6 +32,7 @@ from vipcop_remote.runs.folder import Saved, read
 from vipcop_remote.runs.lost_journal import has_lost_journal, result_stands, result_without_journal
 from vipcop_remote.runs.model import ModelRecord, mark_named
 from vipcop_remote.runs.naming import folder_for
+from vipcop_remote.runs.old_split import old_split
 from vipcop_remote.runs.opening import open_journal, open_model
 from vipcop_remote.runs.records import plain, write_record
 from vipcop_remote.runs.setup import SETUP, SUMMARY, Setup, claim, read_setup
@@ -80,8 +83,17 @@ class Job:
         seen = self._earlier.match(problem) if self._earlier else None
         rows, columns = max(len(problem.train), self._augment.rows), max(len(problem.usable), self._augment.columns)
         fits = isinstance(self._max_rows, int) and rows <= self._max_rows and columns <= options.max_columns
-        rng = np.random.default_rng([options.seed, 0])
-        self._problem = augmented(problem if fits else split(problem, rng, seen), self._augment, rng)
+
+        def prepare(splitter: Callable[..., Problem]) -> Problem:
+            rng = np.random.default_rng([options.seed, 0])
+            return augmented(problem if fits else splitter(problem, rng, seen), self._augment, rng)
+
+        self._problem = prepare(split)
+        recorded = read_setup(self._run_dir).data if self._run_dir and (self._run_dir / SETUP).exists() else None
+        if recorded not in (None, self._problem.fingerprint):
+            as_it_was = prepare(old_split)
+            if as_it_was.fingerprint == recorded:
+                self._problem = as_it_was
         if self._problem.projection and fits:
             raise InputError("Every made column would fit the context, so none would be tested. Lower max_columns.")
         self._data = self._problem.fingerprint
@@ -150,6 +162,8 @@ class Job:
         finding = await drive(self._searcher, search, _Reporter(self._options, search, sessions))
         spend, scouted = sessions[0].account.spend(), sessions[1].account.spend() if sessions[1:] else None
         version = journal.fact(MODEL_VERSION)
+        if finding.reason == "at_chance" and search.session.backend.host:
+            journal.forget_answers()  # a service can be mended without its identity changing
 
         def conclude() -> Saved:
             if isinstance(self._max_rows, int):

@@ -120,7 +120,8 @@ class Prediction:
         if backend.identity != model.identity:
             now = "its settings have changed" if backend.name == model.name else f"the model is now {backend.name}"
             change = f"The context was chosen and calibrated for {model.name}, and {now}."
-            if not self.any_model:
+            was_handed_over = self.any_model or model.recipe is None  # an object is never rebuilt from a folder
+            if not was_handed_over:
                 raise RunFolderError(f"{change} To use that model anyway, name it with --backend or backend=.")
             warnings.warn(change, VipcopWarning, stacklevel=1)
         require_fit(self.saved, backend)

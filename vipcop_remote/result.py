@@ -149,7 +149,7 @@ class Result:
     async def _answers(self, table: Any, budget: Budget | None, rows: Ints | slice = slice(None)) -> Floats:
         """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
         prediction = await self.prediction(table, rows, warn=True)
-        key, last = await off_loop(digest, prediction.queries.T), self._last
+        key, last = await off_loop(digest, prediction.queries.T, prediction.connection.backend.identity), self._last
         if last is None or last[0] != key:
             answer, calls = await prediction.answers(as_budget(budget))
             last = self._last = key, answer

@@ -123,3 +123,12 @@ def test_a_stated_identity_is_taken_at_its_word():
     search(connected(1, "first"))
     assert new_calls(connected(2, "first")) == 0
     assert new_calls(connected(1, "second")) > 0
+
+
+def test_a_result_predicts_with_its_backend_as_it_is_now():
+    backend = Scaled(1)
+    result = search(backend)
+    before = result.predict_proba(X)
+    backend.scale = 2
+    with pytest.warns(VipcopWarning, match="settings have changed"):
+        assert not np.allclose(result.predict_proba(X), before)

@@ -55,3 +55,13 @@ def test_a_comparison_names_such_a_model_and_spends_little_on_it():
     findings = compare(*table(3000), backends=[faulty("swapped")], max_rows=100, draws=1, boosting=False).findings
     assert "worse than chance" in findings.notes[0]
     assert findings.calls < 10
+
+
+def test_a_service_that_has_been_mended_is_asked_again():
+    service = faulty("swapped")
+    service.host = "models.example"
+    assert optimize(*table(3000), backend=service, max_rows=100).stop_reason == "at_chance"
+    service.twist = None
+    result = optimize(*table(3000), backend=service, max_rows=100)
+    assert result.summary.check.value > 0.9
+    assert len(service.requests) == result.calls <= 32

@@ -138,3 +138,11 @@ def test_no_context_of_a_mostly_zero_target_is_constant(rare):
     y = np.where(np.arange(400) < 12, rare * np.abs(y), 0)
     result = optimize(x, y, backend=Spy(), strategy="ensemble", task="regression", max_rows=10)
     assert all(np.ptp(y[context.rows]) > 0 for context in result.contexts)
+
+
+def test_an_earlier_context_that_beats_the_new_search_is_delivered_again():
+    x, y = table(3000, columns=30)
+    earlier = optimize(x, y, backend=Spy(), max_rows=80, max_columns=10)
+    result = optimize(x, y, backend=Spy(), strategy=OneCorner(), max_rows=80, max_columns=30, start_from=earlier)
+    assert result.summary.check.delivered == "earlier"
+    assert result.contexts == earlier.contexts

@@ -21,10 +21,15 @@ def split(problem: Problem, rng: np.random.Generator, seen: np.ndarray | None = 
 
     Rows that an earlier run has `seen` are no test of its context, so none of them is set aside.
     """
-    rows = np.sort(np.concatenate([problem.train, problem.validation, problem.holdout]))
-    problem = replace(problem, copies=find_copies(problem.x, problem.y, rows, problem.usable))
+    problem = with_copies(problem)
     notes = [*problem.notes, *_dependence_notes(problem)]
     return split_by(replace(problem, notes=tuple(notes)), problem.strata, rng, seen)
+
+
+def with_copies(problem: Problem) -> Problem:
+    """The same problem, knowing which of its rows are copies."""
+    rows = np.sort(np.concatenate([problem.train, problem.validation, problem.holdout]))
+    return replace(problem, copies=find_copies(problem.x, problem.y, rows, problem.usable))
 
 
 def split_by(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.ndarray | None) -> Problem:
@@ -33,7 +38,7 @@ def split_by(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.
     aside = problem.validation
     notes = [*problem.notes]
     if len(aside):
-        notes += _leaks(problem)
+        notes += leak_notes(problem)
     else:
         aside, train = _set_aside(problem, strata, rng, seen)
         dropped = len(problem.train) - len(train) - len(aside)
@@ -166,7 +171,7 @@ def _absent_classes(problem: Problem, train: Ints, judged: Ints) -> list[str]:
     return [f"The scores ignore these classes, which have no rows to be judged on: {some([*map(str, absent)])}."]
 
 
-def _leaks(problem: Problem) -> list[str]:
+def leak_notes(problem: Problem) -> list[str]:
     train, given, notes = problem.train, problem.validation, []
     if problem.units is not None and (shared := np.isin(problem.units[given], problem.units[train]).sum()):
         notes.append(f"Validation rows whose group is in the training rows too, which flatters the score: {shared:,}.")

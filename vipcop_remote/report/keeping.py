@@ -72,7 +72,7 @@ def _was_cut_off(summary: Summary) -> bool:
     """Whether it stopped before the last round of its check. A deadline that left time for that has no detail."""
     if summary.stop_reason == "deadline":
         return bool(summary.stop_detail)
-    return summary.stop_reason in ("interrupted", "quota", "backend_failed")
+    return summary.stop_reason in ("interrupted", "quota", "backend_failed", "at_chance")
 
 
 def _has_verdict(summary: Summary) -> bool:

@@ -51,7 +51,8 @@ class ModelRecord:
             if backend is None and not _is_local(recipe["backend"]):
                 raise InputError(
                     f"This run folder comes from elsewhere and would send your data to {recipe['backend']!r}. "
-                    "If you trust that, name it yourself, with --backend or backend=."
+                    "If you trust that, name it yourself, with --backend or backend=. "
+                    "If the run is your own, your cache folder (VIPCOP_CACHE_DIR) was emptied or cannot be written."
                 )
             # Its options were not typed by this user either, so none may redirect data or weaken a guard.
             recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure", "cluster")}

@@ -108,7 +108,11 @@ class Journal:
     def forget_early_refusals(self) -> None:
         """A model that has refused every context so far may have been mended since, so it is asked again."""
         if not self.has_answers() and self._read("SELECT 1 FROM outcomes WHERE part = ?1 AND NOT too_large LIMIT 1"):
-            self._write("DELETE FROM outcomes WHERE part = ?1")
+            self.forget_answers()
+
+    def forget_answers(self) -> None:
+        """The attempts still count against the budget."""
+        self._write("DELETE FROM outcomes WHERE part = ?1")
 
     def keys_from(self, round_: int) -> set[str]:
         """What the search asked in this round and in later ones."""

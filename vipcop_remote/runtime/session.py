@@ -4,7 +4,7 @@ import asyncio
 import time
 import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -241,7 +241,15 @@ async def open_backend(
     scratch = Journal()
     try:
         line = _line(connection, connection.backend, scratch, Budget(seconds=seconds))
-        async with connection.backend.pinned(recipe or {}).open(task, Dispatch(line)) as backend:
+        opening = connection.backend.pinned(recipe or {}).open(task, Dispatch(line))
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(seconds if connection.backend.host else None) as timer:
+                    backend = await stack.enter_async_context(opening)
+            except TimeoutError:
+                if timer.expired():
+                    raise out_of_time() from None
+                raise
             connection.make_room(backend)
             yield backend
     finally:

@@ -27,6 +27,8 @@ class Earlier:
     columns: Ints
     calls: int
     answer: Callable[[Session, Ints], Awaitable[Floats]]
+    is_whole: bool
+    """Whether `rows` and `columns` are all of its one context."""
 
 
 @dataclass(eq=False)

@@ -5,11 +5,12 @@ so that the holdout stays clean. A second round pays for more draws, where they 
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from vipcop_remote.context import Floats
+from vipcop_remote.context import Context, Floats
 from vipcop_remote.errors import CAUSE, BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.search.base import Search
 from vipcop_remote.search.judge import Judge
@@ -53,8 +54,9 @@ class FinalCheck:
         if search.chance.finding:
             trials = {"chosen": self.trial}  # nothing can be concluded from such a model's ranking of contexts
         elif compares:
-            await self._add_earlier(plans, trials)
+            await self._add_earlier(trials)
             if may_replace:
+                await self._offer_earlier(plans, trials)
                 await off_loop(self._deliver_the_best, plans, trials)
             if self.plan.forest is not None:
                 trials["forest"] = await off_loop(Trial.of, search, search.problem.own_train, self.plan.forest)
@@ -118,7 +120,7 @@ class FinalCheck:
                 continue
         return await try_out(self._search, plans[:1])
 
-    async def _add_earlier(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
+    async def _add_earlier(self, trials: dict[str, Trial]) -> None:
         search = self._search
         if not search.earlier:
             return
@@ -129,6 +131,26 @@ class FinalCheck:
             return
         trials["earlier"] = await off_loop(Trial.of, search, self.plan.rows, answer)
 
+    async def _offer_earlier(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
+        """An earlier context that leads can be delivered only as rows of this table, which takes a trial of its own."""
+        search = self._search
+        earlier = search.earlier
+        if not earlier or "earlier" not in trials or not await off_loop(self._leads, "earlier", trials):
+            return
+        if earlier.is_whole and len(earlier.rows) <= search.rows and len(earlier.columns) <= search.columns:
+            plan = Plan([Context(earlier.rows, earlier.columns)])
+            with suppress(BudgetSpent):
+                (outcome,) = await try_out(search, [plan])
+                if isinstance(outcome, Trial):
+                    plans["earlier"] = plan
+                    trials["earlier"] = outcome
+                    return
+        search.notes.append("The earlier context did better on the validation rows, so go on using the earlier run.")
+
+    def _leads(self, name: str, trials: dict[str, Trial]) -> bool:
+        judge = replace(self._judge, holdout=self._search.validation)
+        return judge.prefers(trials[name].on_validation, to=trials["chosen"].on_validation)
+
     def _deliver_the_best(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
         search = self._search
         metric = search.problem.metric
@@ -137,8 +159,7 @@ class FinalCheck:
         if "chosen" not in values:
             return
         best = max(values, key=lambda name: metric.sign * values[name])
-        judge = replace(self._judge, holdout=search.validation)
-        if best == "chosen" or not judge.prefers(trials[best].on_validation, to=trials["chosen"].on_validation):
+        if best == "chosen" or not self._leads(best, trials):
             return
         search.notes.append(
             f"The search's own context was not delivered, since its {metric.name} on the validation rows was "
