@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from vipcop_remote.api import optimize
 from vipcop_remote.context import Floats, Task
+from vipcop_remote.data.frames import unmasked
 from vipcop_remote.data.roles import Name
 from vipcop_remote.errors import InputError
 from vipcop_remote.metrics import Labels, MetricLike
@@ -21,6 +22,11 @@ from vipcop_remote.report.words import STOPS
 from vipcop_remote.result import Result
 from vipcop_remote.runtime.budget import Budget
 from vipcop_remote.runtime.connection import portable
+
+
+def _with_gaps(array: Any) -> Any:
+    """scikit-learn's checks drop a mask, so it is turned into gaps first."""
+    return unmasked(array, keep_integers=array.ndim == 1) if np.ma.isMaskedArray(array) else array
 
 
 class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
@@ -54,7 +60,7 @@ class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         table = self._checked(X, reset=True)
-        labels = y if hasattr(y, "index") and np.ndim(y) == 1 else column_or_1d(y, warn=True)
+        labels = y if hasattr(y, "index") and np.ndim(y) == 1 else column_or_1d(_with_gaps(y), warn=True)
         if self._task == "classification" and getattr(labels, "dtype", np.dtype(object)).kind == "f":
             check_classification_targets(np.nan_to_num(labels))
         self.result_: Result = optimize(
@@ -80,6 +86,7 @@ class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
         """A frame goes as it is, with its text and dates, and is matched by name."""
         if hasattr(table, "columns"):
             return validate_data(self, table, skip_check_array=True) if reset else table
+        table = _with_gaps(table)
         least = 2 if reset else 1
         return validate_data(self, table, reset=reset, dtype=None, ensure_all_finite=False, ensure_min_samples=least)
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from tests.fakes.models import Spy
-from vipcop_remote import VipcopError, load, optimize
+from vipcop_remote import ContextClassifier, VipcopError, load, optimize
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.schema import Column
 
@@ -140,3 +140,10 @@ def test_ids_are_kept_exactly(dtype):
     frame = pd.DataFrame({"key": pd.Series(ids, dtype=dtype), "a": np.arange(6.0)})
     optimize(frame, Y[:6], id="key", run_dir="run")
     assert load("run").context_table()["key"].tolist() == ids
+
+
+def test_an_estimator_keeps_masks_too():
+    mask = RNG.random((400, 2)) < 0.2
+    labels = np.ma.array(Y, mask=np.arange(400) < 10)
+    fitted = ContextClassifier().fit(np.ma.array(RNG.normal(size=(400, 2)), mask=mask), labels)
+    assert np.array_equal(np.isnan(fitted.result_.saved.x), mask[10:])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from vipcop_backends.server.decode import from_json
 from vipcop_remote import load, optimize
@@ -96,3 +96,13 @@ def test_the_server_shifts_context_and_queries_alike():
     request = from_json(to_json(body)).request
     assert len(np.unique(request.x.astype(np.float32))) == 50
     assert np.array_equal(request.queries, request.x[:3])
+
+
+class SinglePrecision(DecisionTreeRegressor):
+    def fit(self, X, y):
+        return super().fit(X, np.float32(y))
+
+
+def test_a_target_with_a_large_offset_keeps_its_differences():
+    result = optimize(SMALL[:, None], 1e12 + SMALL, task="regression", backend=SinglePrecision())
+    assert np.array_equal(result.predict(SMALL[:, None]), 1e12 + SMALL)

@@ -11,6 +11,7 @@ from vipcop_remote.context import Context, Floats, Ints, digest
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import VipcopError
 from vipcop_remote.metrics import Labels
+from vipcop_remote.offsets import offset_for
 from vipcop_remote.runtime.session import Outcome, Question, Session
 from vipcop_remote.schema import categorical_positions
 from vipcop_remote.threads import off_loop
@@ -68,22 +69,25 @@ async def ask_all(
 
 
 def _question(ask: Ask, classes: int | None) -> Question:
+    offset = offset_for(ask.y) if classes is None else 0.0  # a model in float32 would blur such labels
+
     def build() -> Request:
         x, queries = ask.tables()
         if classes is None:
-            return Request("regression", x, ask.y.copy(), queries, ask.categorical, ask.queries_key)
+            return Request("regression", x, ask.y - offset, queries, ask.categorical, ask.queries_key)
         return Request(
             "classification", x, np.unique(ask.y, return_inverse=True)[1], queries, ask.categorical, ask.queries_key
         )
 
-    return Question(ask.key, ask.shape, build)
+    # Answers are stored without the offset, so they must not pass for answers to the labels as given.
+    return Question(digest(ask.key, "offset") if offset else ask.key, ask.shape, build)
 
 
 def _widen(ask: Ask, outcome: Outcome | None, classes: int | None) -> Outcome:
     if isinstance(outcome, VipcopError):
         return outcome
     if classes is None:
-        return np.full(ask.shape.queries, ask.y[0]) if outcome is None else outcome
+        return np.full(ask.shape.queries, ask.y[0]) if outcome is None else outcome + offset_for(ask.y)
     answer = np.zeros((ask.shape.queries, classes))
     answer[:, np.unique(ask.y)] = 1 if outcome is None else outcome
     return answer
