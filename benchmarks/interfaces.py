@@ -20,7 +20,7 @@ import pandas as pd
 from tests.fakes.commands import COMMAND
 from tests.fakes.models import messy
 from vipcop_remote import ContextClassifier, acompare, aoptimize, compare, load, optimize
-from vipcop_remote.search.registry import STRATEGIES
+from vipcop_remote.strategies.registry import STRATEGIES
 
 
 def timed(function, *arguments, **options):

@@ -14,7 +14,7 @@ from tabpfn import TabPFNClassifier
 
 from tests.fakes.models import table
 from vipcop_remote import Context, Scorer, connect
-from vipcop_remote.threads import blocking
+from vipcop_remote.core.threads import blocking
 
 
 def rate(work, contexts):

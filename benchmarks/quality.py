@@ -17,7 +17,7 @@ import pandas as pd
 
 from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
 from vipcop_remote import Budget, optimize
-from vipcop_remote.metrics import METRICS
+from vipcop_remote.core.metrics import METRICS
 
 
 def measure(splits: Splits, backend: Any, method: str, metric: str, seed: int, **options: Any) -> dict[str, float]:

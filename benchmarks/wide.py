@@ -13,7 +13,7 @@ from sklearn.linear_model import enet_path
 
 from benchmarks.tables import model
 from vipcop_remote import Context, Scorer, optimize
-from vipcop_remote.threads import blocking
+from vipcop_remote.core.threads import blocking
 
 ROWS, TEST_ROWS, COLUMNS, BLOCK = 900, 2000, 20_000, 50
 KINDS = ("chain", "factors", "blocks", "curved")

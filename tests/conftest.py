@@ -9,7 +9,7 @@ from tenacity import wait_fixed
 from tests.fakes.checkpoints import write_tabicl, write_tabpfn
 from tests.fakes.commands import serving
 from tests.fakes.hosted import Hosted
-from vipcop_remote.runtime import dispatch
+from vipcop_remote.scoring import dispatch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -11,20 +11,20 @@ from .api import (
     stream as stream,
 )
 from .backend import Backend as Backend, Limits as Limits, Request as Request
-from .context import Context as Context
+from .core.context import Context as Context
 from .data.augment import Augment as Augment
 from .errors import VipcopError as VipcopError, VipcopWarning as VipcopWarning
 from .estimators import ContextClassifier as ContextClassifier, ContextRegressor as ContextRegressor
 from .result import Result as Result, load as load
-from .runtime.budget import Budget as Budget
-from .runtime.connection import connect as connect
-from .runtime.progress import Progress as Progress
-from .runtime.scorer import Score as Score, Scorer as Scorer
-from .search.ensemble import Ensemble as Ensemble
-from .search.full import Full as Full
-from .search.guided import Guided as Guided
-from .search.kmeans import Kmeans as Kmeans
-from .search.routed import Routed as Routed
-from .search.sizing import AutoRows as AutoRows
-from .search.vipcop import Vipcop as Vipcop
-from .study.money import Price as Price
+from .scoring.budget import Budget as Budget
+from .scoring.connection import connect as connect
+from .scoring.progress import Progress as Progress
+from .scoring.scorer import Score as Score, Scorer as Scorer
+from .strategies.baselines.ensemble import Ensemble as Ensemble
+from .strategies.baselines.full import Full as Full
+from .strategies.baselines.kmeans import Kmeans as Kmeans
+from .strategies.guided.routed import Routed as Routed
+from .strategies.guided.search import Guided as Guided
+from .strategies.guided.sizing import AutoRows as AutoRows
+from .strategies.vipcop import Vipcop as Vipcop
+from .workflows.compare.money import Price as Price

@@ -4,25 +4,25 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from vipcop_remote.comparing import Comparing, Comparison
-from vipcop_remote.context import Task
+from vipcop_remote.core.config_file import BUDGET, COMMANDS_ONLY, ConfigFile
+from vipcop_remote.core.context import Task
+from vipcop_remote.core.metrics import MetricLike
+from vipcop_remote.core.threads import blocking, off_loop
 from vipcop_remote.data.augment import Augment
 from vipcop_remote.data.roles import Name
-from vipcop_remote.job import Job
-from vipcop_remote.metrics import MetricLike
 from vipcop_remote.options import Options
 from vipcop_remote.report.bar import with_bar
-from vipcop_remote.report.quote import Quote
+from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.result import Result
-from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.connection import connect
-from vipcop_remote.runtime.progress import Progress
-from vipcop_remote.search.base import Strategy
-from vipcop_remote.search.sizing import AutoRows
-from vipcop_remote.streaming import Stream
-from vipcop_remote.study.design import Design
-from vipcop_remote.team import BUDGET, COMMANDS_ONLY, TeamFile
-from vipcop_remote.threads import blocking, off_loop
+from vipcop_remote.scoring.budget import Budget
+from vipcop_remote.scoring.connection import connect
+from vipcop_remote.scoring.progress import Progress
+from vipcop_remote.search.state import Strategy
+from vipcop_remote.strategies.guided.sizing import AutoRows
+from vipcop_remote.workflows.compare.options import CompareOptions
+from vipcop_remote.workflows.compare.run import Comparing, Comparison
+from vipcop_remote.workflows.optimize import Job
+from vipcop_remote.workflows.streaming import Stream
 
 
 async def aoptimize(
@@ -81,7 +81,7 @@ async def aoptimize(
     return await (await off_loop(Job, X, y, Options(**options))).run()
 
 
-async def adry_run(X: Any, y: Any, **options: Any) -> Quote:
+async def adry_run(X: Any, y: Any, **options: Any) -> CostEstimate:
     """What `optimize` would cost and send with these arguments. It makes no billable call and uploads nothing."""
     return await (await off_loop(Job, X, y, Options(**options))).quote()
 
@@ -103,7 +103,7 @@ def stream(X: Any, y: Any, **options: Any) -> Stream:
 
 def read_options(path: str | Path, **changes: Any) -> dict[str, Any]:
     """Arguments for `optimize` from a TOML file, with these `changes`. A backend's name is looked up in the file."""
-    team = TeamFile.read(path)
+    team = ConfigFile.read(path)
     options = {name: value for name, value in team.defaults.items() if name not in COMMANDS_ONLY} | changes
     if caps := {name: options.pop(name) for name in BUDGET if name in options}:
         options.setdefault("budget", Budget(**caps))
@@ -114,13 +114,13 @@ def read_options(path: str | Path, **changes: Any) -> dict[str, Any]:
 
 
 async def acompare(X: Any, y: Any, **options: Any) -> Comparison:
-    """Compare models and strategies on the same splits. See `Design` for the options."""
-    return await (await off_loop(Comparing, X, y, Design(**options))).run()
+    """Compare models and strategies on the same splits. See `CompareOptions` for the options."""
+    return await (await off_loop(Comparing, X, y, CompareOptions(**options))).run()
 
 
-async def adry_run_compare(X: Any, y: Any, **options: Any) -> list[Quote]:
+async def adry_run_compare(X: Any, y: Any, **options: Any) -> list[CostEstimate]:
     """What `compare` would cost and send, for each model."""
-    return await (await off_loop(Comparing, X, y, Design(**options))).quotes()
+    return await (await off_loop(Comparing, X, y, CompareOptions(**options))).quotes()
 
 
 compare = with_bar(blocking(acompare))

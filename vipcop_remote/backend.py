@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vipcop_remote.context import Floats, Task, digest
+from vipcop_remote.core.context import Floats, Task, digest
+from vipcop_remote.core.identity import UNKNOWN, in_use, visible_digest
 from vipcop_remote.errors import InputError
-from vipcop_remote.identity import UNKNOWN, in_use, visible_digest
 
 Send = Callable[[], Awaitable[Any]]
 Collect = Callable[[Any], Awaitable[Any]]

@@ -12,16 +12,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from vipcop_remote.api import optimize
-from vipcop_remote.context import Floats, Task
+from vipcop_remote.core.context import Floats, Task
+from vipcop_remote.core.metrics import Labels, MetricLike
 from vipcop_remote.data.frames import unmasked
 from vipcop_remote.data.roles import Name
 from vipcop_remote.errors import InputError
-from vipcop_remote.metrics import Labels, MetricLike
 from vipcop_remote.options import Options
 from vipcop_remote.report.words import STOPS
 from vipcop_remote.result import Result
-from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.connection import portable
+from vipcop_remote.scoring.budget import Budget
+from vipcop_remote.scoring.connection import portable
 
 
 def _with_gaps(array: Any) -> Any:

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Context, Floats, Ints, Task, digest
+from vipcop_remote.core.context import Context, Floats, Ints, Task, digest
+from vipcop_remote.core.metrics import Labels, MetricLike
+from vipcop_remote.core.threads import blocking, off_loop
 from vipcop_remote.errors import InputError, StopReason
-from vipcop_remote.evaluation import Evaluation, Marking
-from vipcop_remote.metrics import Labels, MetricLike
-from vipcop_remote.prediction import Prediction
-from vipcop_remote.queries import encode_queries
+from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.report.page import framed, run_page
-from vipcop_remote.report.quote import Quote
 from vipcop_remote.report.text import describe
-from vipcop_remote.runs.folder import Saved, read
+from vipcop_remote.runs.folder import SavedRun, read
 from vipcop_remote.runs.summary import Summary
-from vipcop_remote.runtime.budget import Budget, as_budget
-from vipcop_remote.runtime.connection import Connection, connect, portable
-from vipcop_remote.threads import blocking, off_loop
+from vipcop_remote.scoring.budget import Budget, as_budget
+from vipcop_remote.scoring.connection import Connection, connect, portable
+from vipcop_remote.workflows.evaluate import Evaluation, Evaluator
+from vipcop_remote.workflows.predict import Prediction
+from vipcop_remote.workflows.queries import encode_queries
 
 
 class Made(NamedTuple):
@@ -47,7 +47,7 @@ class Result:
     """
 
     def __init__(
-        self, saved: Saved, run_dir: Path | None, connection: Connection | None, any_model: bool = False
+        self, saved: SavedRun, run_dir: Path | None, connection: Connection | None, any_model: bool = False
     ) -> None:
         self.saved, self._connection, self._any_model = saved, connection, any_model
         self._last: tuple[str, Floats] | None = None
@@ -103,13 +103,13 @@ class Result:
 
     async def aevaluate(self, X: Any, y: Any, *, metric: MetricLike = None, budget: Budget | None = None) -> Evaluation:
         """The run's metric, or another, on newly labelled rows. Rows without a label are not sent."""
-        marking, before = await off_loop(Marking, self.saved, X, y, metric), self.prediction_calls
+        marking, before = await off_loop(Evaluator, self.saved, X, y, metric), self.prediction_calls
         answer = await self._answers(X, budget, marking.rows)
         return await off_loop(marking.judge, answer, self.model_name, self.prediction_calls - before)
 
-    async def adry_run(self, X: Any, y: Any = None, *, metric: MetricLike = None) -> Quote:
+    async def adry_run(self, X: Any, y: Any = None, *, metric: MetricLike = None) -> CostEstimate:
         """What predicting these rows, or with `y` evaluating on them, would cost and send. Nothing is billed."""
-        rows = slice(None) if y is None else (await off_loop(Marking, self.saved, X, y, metric)).rows
+        rows = slice(None) if y is None else (await off_loop(Evaluator, self.saved, X, y, metric)).rows
         return await (await self.prediction(X, rows)).quote()
 
     predict = blocking(apredict)

@@ -10,9 +10,9 @@ from scipy.linalg import cho_factor, cho_solve
 from threadpoolctl import ThreadpoolController
 
 from vipcop_remote.backend import Backend, Card, Limits, Request
-from vipcop_remote.context import Floats
-from vipcop_remote.schema import fill_gaps
-from vipcop_remote.threads import off_loop
+from vipcop_remote.core.context import Floats
+from vipcop_remote.core.schema.columns import fill_missing
+from vipcop_remote.core.threads import off_loop
 
 RIDGE = 0.1
 MOST_LEVELS = 32  # rarer categories of a column share one indicator
@@ -68,7 +68,7 @@ def kernel_ridge(request: Request) -> Floats:
 def _coordinates(request: Request) -> list[np.ndarray]:
     """Numbers standardised by the context and clipped, and categories as indicators."""
     numeric = np.setdiff1d(np.arange(request.x.shape[1]), request.categorical)
-    tables = fill_gaps(request.x[:, numeric], request.queries[:, numeric])
+    tables = fill_missing(request.x[:, numeric], request.queries[:, numeric])
     centre, scale = tables[0].mean(0), tables[0].std(0)
     parts = [[np.clip((table - centre) / np.where(scale > 0, scale, np.inf), -5, 5)] for table in tables]
     for column in request.categorical:

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from vipcop_backends.estimator import fit_and_predict
-from vipcop_backends.fusing import Fuser, Lane
+from vipcop_backends.fusing import DynamicBatcher, Lane
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request
-from vipcop_remote.context import Floats, Task, digest
+from vipcop_remote.core.context import Floats, Task, digest
+from vipcop_remote.core.identity import visible_digest
+from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import Fatal, InputError, missing_extra
-from vipcop_remote.identity import visible_digest
-from vipcop_remote.threads import off_loop
 
 _SPEED_ONLY = ("device", "memory_saving_mode", "n_jobs", "n_preprocessing_jobs", "show_progress_bar")
 _LOADING = threading.Lock()
@@ -53,10 +53,10 @@ class CheckpointBackend(Backend):
             raise InputError(f"There is no checkpoint file {model_path}.")
         self.version, self.options = version, options
         self._title = f"{self.package} with the checkpoint {self.path.name}" if self.path else published
-        self._loaded: dict[Task, tuple[Weights, str, Fuser]] = {}
+        self._loaded: dict[Task, tuple[Weights, str, DynamicBatcher]] = {}
         self._weights: Weights | None = None
         self._checksum = ""
-        self._fuser: Fuser
+        self._fuser: DynamicBatcher
 
     def load(self, task: Task) -> Weights:
         raise NotImplementedError
@@ -116,7 +116,7 @@ class CheckpointBackend(Backend):
         if unknown := set(self.options) - (set(kind().get_params()) - {"categorical_features_indices"}):
             raise InputError(f"The {self.package} backend has no option {unknown.pop()!r}.")
 
-    def _load_once(self, task: Task) -> tuple[Weights, str, Fuser]:
+    def _load_once(self, task: Task) -> tuple[Weights, str, DynamicBatcher]:
         with _LOADING:
             if task not in self._loaded:
                 try:
@@ -128,7 +128,7 @@ class CheckpointBackend(Backend):
                 with weights.path.open("rb") as file:
                     checksum = hashlib.file_digest(file, "sha256").hexdigest()
                 lanes = [self.lane(loaded, device) for device, loaded in weights.on_device.items()]
-                self._loaded[task] = weights, checksum, Fuser(lanes)
+                self._loaded[task] = weights, checksum, DynamicBatcher(lanes)
             return self._loaded[task]
 
     def _why_not(self, task: Task, error: Exception) -> str:

@@ -14,7 +14,7 @@ from uuid import uuid4
 import numpy as np
 
 from vipcop_remote.backend import Backend, Call, Request, note_connection
-from vipcop_remote.context import Floats, Task, digest
+from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, ModelFailed, Transient, missing_extra
 
 CONNECT_TIMEOUT = 10

@@ -14,8 +14,8 @@ from vipcop_backends.http.client import Client
 from vipcop_backends.http.protocols import choose_protocol
 from vipcop_backends.http.wire import JSON, Encodings, dig, in_class_order, model_config, to_json
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
-from vipcop_remote.context import Task, digest
-from vipcop_remote.credentials import SHORTEST_KEY, hide, is_secret_name, stored_form, without_credentials
+from vipcop_remote.core.context import Task, digest
+from vipcop_remote.core.credentials import SHORTEST_KEY, hide, is_secret_name, stored_form, without_credentials
 from vipcop_remote.errors import Fatal, InputError, Transient
 
 GREETING_TIMEOUT = 3.0
@@ -105,11 +105,11 @@ class Endpoint(Backend):
 
         async def greet_once() -> dict[str, Any] | None:
             timed_out_before = next(tries) > 0
-            return None if timed_out_before else await self._greet(task)
+            return None if timed_out_before else await self._probe(task)
 
         return await call.step(None, greet_once)
 
-    async def _greet(self, task: Task) -> dict[str, Any] | None:
+    async def _probe(self, task: Task) -> dict[str, Any] | None:
         """A free GET. It shows at once if nobody is there, and `vipcop serve` answers it with its model and limits."""
         headers = {**self.address.headers, "Vipcop-Task": task}
         for tries_left in reversed(range(CONNECTION_TRIES)):

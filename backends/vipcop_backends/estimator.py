@@ -13,11 +13,11 @@ from sklearn.utils import get_tags
 from vipcop_backends.destinations import hosts, stays_local, vendor_host
 from vipcop_backends.http.foreign import raise_as_ours
 from vipcop_remote.backend import Backend, Call, Card, Request
-from vipcop_remote.context import Floats, Task
-from vipcop_remote.credentials import without_credentials
+from vipcop_remote.core.context import Floats, Task
+from vipcop_remote.core.credentials import without_credentials
+from vipcop_remote.core.schema.columns import fill_missing
+from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import InputError, TooLarge
-from vipcop_remote.schema import fill_gaps
-from vipcop_remote.threads import off_loop
 
 _SECRET = re.compile(r"key|token|secret|password|headers|session")
 
@@ -84,7 +84,7 @@ class Estimator(Backend):
         model = clone(self._estimator, safe=False)
         if request.categorical and self._options.get("categorical_features_indices", ()) is None:
             model.set_params(categorical_features_indices=list(request.categorical))
-        x, queries = fill_gaps(request.x, request.queries) if self._impute else (request.x, request.queries)
+        x, queries = fill_missing(request.x, request.queries) if self._impute else (request.x, request.queries)
         return fit_and_predict(model, request, x, queries)
 
 

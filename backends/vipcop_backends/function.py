@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from vipcop_backends.http.foreign import raise_as_ours
 from vipcop_remote.backend import Backend, Request
+from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import InputError
-from vipcop_remote.threads import off_loop
 
 
 class Function(Backend):

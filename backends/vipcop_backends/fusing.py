@@ -9,9 +9,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from vipcop_remote.backend import Request
-from vipcop_remote.context import Floats
+from vipcop_remote.core.context import Floats
+from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import TooLarge
-from vipcop_remote.threads import off_loop
 
 GATHERING = 0.002  # seconds for the rest of a round to arrive
 
@@ -41,7 +41,7 @@ class _Job:
         return self.request.x.size + self.request.queries.size
 
 
-class Fuser:
+class DynamicBatcher:
     """It belongs to no event loop, so searches on different loops share the devices."""
 
     def __init__(self, lanes: Sequence[Lane]) -> None:

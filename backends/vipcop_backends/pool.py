@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from vipcop_remote.backend import Backend, Call, Limits, Reply, Request, Shape, note_connection
-from vipcop_remote.context import Task, digest
+from vipcop_remote.core.context import Task, digest
 from vipcop_remote.errors import BackendError, Fatal, InputError, ModelFailed, Transient
 
 LONGEST_REST = 60.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from vipcop_backends.checkpoint import CheckpointBackend, Weights
 from vipcop_remote.backend import Card, Request
-from vipcop_remote.context import Task
+from vipcop_remote.core.context import Task
 
 
 class TabICL(CheckpointBackend):

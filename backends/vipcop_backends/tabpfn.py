@@ -10,7 +10,7 @@ from vipcop_backends.checkpoint import CheckpointBackend, Weights
 from vipcop_backends.estimator import is_out_of_memory
 from vipcop_backends.fusing import Lane
 from vipcop_remote.backend import Card, Limits, Request
-from vipcop_remote.context import Floats, Task
+from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.errors import InputError, TooLarge, whole_number
 
 VERSIONS = ("v2", "v2.5", "v2.6", "v3", "v3.5", "v3.5-fast")

@@ -19,15 +19,15 @@ from sklearn.datasets import fetch_openml
 
 from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
 from vipcop_remote import Budget, Full
-from vipcop_remote.data.writing import replacing
-from vipcop_remote.runtime.budget import Ledger
-from vipcop_remote.runtime.journal import Journal
-from vipcop_remote.runtime.session import open_backend, open_session
+from vipcop_remote.data.io.writing import replacing
+from vipcop_remote.scoring.budget import Ledger
+from vipcop_remote.scoring.journal import Journal
+from vipcop_remote.scoring.session import open_backend, open_session
 from vipcop_remote.search import verdicts
-from vipcop_remote.search.registry import choose_strategy
-from vipcop_remote.study.boosting import boosted_answers
-from vipcop_remote.study.design import Design
-from vipcop_remote.study.tally import Tally
+from vipcop_remote.strategies.registry import choose_strategy
+from vipcop_remote.workflows.compare.aggregate import Aggregator
+from vipcop_remote.workflows.compare.boosting import boosted_answers
+from vipcop_remote.workflows.compare.options import CompareOptions
 
 METHODS = ["guided:32", "vipcop:645", "random", "ensemble", "full", "kmeans", "tree", "balanced", "boosting"]
 SETTINGS = {
@@ -48,7 +48,7 @@ def applies(setting: str, splits: Splits) -> bool:
     return (columns > 100) == (setting in ("F1", "F2", "F"))
 
 
-async def measure(design: Design, tables: dict, connection, method: str) -> dict:
+async def measure(design: CompareOptions, tables: dict, connection, method: str) -> dict:
     """One method, alone, so that its time is its own. Scores are on the test rows."""
     name, _, calls = method.partition(":")
     ((seed, data),) = tables.items()
@@ -57,7 +57,7 @@ async def measure(design: Design, tables: dict, connection, method: str) -> dict
         value = problem.metric(problem.y[problem.holdout], boosted_answers(problem, problem.holdout, seed))
         return {"raw": value, "delivered": value, "calls": 0, "seconds": time.perf_counter() - began}
     strategy = Full(FULL_ROWS) if name == "full" else choose_strategy(name)
-    design = Design(**{**vars(design), "strategies": [strategy]})
+    design = CompareOptions(**{**vars(design), "strategies": [strategy]})
     with closing(Journal()) as journal:
         async with (
             open_backend(connection, problem.task) as backend,
@@ -68,7 +68,7 @@ async def measure(design: Design, tables: dict, connection, method: str) -> dict
                 await cell.run(session, journal, Budget(int(calls) if calls else None), Ledger(Budget(), ""), bool)
                 if cell.failure:
                     raise cell.failure
-    (entry,) = Tally(problem.metric, len(problem.holdout), cells, []).entries([None], {})
+    (entry,) = Aggregator(problem.metric, len(problem.holdout), cells, []).entries([None], {})
     junk = entry.junk_columns if entry.junk_rows is None else entry.junk_rows
     made = np.mean(cells[0].plan.rows >= problem.own_rows)
     per_draw = {"calls": entry.calls / len(cells), "seconds": (time.perf_counter() - began) / len(cells)}
@@ -101,7 +101,7 @@ async def main() -> None:
                 continue
             splits = make_splits(frame, labels, seed)
             for setting in filter(partial(applies, splits=splits), args.settings):
-                design = Design(
+                design = CompareOptions(
                     metric="balanced_accuracy",
                     seeds=[seed],
                     validation=(splits.x_val, splits.y_val),

@@ -8,7 +8,7 @@ import torch
 
 from tests.backends.test_local_models import NO_GPU
 from tests.fakes.models import table
-from vipcop_backends.fusing import Fuser, Lane
+from vipcop_backends.fusing import DynamicBatcher, Lane
 from vipcop_remote import Context, Request, Scorer, connect
 from vipcop_remote.errors import TooLarge
 
@@ -75,7 +75,7 @@ async def test_devices_share_a_round_and_one_bad_request_fails_alone():
 
         return Lane(answer, most_requests=8)
 
-    fuser, x = Fuser([lane("first"), lane("second")]), np.zeros((1, 1))
+    fuser, x = DynamicBatcher([lane("first"), lane("second")]), np.zeros((1, 1))
     asked = (fuser.answer(Request("regression", x, np.array([at]), x)) for at in range(8))
     outcomes = await asyncio.gather(*asked, return_exceptions=True)
     assert [each if isinstance(each, Exception) else each[0] for each in outcomes if each is not outcomes[5]] == [

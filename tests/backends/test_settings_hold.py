@@ -15,8 +15,8 @@ from tabpfn_client import hosted
 from tests.fakes.models import Spy, neighbours, table
 from vipcop_remote import Budget, Limits, Request, connect, dry_run, load, optimize, read_options
 from vipcop_remote.errors import InputError
-from vipcop_remote.runtime.replies import checked
-from vipcop_remote.runtime.throttle import parse_rate
+from vipcop_remote.scoring.replies import checked
+from vipcop_remote.scoring.throttle import parse_rate
 
 X, Y = table(300)
 
@@ -101,9 +101,9 @@ def check(probabilities):
 
 
 @pytest.mark.parametrize(("classes", "places"), [(3, 2), (10, 2), (100, 2), (1000, 3)])
-def test_rounded_probabilities_pass(classes, places):
+def test_rounded_probabilities_pass(classes, ranks):
     exact = np.random.default_rng(0).dirichlet(np.ones(classes), 200)
-    assert np.allclose(check(exact.round(places)).sum(1), 1)
+    assert np.allclose(check(exact.round(ranks)).sum(1), 1)
 
 
 @pytest.mark.parametrize("classes", [2, 30, 200, 1000])

@@ -13,7 +13,7 @@ from vipcop_backends.builtin import Builtin, kernel_ridge
 from vipcop_backends.server import uploads
 from vipcop_backends.server.app import Handler
 from vipcop_remote import connect
-from vipcop_remote.runtime.session import open_backend
+from vipcop_remote.scoring.session import open_backend
 
 HANG = 20  # seconds after which a test has hung
 

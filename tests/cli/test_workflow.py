@@ -10,7 +10,8 @@ from tests.cli.test_commands import SMALL, run
 from tests.fakes.commands import COMMAND, vipcop
 from tests.fakes.hosted import Hosted
 from tests.fakes.models import messy
-from vipcop_remote import Budget, VipcopError, batches, load, optimize, read_options
+from vipcop_remote import Budget, VipcopError, load, optimize, read_options
+from vipcop_remote.workflows import batches
 
 
 @pytest.fixture

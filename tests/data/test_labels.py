@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, strategies as st
 
 from vipcop_remote import VipcopError, load, optimize
+from vipcop_remote.core.schema.formats import STYLE, Style
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import VipcopWarning
-from vipcop_remote.spelling import STYLE, Style
 
 X = np.random.default_rng(0).normal(size=(150, 2))
 pytestmark = pytest.mark.filterwarnings("ignore::vipcop_remote.errors.VipcopWarning")

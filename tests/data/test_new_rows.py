@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, strategies as st
 
 from vipcop_remote import VipcopError, load, optimize
+from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.core.schema.formats import STYLE, Style
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.errors import VipcopWarning
-from vipcop_remote.queries import encode_queries
-from vipcop_remote.schema import Column
-from vipcop_remote.spelling import STYLE, Style
+from vipcop_remote.workflows.queries import encode_queries
 
 pytestmark = pytest.mark.filterwarnings("error::vipcop_remote.errors.VipcopWarning")
 PERCENTAGES = [f"{each}%" for each in range(5, 65)]

@@ -11,7 +11,7 @@ from tests.fakes.models import Spy, messy, table
 from vipcop_remote import Budget, VipcopError, compare, load, optimize
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.splitting import split
-from vipcop_remote.search.registry import STRATEGIES
+from vipcop_remote.strategies.registry import STRATEGIES
 
 SMALL = {"max_rows": 60, "budget": Budget(calls=16)}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fakes.models import Spy
-from tests.remote.test_faults import search
+from tests.scoring.test_faults import search
 from vipcop_remote import VipcopError
 
 STRATEGIES = ["guided", "routed", "vipcop"]

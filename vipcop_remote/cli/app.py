@@ -13,8 +13,8 @@ import typer
 
 from vipcop_remote.cli import compare, predict, report, search, serve
 from vipcop_remote.cli.console import outlive_the_terminal, say, show_logs
+from vipcop_remote.core.threads import Hangup
 from vipcop_remote.errors import VipcopError
-from vipcop_remote.threads import Hangup
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # pretty tracebacks can show tokens
 for command in (

@@ -12,11 +12,11 @@ from vipcop_remote.cli.groups import with_options
 from vipcop_remote.cli.model import Model
 from vipcop_remote.cli.options import backend_and_options, named_values
 from vipcop_remote.cli.table import reading_options, role_options
+from vipcop_remote.core.config_file import ConfigFile
 from vipcop_remote.errors import InputError
-from vipcop_remote.team import TeamFile
 
 if TYPE_CHECKING:
-    from vipcop_remote.data.reading import Reading
+    from vipcop_remote.data.io.reading import Reading
 
 _MONEY = "Monthly cost"
 
@@ -60,18 +60,18 @@ def compare(
 ) -> None:
     """Compare models and strategies on the same splits. With no budget given, each search gets 32 calls."""
     from vipcop_remote import Budget, Price
-    from vipcop_remote.comparing import Comparing
+    from vipcop_remote.core.threads import blocking
     from vipcop_remote.runs.records import to_json
     from vipcop_remote.runs.source import Source
-    from vipcop_remote.study.design import Design
-    from vipcop_remote.threads import blocking
+    from vipcop_remote.workflows.compare.options import CompareOptions
+    from vipcop_remote.workflows.compare.run import Comparing
 
     priced = price_per_call or price_per_million_tokens
     source = Source.of(table, target, reading, validation)
-    connections = _connections(backend or ["builtin"], model_path, TeamFile.read(config))
+    connections = _connections(backend or ["builtin"], model_path, ConfigFile.read(config))
     with progress() as show:
         labelled, given = source.read(roles["id"], roles["time"], roles["group"])
-        design = Design(
+        design = CompareOptions(
             backends=connections,
             strategies=strategy or ["guided"],
             seeds=seed or [0],
@@ -106,7 +106,7 @@ def compare(
         raise typer.Exit(code)
 
 
-def _connections(backends: list[str], model_path: Path | None, team: TeamFile) -> list[Any]:
+def _connections(backends: list[str], model_path: Path | None, team: ConfigFile) -> list[Any]:
     named = [backend_and_options(text) for text in backends]
     local = [name for name, _ in named if name in ("tabpfn", "tabicl")]
     if model_path and len(local) != 1:

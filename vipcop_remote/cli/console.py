@@ -12,7 +12,7 @@ from rich.console import Console
 from vipcop_remote.report.words import printable
 
 if TYPE_CHECKING:
-    from vipcop_remote.runtime.progress import Progress
+    from vipcop_remote.scoring.progress import Progress
 
 EXIT_CODES = {"interrupted": 130, "quota": 3, "backend_failed": 3, "at_chance": 3}
 _console = Console(stderr=True)

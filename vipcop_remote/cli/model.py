@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from vipcop_remote.cli.options import MODEL, Config, ModelPath, backend_and_options, named_values
-from vipcop_remote.team import TeamFile
+from vipcop_remote.core.config_file import ConfigFile
 
 if TYPE_CHECKING:
     from vipcop_remote.runs.model import ModelRecord
-    from vipcop_remote.runtime.connection import Connection
+    from vipcop_remote.scoring.connection import Connection
 
 _option = functools.partial(Option, rich_help_panel=MODEL)
 _PACE = {"concurrency", "rate", "timeout"}
@@ -23,7 +23,7 @@ class Model:
 
     backend: str | list[str] | None
     options: dict[str, Any]
-    team: TeamFile
+    team: ConfigFile
 
     @property
     def is_chosen(self) -> bool:
@@ -35,7 +35,7 @@ class Model:
         return Model(*backend_and_options(text), self.team)
 
     def connect(self, **more: Any) -> "Connection":
-        from vipcop_remote.runtime.connection import connect
+        from vipcop_remote.scoring.connection import connect
 
         backend, options = self.team.resolve(self.backend or "builtin")
         return connect(backend, **options | self.options | more)
@@ -68,4 +68,4 @@ def model_options(
     options = named_values(
         option, model_path=model_path, concurrency=concurrency, rate=rate, timeout=timeout, insecure=insecure
     )
-    return Model(backend[0] if backend and len(backend) == 1 else backend or None, options, TeamFile.read(config))
+    return Model(backend[0] if backend and len(backend) == 1 else backend or None, options, ConfigFile.read(config))

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from vipcop_remote.core.config_file import ConfigFile
 from vipcop_remote.errors import InputError
-from vipcop_remote.team import TeamFile
 
 MODEL, _BUDGET = "Model", "Budget (hard caps)"
 
@@ -15,7 +15,10 @@ MODEL, _BUDGET = "Model", "Budget (hard caps)"
 def _take_defaults(context: Context, path: Path | None) -> Path | None:
     """Only a new search takes its options from the file. A saved run keeps its own model and budget."""
     if context.command.name in ("optimize", "compare"):
-        defaults, lists = TeamFile.read(path).defaults, {each.name for each in context.command.params if each.multiple}
+        defaults, lists = (
+            ConfigFile.read(path).defaults,
+            {each.name for each in context.command.params if each.multiple},
+        )
         if context.command.name == "compare" and defaults.get("max_rows") == "auto":
             del defaults["max_rows"]  # a comparison holds the size fixed
         context.default_map = {

@@ -3,20 +3,20 @@
 import os
 from pathlib import Path
 
-from vipcop_remote.data.reading import STANDARD_INPUT
+from vipcop_remote.data.io.reading import STANDARD_INPUT
 from vipcop_remote.errors import InputError
-from vipcop_remote.new_files import source_of
-from vipcop_remote.runs.setup import REPORT, SETUP, SUMMARY, TABLES
-from vipcop_remote.runtime.journal import JOURNAL
-from vipcop_remote.study.folder import FINDINGS, STARTED
+from vipcop_remote.runs.manifest import MANIFEST, REPORT, SUMMARY, TABLES
+from vipcop_remote.scoring.journal import JOURNAL
+from vipcop_remote.workflows.compare.folder import FINDINGS, STARTED
+from vipcop_remote.workflows.new_files import source_of
 
-_RUN_FILES = (SETUP, SUMMARY, *TABLES, STARTED, FINDINGS)
+_RUN_FILES = (MANIFEST, SUMMARY, *TABLES, STARTED, FINDINGS)
 
 
 def require_harmless(out: Path, run: Path, table: Path | None = None, *, is_page: bool = False) -> None:
     """Refuse a file of this run or of another, and a table that the command or the run reads."""
     target = Path(os.path.realpath(out))
-    in_run_folder = any((target.parent / name).exists() for name in (SETUP, SUMMARY, STARTED))
+    in_run_folder = any((target.parent / name).exists() for name in (MANIFEST, SUMMARY, STARTED))
     name = target.name.lower()
     is_own = name in _RUN_FILES or name.startswith(JOURNAL) or (name == REPORT and not is_page)
     if (in_run_folder and is_own) or any(_is_same_file(target, run / each) for each in (*_RUN_FILES, JOURNAL)):

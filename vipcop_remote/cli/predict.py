@@ -13,7 +13,7 @@ from vipcop_remote.cli.table import reading_options
 
 if TYPE_CHECKING:
     from vipcop_remote import Budget, Result
-    from vipcop_remote.data.reading import Reading
+    from vipcop_remote.data.io.reading import Reading
 
 
 def _load(run: Path, model: Model, budget: "Budget") -> "Result":
@@ -45,9 +45,9 @@ def predict(
 ) -> None:
     """Predict a table's rows with a run's context: a label, and a probability for each class."""
     from vipcop_remote import Budget
-    from vipcop_remote.batches import open_batches
     from vipcop_remote.cli.overwriting import require_harmless
     from vipcop_remote.report.words import counted
+    from vipcop_remote.workflows.batches import open_batches
 
     budget = Budget(calls, seconds, tokens)
     result = _load(run, model, budget)
@@ -81,8 +81,8 @@ def evaluate(
 ) -> None:
     """Score a run's context on newly labelled rows."""
     from vipcop_remote import Budget
-    from vipcop_remote.new_files import read_to_evaluate
     from vipcop_remote.runs.records import to_json
+    from vipcop_remote.workflows.new_files import read_to_evaluate
 
     result = _load(run, model, Budget(calls, seconds, tokens))
     rows, labels = read_to_evaluate(result, table, target, reading)

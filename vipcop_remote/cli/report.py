@@ -17,15 +17,15 @@ def report(
 ) -> None:
     """Print the report of a run or a comparison, and write it as one HTML page. No model is called."""
     from vipcop_remote.cli.overwriting import require_harmless
-    from vipcop_remote.data.writing import standard_output
+    from vipcop_remote.data.io.writing import standard_output
     from vipcop_remote.report.comparison import describe_findings
     from vipcop_remote.report.page import comparison_page, run_page, write_page
     from vipcop_remote.report.text import as_json, describe
+    from vipcop_remote.runs.findings import Findings
     from vipcop_remote.runs.folder import read
+    from vipcop_remote.runs.manifest import REPORT
     from vipcop_remote.runs.records import read_record, to_json
-    from vipcop_remote.runs.setup import REPORT
-    from vipcop_remote.study.findings import Findings
-    from vipcop_remote.study.folder import FINDINGS
+    from vipcop_remote.workflows.compare.folder import FINDINGS
 
     if (run / FINDINGS).exists():
         findings = read_record(run / FINDINGS, Findings)

@@ -17,7 +17,7 @@ from vipcop_remote.cli.table import reading_options, role_options
 from vipcop_remote.errors import InputError, RunFolderError
 
 if TYPE_CHECKING:
-    from vipcop_remote.data.reading import Reading
+    from vipcop_remote.data.io.reading import Reading
     from vipcop_remote.data.roles import Name
     from vipcop_remote.options import Options
 
@@ -57,7 +57,7 @@ def optimize(
     from vipcop_remote import AutoRows, Budget
     from vipcop_remote.options import Options
     from vipcop_remote.runs.source import Source
-    from vipcop_remote.search.registry import choose_strategy
+    from vipcop_remote.strategies.registry import choose_strategy
 
     if not (max_rows == "auto" or (max_rows.isdecimal() and tolerance is None)):
         raise InputError(f"--max-rows must be a whole number or auto, and --tolerance needs auto. It is {max_rows!r}.")
@@ -95,12 +95,12 @@ def resume(
 ) -> None:
     """Carry on a run without paying for any answer twice. A budget given here replaces the run's total."""
     from vipcop_remote import Augment, AutoRows
-    from vipcop_remote.data.reading import STANDARD_INPUT
+    from vipcop_remote.data.io.reading import STANDARD_INPUT
     from vipcop_remote.options import Options
-    from vipcop_remote.runs.setup import read_setup
-    from vipcop_remote.search.registry import choose_strategy
+    from vipcop_remote.runs.manifest import read_manifest
+    from vipcop_remote.strategies.registry import choose_strategy
 
-    setup = read_setup(run)
+    setup = read_manifest(run)
     if (was := setup.source) is None:
         raise RunFolderError(f"{run} was started from Python. Resume it by making the same optimize() call again.")
     if was.path == STANDARD_INPUT and not table:
@@ -132,10 +132,10 @@ def _id_column(options: "Options") -> "Name | None":
 
 
 def _run(options: "Options", dry_run: bool, json: bool) -> None:
-    from vipcop_remote.job import Job
+    from vipcop_remote.core.threads import blocking
     from vipcop_remote.report.text import as_json
     from vipcop_remote.runs.records import to_json
-    from vipcop_remote.threads import blocking
+    from vipcop_remote.workflows.optimize import Job
 
     source = options.source
     assert source is not None

@@ -26,7 +26,8 @@ def serve(
     tokens: shared.Tokens = None,
 ) -> None:
     """Put a backend behind the self-hosted TabPFN /predict protocol."""
-    from vipcop_remote import Budget, serving
+    from vipcop_remote import Budget
+    from vipcop_remote.workflows import serve as serving
 
     connection = model.connect(budget=Budget(calls, None, tokens))
     asyncio.run(serving.serve(connection, host, port, token and token.strip(), int(max_megabytes * 1e6), queue, say))

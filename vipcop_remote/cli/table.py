@@ -8,7 +8,7 @@ from typer import Option
 from vipcop_remote.errors import InputError
 
 if TYPE_CHECKING:
-    from vipcop_remote.data.reading import Reading
+    from vipcop_remote.data.io.reading import Reading
 
 _file = functools.partial(Option, rich_help_panel="Reading a file, where it is ambiguous")
 _role = functools.partial(Option, metavar="COLUMN", rich_help_panel="Columns")
@@ -26,7 +26,7 @@ def reading_options(
         _file("--header/--no-header", help="Without one, columns are named 0, 1 and so on.", show_default=False),
     ] = None,
 ) -> "Reading":
-    from vipcop_remote.data.reading import Reading
+    from vipcop_remote.data.io.reading import Reading
 
     if decimal not in (None, ",", "."):
         raise InputError(f"--decimal must be ',' or '.', not {decimal!r}.")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.schema.columns import Column, categorical_positions
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.errors import InputError, whole_number
-from vipcop_remote.schema import Column, categorical_positions
 
 MOST_CELLS = 500_000_000
 _BLOCK_CELLS = 4_000_000

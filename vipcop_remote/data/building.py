@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.categories import positions_among
-from vipcop_remote.context import Floats, Ints, Task
+from vipcop_remote.core.context import Floats, Ints, Task
+from vipcop_remote.core.metrics import MetricLike, choose_metric
+from vipcop_remote.core.schema.categories import positions_among
+from vipcop_remote.core.schema.columns import Column, encode, infer_columns
+from vipcop_remote.core.schema.text import arrow_text, distinct_words
 from vipcop_remote.data.doubts import doubts
 from vipcop_remote.data.frames import as_frame, as_labels, find_name, matching, some
 from vipcop_remote.data.limits import require_shape
@@ -19,9 +22,6 @@ from vipcop_remote.data.splitting import stretches
 from vipcop_remote.data.target import read_target
 from vipcop_remote.data.warning import warn_every_time
 from vipcop_remote.errors import InputError
-from vipcop_remote.metrics import MetricLike, choose_metric
-from vipcop_remote.schema import Column, encode, infer_columns
-from vipcop_remote.words import arrow_text, distinct_words
 
 
 def build_problem(

@@ -9,8 +9,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Ints
-from vipcop_remote.schema import Column
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.schema.columns import Column
 
 _CODE_NAME = re.compile(
     r"(?i:(^|[\W_])(id|code|key|zip|zipcode|postcode|sku|type|category|dept|department|region|store)$)"

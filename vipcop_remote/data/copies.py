@@ -6,7 +6,7 @@ If copies fall on both sides of a split, a model scores well by remembering them
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
 
 CHANCE_TWINS = 0.1  # equal rows are copies if chance would give each fewer twins than this
 FEWEST_DISTINCT_ROWS = 50  # with fewer, the table lists every case there is, and new rows will repeat them

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.categories import twins_among
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.schema.categories import twins_among
+from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.codes import code_columns, is_named_like_codes
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.roles import Roles
-from vipcop_remote.schema import Column
 
 _MEASUREMENT = re.compile(
     r"([^\w\s(\[#]{1,2} ?|[A-Z]{3} |(?i:rs|kr|ca|approx)\.? ?)?"  # a bound or a currency

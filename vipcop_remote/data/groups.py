@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 
 FEWEST_GROUPS = 30  # a column with fewer values is an ordinary category

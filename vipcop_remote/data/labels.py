@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.categories import positions_among
-from vipcop_remote.context import Ints
-from vipcop_remote.metrics import Labels
-from vipcop_remote.spelling import GAP, STYLE, Style, read_numbers, strays
-from vipcop_remote.words import distinct_values, word_for
+from vipcop_remote.core.context import Ints
+from vipcop_remote.core.metrics import Labels
+from vipcop_remote.core.schema.categories import positions_among
+from vipcop_remote.core.schema.formats import GAP, STYLE, Style, read_numbers, unparsable
+from vipcop_remote.core.schema.text import distinct_values, word_for
 
 _NUMBER_TYPES = (int, float, np.number, np.bool_)
 _INTEGER = re.compile(r"[-+]?\d{1,18}")  # any of these fits 64 bits
@@ -29,7 +29,7 @@ def classes_of(labels: pd.Series) -> Labels:
     if filled and all(isinstance(label, _NUMBER_TYPES) for label in filled):
         return np.unique(np.array(filled))
     words = [label if isinstance(label, str) else word_for(label) for label in filled]
-    if not words or strays([word.strip() for word in words], "number"):
+    if not words or unparsable([word.strip() for word in words], "number"):
         words += [label for label in distinct if is_gap_word(label)]  # among words, NA is one of them
     elif is_from_file(labels):
         numbers = _as_numbers(sorted(set(words)), Style.of(labels))

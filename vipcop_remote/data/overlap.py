@@ -6,7 +6,7 @@ In a table of a few yes-or-no columns, equal rows are different people and nothi
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.copies import find_copies
 
 # Columns depend on each other, so multiplying the chances of many would make any match seem impossible.

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from vipcop_remote.context import Floats
+from vipcop_remote.core.context import Floats
+from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.core.schema.text import arrow_text, distinct_words
 from vipcop_remote.errors import InputError
-from vipcop_remote.schema import Column
-from vipcop_remote.words import arrow_text, distinct_words
 
 _MANY = 20  # so many cells reach about as high as the training values did
 _LEEWAY = 2  # a few cells may lie this many times outside the training values

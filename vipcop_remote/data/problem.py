@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Ints, Task, digest
+from vipcop_remote.core.context import Floats, Ints, Task, digest
+from vipcop_remote.core.metrics import Labels, Metric
+from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.data.roles import Roles
-from vipcop_remote.metrics import Labels, Metric
-from vipcop_remote.schema import Column
 
 NONE = np.zeros(0, np.int64)
 ROWS_FOR_DECILES = 10_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
-from vipcop_remote.schema import FLOAT32_MAX, fill_gaps
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.schema.columns import FLOAT32_MAX, fill_missing
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Projection:
 
     @classmethod
     def draw(cls, x: Floats, rows: Ints, sources: Ints, count: int, rng: np.random.Generator) -> "Projection":
-        (known,) = fill_gaps(x[np.ix_(rows, sources)])
+        (known,) = fill_missing(x[np.ix_(rows, sources)])
         scale = known.std(0)
         weights = rng.normal(scale=count**-0.5, size=(count, len(sources)))
         return cls(sources.tolist(), known.mean(0).tolist(), np.where(scale > 0, scale, 1).tolist(), weights.tolist())

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.metrics import Labels
+from vipcop_remote.core.schema.columns import MOST_CATEGORIES, Column
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import InputError
-from vipcop_remote.metrics import Labels
-from vipcop_remote.schema import MOST_CATEGORIES, Column
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[Dd]$")
 _ENOUGH = 20  # with fewer rows, any column may be all different or match the target by chance

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.copies import find_copies
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.groups import undeclared_groups

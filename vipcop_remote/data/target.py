@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.categories import twins_among
-from vipcop_remote.context import Floats, Task
+from vipcop_remote.core.context import Floats, Task
+from vipcop_remote.core.metrics import Labels, MetricLike, task_of
+from vipcop_remote.core.schema.categories import twins_among
+from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column
+from vipcop_remote.core.schema.formats import unparsable
 from vipcop_remote.data.doubts import are_mostly_numbers
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.labels import (
@@ -19,9 +22,6 @@ from vipcop_remote.data.labels import (
 )
 from vipcop_remote.data.percentages import settle_percentages
 from vipcop_remote.errors import InputError
-from vipcop_remote.metrics import Labels, MetricLike, task_of
-from vipcop_remote.schema import FLOAT32_MAX, Column
-from vipcop_remote.spelling import strays
 
 FEW_CLASSES = 20
 MOST_CLASSES = 1000
@@ -154,7 +154,7 @@ def _require_few(name: str, classes: Labels, training: pd.Series) -> None:
     most_fractions = FEW_CLASSES if training.dtype.kind == "f" else max(FEW_CLASSES, len(training) / 2)
     if not too_many and len(classes) > most_fractions:
         words = [str(label) for label in classes]
-        too_many = not strays(words, "number") and any(word.partition(".")[2].strip("0") for word in words)
+        too_many = not unparsable(words, "number") and any(word.partition(".")[2].strip("0") for word in words)
     if too_many:
         raise InputError(
             f"The target {name!r} has {len(classes):,} distinct values, too many to be classes "

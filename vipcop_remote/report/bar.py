@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 from rich import progress
 from rich.console import Console
 
-from vipcop_remote.runtime.progress import Progress
+from vipcop_remote.scoring.progress import Progress
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
+from vipcop_remote.runs.findings import LARGEST, Entry, Findings, Transfer
 from vipcop_remote.search.verdicts import Gain
-from vipcop_remote.study.findings import LARGEST, Entry, Findings, Transfer
 
 
 def letter(model: int | None) -> str:

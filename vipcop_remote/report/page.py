@@ -8,11 +8,11 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vipcop_remote.data.writing import replacing
+from vipcop_remote.data.io.writing import replacing
 from vipcop_remote.report import comparison, text, words
 from vipcop_remote.report.sharing import shareable, without_cells
+from vipcop_remote.runs.findings import Findings
 from vipcop_remote.runs.summary import Summary
-from vipcop_remote.study.findings import Findings
 
 
 @dataclass(frozen=True)

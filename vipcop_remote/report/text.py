@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
-from vipcop_remote.runs.folder import Saved
+from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.summary import Summary
-from vipcop_remote.runtime.account import Spend
+from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.plan import Size
 
 
@@ -117,7 +117,7 @@ def describe(summary: Summary, folder: Path | None) -> str:
     return printable(lines + [f"{name + ':':<10}{text}" for name, text in facts(summary) + saved])
 
 
-def as_json(saved: Saved, folder: Path | None) -> dict[str, Any]:
+def as_json(saved: SavedRun, folder: Path | None) -> dict[str, Any]:
     summary = saved.summary
     shown = ("stop_reason", "stop_detail", "strategy", "task", "metric", "classes", "check", "trace", "sizes", "notes")
     return {

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.context import Floats, digest
+from vipcop_remote.core.context import Floats, digest
+from vipcop_remote.core.metrics import Labels
+from vipcop_remote.core.schema.columns import encode
 from vipcop_remote.errors import InputError, RunFolderError
-from vipcop_remote.metrics import Labels
+from vipcop_remote.runs.manifest import MANIFEST, REPORT, SUMMARY, TABLES
 from vipcop_remote.runs.records import read_record, record_bytes
-from vipcop_remote.runs.setup import REPORT, SETUP, SUMMARY, TABLES
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.runs.swapping import current, write_together
-from vipcop_remote.schema import encode
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Saved:
+class SavedRun:
     """All that a result needs, without the training table."""
 
     summary: Summary
@@ -53,7 +53,7 @@ class Saved:
         return pd.DataFrame({**table, name: self.y if self.classes is None else self.classes[self.y]})
 
 
-def save(folder: Path, saved: Saved, page: str) -> None:
+def save(folder: Path, saved: SavedRun, page: str) -> None:
     """Replace the result and its report. If that fails, the one that was there stays whole."""
     summary = saved.summary
     rows, names = np.arange(len(saved.row_values)), pd.Index(summary.table_columns + summary.made_columns)
@@ -81,12 +81,12 @@ def save_summary(folder: Path, summary: Summary, page: str) -> None:
 
 
 def read_summary(folder: Path) -> Summary:
-    if (folder / SETUP).exists() and not current(folder, SUMMARY).exists():
+    if (folder / MANIFEST).exists() and not current(folder, SUMMARY).exists():
         raise RunFolderError(f"The run in {folder} has no result yet. Resume it first.")
     return read_record(current(folder, SUMMARY), Summary)
 
 
-def read(folder: Path) -> Saved:
+def read(folder: Path) -> SavedRun:
     summary = read_summary(folder)
     try:
         context, rows, columns = (pd.read_parquet(current(folder, name)) for name in TABLES)
@@ -97,6 +97,6 @@ def read(folder: Path) -> Saved:
             raise InputError("context.parquet does not match summary.json.")
         seen = columns["searched"].to_numpy() if "searched" in columns else None
         values = rows["value"].to_numpy(), rows["searched"].to_numpy(), columns["value"].to_numpy()
-        return Saved(summary, x, y, *values, seen, rows["id"][: summary.table_rows] if "id" in rows else None)
+        return SavedRun(summary, x, y, *values, seen, rows["id"][: summary.table_rows] if "id" in rows else None)
     except (OSError, ValueError, KeyError) as error:
         raise RunFolderError(f"The run in {folder} is damaged: {error}") from error

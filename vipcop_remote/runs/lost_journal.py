@@ -4,9 +4,9 @@ import warnings
 from pathlib import Path
 
 from vipcop_remote.errors import RunFolderError, VipcopWarning
-from vipcop_remote.runs.folder import Saved, read, read_summary
-from vipcop_remote.runs.setup import SETUP, SUMMARY, Setup, continuing, read_setup
-from vipcop_remote.runtime.journal import JOURNAL, Journal
+from vipcop_remote.runs.folder import SavedRun, read, read_summary
+from vipcop_remote.runs.manifest import MANIFEST, SUMMARY, RunManifest, continuing, read_manifest
+from vipcop_remote.scoring.journal import JOURNAL, Journal
 
 
 class JournalLost(RunFolderError):
@@ -20,7 +20,7 @@ class JournalLost(RunFolderError):
 
 def has_lost_journal(folder: Path, journal: Journal) -> bool:
     """Whether a search's folder shows spending that its journal does not."""
-    if not (folder / SETUP).exists():
+    if not (folder / MANIFEST).exists():
         return False
     if not (folder / SUMMARY).exists():
         return journal.is_blank()
@@ -30,13 +30,13 @@ def has_lost_journal(folder: Path, journal: Journal) -> bool:
         return journal.is_blank()
 
 
-def result_without_journal(folder: Path, setup: Setup) -> Saved:
+def result_without_journal(folder: Path, setup: RunManifest) -> SavedRun:
     """The saved result, if it is all that `setup` asks for."""
     if not (folder / SUMMARY).exists():
         raise JournalLost(folder, has_result=False)
     continuing(folder, setup)
     saved = read(folder)
-    if not result_stands(saved, read_setup(folder), setup):
+    if not result_stands(saved, read_manifest(folder), setup):
         raise JournalLost(folder, has_result=True)
     warnings.warn(
         f"The journal in {folder} is missing, emptied or damaged. The finished result stands, but cannot be "
@@ -47,6 +47,6 @@ def result_without_journal(folder: Path, setup: Setup) -> Saved:
     return saved
 
 
-def result_stands(saved: Saved, before: Setup, now: Setup) -> bool:
+def result_stands(saved: SavedRun, before: RunManifest, now: RunManifest) -> bool:
     """Whether a run that cannot be replayed has nothing left to do."""
     return saved.summary.ran_its_course and before.budget.covers(now.budget)

@@ -9,11 +9,11 @@ from typing import Any
 import orjson
 
 from vipcop_remote.backend import UNPROVEN, Backend
-from vipcop_remote.context import digest
-from vipcop_remote.credentials import stored_form
+from vipcop_remote.core.context import digest
+from vipcop_remote.core.credentials import stored_form
 from vipcop_remote.errors import InputError, VipcopWarning
-from vipcop_remote.runtime.cache import cache_folder
-from vipcop_remote.runtime.connection import Connection, connect
+from vipcop_remote.scoring.cache import cache_folder
+from vipcop_remote.scoring.connection import Connection, connect
 
 _LOCAL = ("builtin", "tabpfn", "tabicl")
 

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from vipcop_remote.context import digest
+from vipcop_remote.core.context import digest
+from vipcop_remote.runs.manifest import MANIFEST, RunManifest, read_manifest
 from vipcop_remote.runs.records import to_json
-from vipcop_remote.runs.setup import SETUP, Setup, read_setup
-from vipcop_remote.runtime.journal import JOURNAL, recorded_versions
+from vipcop_remote.scoring.journal import JOURNAL, recorded_versions
 
 Versions = dict[str, str | None]
 """The model version last announced, for each family of parts in a journal."""
@@ -16,7 +16,7 @@ Choice = tuple[Path, list[Path]]
 Choose = Callable[[Path], Choice]
 
 
-def folder_for(setup: Setup, versions: Versions, under: Path) -> Choice:
+def folder_for(setup: RunManifest, versions: Versions, under: Path) -> Choice:
     """A folder named after the run, so that the same run finds it again, and those of the same run at other budgets.
 
     A larger budget carries a run on. A smaller one is another run, which can borrow the answers of the first.
@@ -26,7 +26,7 @@ def folder_for(setup: Setup, versions: Versions, under: Path) -> Choice:
     name = f"{stem}-{digest(setup.data, to_json(setup.settings).decode(), *models)[:12]}"
 
     def for_budget(folder: Path) -> Path:
-        if (folder / SETUP).exists() and not setup.budget.covers(read_setup(folder).budget):
+        if (folder / MANIFEST).exists() and not setup.budget.covers(read_manifest(folder).budget):
             return folder.with_name(f"{folder.name}-{digest(repr(setup.budget))[:4]}")
         return folder
 

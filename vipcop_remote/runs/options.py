@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vipcop_remote.context import Task
+from vipcop_remote.core.context import Task
+from vipcop_remote.core.metrics import MetricLike
 from vipcop_remote.data.augment import Augment
 from vipcop_remote.data.roles import Name
-from vipcop_remote.metrics import MetricLike
-from vipcop_remote.runtime.budget import Budget
-from vipcop_remote.runtime.progress import Progress
+from vipcop_remote.scoring.budget import Budget
+from vipcop_remote.scoring.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)

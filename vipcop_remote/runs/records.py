@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import orjson
 
-from vipcop_remote.data.writing import replacing
+from vipcop_remote.data.io.writing import replacing
 from vipcop_remote.errors import RunFolderError
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from vipcop_remote.data.conventions import Reading, Usual
-from vipcop_remote.data.reading import STANDARD_INPUT, read_labelled
+from vipcop_remote.core.schema.formats import Style
+from vipcop_remote.data.io.conventions import Reading, Usual
+from vipcop_remote.data.io.reading import STANDARD_INPUT, read_labelled
 from vipcop_remote.data.roles import Name
-from vipcop_remote.spelling import Style
 
 Labelled = tuple[pd.DataFrame, pd.Series]
 

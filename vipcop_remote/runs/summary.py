@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from vipcop_remote.context import Task
+from vipcop_remote.core.context import Task
+from vipcop_remote.core.routing import Router
+from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import StopReason
-from vipcop_remote.routing import Router
 from vipcop_remote.runs.model import ModelRecord
-from vipcop_remote.runtime.account import Spend
-from vipcop_remote.schema import Column
+from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.calibration import Calibration
 from vipcop_remote.search.plan import Size, Step
 from vipcop_remote.search.verdicts import Check

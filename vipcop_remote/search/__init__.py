@@ -1,1 +1,1 @@
-"""Strategies, one to a file. They know a `Problem` and how to ask about contexts, and nothing of HTTP or files."""
+"""What all strategies share: their contract, the driver, the VIP regression, calibration and the final check."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.metrics import Metric
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.metrics import Metric
 
 FLOORS = (1e-6, 1e-3, 3e-2)  # many models say exactly 0 where they mean "unlikely"
 LEAST_SLOPE = 0.01
@@ -46,7 +46,9 @@ def as_delivered(metric: Metric, calibration: Calibration | None, answer: Floats
     return calibration.decision_scores(answer) if metric.on_labels else calibration.probabilities(answer)
 
 
-def appraise(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats]) -> tuple[Floats, float | None]:
+def calibrated_score(
+    problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats]
+) -> tuple[Floats, float | None]:
     """Answers about validation rows, calibrated on themselves, and the metric that they would then be given."""
     (rows, answer), calibration = evidence, calibrate(problem, context_rows, evidence)
     value = problem.measure(rows, as_delivered(problem.metric, calibration, answer))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vipcop_remote.context import Context, Floats, Ints
+from vipcop_remote.core.context import Context, Floats, Ints
+from vipcop_remote.core.metrics import METRICS
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.metrics import METRICS
-from vipcop_remote.search.advice.growing import GrownTree
 from vipcop_remote.search.labels import features
+from vipcop_remote.search.trees import GrownTree
 
 MOST_QUERIES = 2000
 MOST_CLASSES = 10  # the commonest ones

@@ -10,15 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from vipcop_remote.context import Context, Floats
+from vipcop_remote.core.context import Context, Floats
+from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import CAUSE, BudgetSpent, ModelFailed, VipcopError
-from vipcop_remote.search.base import Search
+from vipcop_remote.search.baselines import balanced_context, random_context
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.search.simple import balanced_context, random_context
-from vipcop_remote.search.trials import Trial, try_out
+from vipcop_remote.search.state import Search
+from vipcop_remote.search.trials import PlanAnswers, try_out
 from vipcop_remote.search.verdicts import Check, Gain
-from vipcop_remote.threads import off_loop
 
 BASELINES = {"random": random_context, "balanced": balanced_context}
 MOST_DRAWS = 6  # of each baseline
@@ -27,7 +27,7 @@ MOST_DRAWS = 6  # of each baseline
 class FinalCheck:
     """After each round, `plan` and `trial` are what to deliver, and `result` is the verdict so far."""
 
-    trial: Trial
+    trial: PlanAnswers
 
     def __init__(self, search: Search, plan: Plan, rng: np.random.Generator) -> None:
         self.plan = plan
@@ -50,7 +50,7 @@ class FinalCheck:
             raise outcomes[0]
         self.trial = outcomes[0]
 
-        trials = {name: each for name, each in zip(plans, outcomes, strict=False) if isinstance(each, Trial)}
+        trials = {name: each for name, each in zip(plans, outcomes, strict=False) if isinstance(each, PlanAnswers)}
         if search.chance.finding:
             trials = {"chosen": self.trial}  # nothing can be concluded from such a model's ranking of contexts
         elif compares:
@@ -59,7 +59,7 @@ class FinalCheck:
                 await self._offer_earlier(plans, trials)
                 await off_loop(self._deliver_the_best, plans, trials)
             if self.plan.forest is not None:
-                trials["forest"] = await off_loop(Trial.of, search, search.problem.own_train, self.plan.forest)
+                trials["forest"] = await off_loop(PlanAnswers.of, search, search.problem.own_train, self.plan.forest)
         if search.problem.can_measure(search.holdout):
             for name, trial in trials.items():
                 await self._score(name, trial)
@@ -83,7 +83,7 @@ class FinalCheck:
         except BudgetSpent:
             return
         for name, outcome in zip(names, outcomes, strict=False):
-            if isinstance(outcome, Trial):
+            if isinstance(outcome, PlanAnswers):
                 await self._score(name, outcome)
 
     def result(self) -> Check | None:
@@ -111,7 +111,7 @@ class FinalCheck:
         plain = replace(search, problem=own, rows=min(rows, len(own.train)), columns=columns)
         return Plan([BASELINES[name](plain, self._rng)])
 
-    async def _try_affordable(self, plans: list[Plan]) -> list[Trial | VipcopError]:
+    async def _try_affordable(self, plans: list[Plan]) -> list[PlanAnswers | VipcopError]:
         """The trials of as many of the first plans as the budget covers."""
         for count in range(len(plans), 1, -1):
             try:
@@ -120,7 +120,7 @@ class FinalCheck:
                 continue
         return await try_out(self._search, plans[:1])
 
-    async def _add_earlier(self, trials: dict[str, Trial]) -> None:
+    async def _add_earlier(self, trials: dict[str, PlanAnswers]) -> None:
         search = self._search
         if not search.earlier:
             return
@@ -129,9 +129,9 @@ class FinalCheck:
         except (BudgetSpent, ModelFailed) as error:
             search.notes.append(f"The earlier context was not compared.{CAUSE}{error}")
             return
-        trials["earlier"] = await off_loop(Trial.of, search, self.plan.rows, answer)
+        trials["earlier"] = await off_loop(PlanAnswers.of, search, self.plan.rows, answer)
 
-    async def _offer_earlier(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
+    async def _offer_earlier(self, plans: dict[str, Plan], trials: dict[str, PlanAnswers]) -> None:
         """An earlier context that leads can be delivered only as rows of this table, which takes a trial of its own."""
         search = self._search
         earlier = search.earlier
@@ -141,17 +141,17 @@ class FinalCheck:
             plan = Plan([Context(earlier.rows, earlier.columns)])
             with suppress(BudgetSpent):
                 (outcome,) = await try_out(search, [plan])
-                if isinstance(outcome, Trial):
+                if isinstance(outcome, PlanAnswers):
                     plans["earlier"] = plan
                     trials["earlier"] = outcome
                     return
         search.notes.append("The earlier context did better on the validation rows, so go on using the earlier run.")
 
-    def _leads(self, name: str, trials: dict[str, Trial]) -> bool:
+    def _leads(self, name: str, trials: dict[str, PlanAnswers]) -> bool:
         judge = replace(self._judge, holdout=self._search.validation)
         return judge.prefers(trials[name].on_validation, to=trials["chosen"].on_validation)
 
-    def _deliver_the_best(self, plans: dict[str, Plan], trials: dict[str, Trial]) -> None:
+    def _deliver_the_best(self, plans: dict[str, Plan], trials: dict[str, PlanAnswers]) -> None:
         search = self._search
         metric = search.problem.metric
         measured = {name: search.problem.measure(search.validation, trials[name].on_validation) for name in trials}
@@ -165,11 +165,11 @@ class FinalCheck:
             f"The search's own context was not delivered, since its {metric.name} on the validation rows was "
             f"{values['chosen']:.4g}, against {values[best]:.4g}."
         )
-        self.plan = replace(self.plan, contexts=plans[best].contexts, router=None, tilts=None, evidence=None)
+        self.plan = replace(self.plan, contexts=plans[best].contexts, router=None, class_weights=None, evidence=None)
         self.trial = trials["chosen"] = trials[best]
         self._delivered = best
 
-    async def _score(self, name: str, trial: Trial) -> None:
+    async def _score(self, name: str, trial: PlanAnswers) -> None:
         scores = await off_loop(self._judge.score, trial.delivered)
         if np.isfinite(scores[0]):
             self._scores[name].append(scores)

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vipcop_remote.backend import Shape
-from vipcop_remote.context import Context
+from vipcop_remote.core.context import Context
+from vipcop_remote.core.threads import interrupted, off_loop
 from vipcop_remote.errors import BackendError, Stopped, StopReason
-from vipcop_remote.runtime.account import out_of_time
-from vipcop_remote.search.base import Earlier, Search, Strategy
+from vipcop_remote.scoring.tracker import out_of_time
+from vipcop_remote.search.baselines import balanced_context
 from vipcop_remote.search.calibration import Calibration, calibrate
 from vipcop_remote.search.check import BASELINES, FinalCheck
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.search.simple import balanced_context
+from vipcop_remote.search.state import Search, Strategy, WarmStart
 from vipcop_remote.search.verdicts import Check
-from vipcop_remote.threads import interrupted, off_loop
 
 CHECK_CALLS = 1 + len(BASELINES)
 Report = Callable[[str, Plan], None]
@@ -25,7 +25,7 @@ Report = Callable[[str, Plan], None]
 
 
 @dataclass
-class Finding:
+class SearchOutcome:
     """How a search ended."""
 
     plan: Plan
@@ -36,22 +36,22 @@ class Finding:
     checked: bool = False
 
     @classmethod
-    def before(cls, search: Search) -> "Finding":
+    def before(cls, search: Search) -> "SearchOutcome":
         """A plan with no context yet, unless there is nothing to choose."""
         if search.everything_fits:
             return cls(Plan([Context(search.problem.train, search.problem.usable)]), "fits")
         return cls(Plan([]))
 
 
-def check_calls(earlier: Earlier | None) -> int:
+def check_calls(earlier: WarmStart | None) -> int:
     return CHECK_CALLS + (earlier.calls if earlier else 0)
 
 
-async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
+async def drive(strategy: Strategy, search: Search, report: Report) -> SearchOutcome:
     """Every way of stopping ends with the best plan so far. Only a backend that never answered is an error."""
     problem, journal = search.problem, search.session.journal
     check_rng = search.rng.spawn(1)[0]
-    finding = Finding.before(search)
+    finding = SearchOutcome.before(search)
     try:
         if finding.reason != "fits":
             report("Searching", finding.plan)
@@ -78,7 +78,7 @@ async def drive(strategy: Strategy, search: Search, report: Report) -> Finding:
     return finding
 
 
-async def _check(strategy: Strategy, search: Search, finding: Finding, rng: np.random.Generator) -> None:
+async def _check(strategy: Strategy, search: Search, finding: SearchOutcome, rng: np.random.Generator) -> None:
     """`finding` takes each round's result, so a stop in the second round does not lose the first."""
     check = FinalCheck(search, finding.plan, rng)
     await check.first_round(may_replace=not getattr(strategy, "is_baseline", False))
@@ -93,13 +93,15 @@ async def _check(strategy: Strategy, search: Search, finding: Finding, rng: np.r
         search.notes.append(search.chance.finding)
 
 
-async def _fall_back(search: Search, finding: Finding) -> None:
+async def _fall_back(search: Search, finding: SearchOutcome) -> None:
     """A search that is stopped before its strategy has a plan ends with a balanced context."""
     if not finding.plan.contexts:
         finding.plan = Plan([await off_loop(balanced_context, search, search.rng.spawn(1)[0])])
 
 
-async def run_strategy(strategy: Strategy, search: Search, finding: Finding, report: Report | None = None) -> None:
+async def run_strategy(
+    strategy: Strategy, search: Search, finding: SearchOutcome, report: Report | None = None
+) -> None:
     """Keep `finding` at the strategy's latest plan, and leave enough of the budget for the final check."""
     session, account = search.session, search.session.account
     price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))

@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtrit
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.search.verdicts import Gain, Verdict, margin, resampled, standard_error
 

@@ -4,10 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.routing import reweighted
+from vipcop_remote.core.schema.columns import fill_missing
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.routing import tilted
-from vipcop_remote.schema import fill_gaps
 
 MOST_LABEL_CELLS = 10_000_000  # rows times classes, in any one matrix of labels or answers
 
@@ -44,12 +44,12 @@ class Labelling:
         return class_weights[self._problem.y[rows]] if self.classes else np.ones(len(rows))
 
     def reweighed(self, answer: Floats, class_weights: Floats) -> Floats:
-        return tilted(answer + 1e-9, class_weights) if self.classes else answer
+        return reweighted(answer + 1e-9, class_weights) if self.classes else answer
 
 
 def features(problem: Problem, rows: Ints, columns: Ints, order: Literal["C", "F"] = "C") -> np.ndarray:
     """These cells as float32 without gaps, which is what scikit-learn's trees take."""
     table = problem.cells(rows, columns, np.float32)
     if np.isnan(table).any():
-        table = fill_gaps(problem.cells(problem.train[:: 1 + len(problem.train) // 5000], columns), table)[1]
+        table = fill_missing(problem.cells(problem.train[:: 1 + len(problem.train) // 5000], columns), table)[1]
     return np.asarray(table, np.float32, order)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vipcop_remote.context import Context, Floats, Ints
-from vipcop_remote.routing import Router
+from vipcop_remote.core.context import Context, Floats, Ints
+from vipcop_remote.core.routing import Router
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Plan:
     router: Router | None = None
     candidates: Ints | None = None
     """The rows that could have been chosen, if not all the training rows."""
-    tilts: list[Floats | None] | None = None
+    class_weights: list[Floats | None] | None = None
     """For each context, class weights that put its answers on the same footing as the others'."""
     sizes: list[Size] | None = None
     """The sizes that were tried, where the size was the search's to choose."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
 
 
 def top(values: Floats, count: int) -> Ints:
@@ -12,17 +12,17 @@ def top(values: Floats, count: int) -> Ints:
     return np.sort(np.argpartition(-values, count)[:count])
 
 
-def places(values: Floats) -> Ints:
+def ranks(values: Floats) -> Ints:
     """Each value's place, from 0 for the largest. Of equal values, the earlier comes first."""
     return np.argsort(np.argsort(-values, kind="stable"))
 
 
-def noisy(log_weights: Floats, rng: np.random.Generator) -> Floats:
+def gumbel_keys(log_weights: Floats, rng: np.random.Generator) -> Floats:
     """Keys whose `top` is a draw without replacement from the softmax of these weights (Gumbel top-k)."""
     return log_weights - np.log(rng.standard_exponential(len(log_weights)))
 
 
-class Urn:
+class SoftmaxSampler:
     """Many draws without replacement from one softmax, each in time that grows with its size and not with the urn's.
 
     Every item has an exponential clock whose rate is its weight, and a draw is the first `count` to ring. The heaviest
@@ -45,9 +45,9 @@ class Urn:
         """Ascending positions. With `strata`, each of them is there."""
         count, strata = self._count, self._strata
         if not self._is_large:
-            keys = noisy(self._log_weights, rng)
+            keys = gumbel_keys(self._log_weights, rng)
             return top(keys, count) if strata is None else top_covering(keys, count, strata)
-        items, keys = self._heavy, noisy(self._log_weights[self._heavy] - self._edge, rng)
+        items, keys = self._heavy, gumbel_keys(self._log_weights[self._heavy] - self._edge, rng)
         now, rate = 0.0, self._ends[-1]
         while not now or (keys > -np.log(now)).sum() < count:
             times = now + rng.standard_exponential(2 * count).cumsum() / rate
@@ -58,7 +58,7 @@ class Urn:
             return items[top(keys, count)]
         for stratum in np.setdiff1d(np.arange(self._kinds), strata[items]):
             if len(members := np.flatnonzero(strata == stratum)):
-                items = np.append(items, members[noisy(self._log_weights[members], rng).argmax()])
+                items = np.append(items, members[gumbel_keys(self._log_weights[members], rng).argmax()])
                 keys = np.append(keys, -np.inf)
         return np.sort(items[top_covering(keys, count, strata[items])])
 

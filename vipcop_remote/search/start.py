@@ -5,11 +5,11 @@ import numpy as np
 from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.data.problem import NONE, Problem
 from vipcop_remote.errors import InputError
-from vipcop_remote.runtime.session import Session
-from vipcop_remote.runtime.tariff import search_queries
-from vipcop_remote.search.base import Search
+from vipcop_remote.scoring.pricing import search_queries
+from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.sampling import stratified
+from vipcop_remote.search.state import Search
 
 OPEN_ENDED_CALLS = 256  # what a strategy plans for when only time is capped
 # A search leaves a tenth of its budget, up to three calls, for further draws of the baselines.

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.routing import combine, reweighted, share_out
+from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import VipcopError
-from vipcop_remote.routing import combine, share_out, tilted
-from vipcop_remote.runtime.questions import answers
-from vipcop_remote.runtime.session import Outcome
-from vipcop_remote.search.base import Search
+from vipcop_remote.scoring.questions import answers
+from vipcop_remote.scoring.session import Outcome
 from vipcop_remote.search.calibration import Calibration, as_delivered, calibrate
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.threads import off_loop
+from vipcop_remote.search.state import Search
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class PlanAnswers:
     """What a plan answered, with the calibration that its answers for the validation rows give."""
 
     calibration: Calibration | None
@@ -28,7 +28,7 @@ class Trial:
     """The same as `predict` or `predict_proba` would give them."""
 
     @classmethod
-    def of(cls, search: Search, context_rows: Ints, answer: Floats) -> "Trial":
+    def of(cls, search: Search, context_rows: Ints, answer: Floats) -> "PlanAnswers":
         """From the answer about `search.check_queries`."""
         problem = search.problem
         validation, raw = np.split(answer, [len(search.validation)])
@@ -37,7 +37,7 @@ class Trial:
         return cls(calibration, validation, raw, as_delivered(problem.metric, calibration, raw))
 
 
-async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError]:
+async def try_out(search: Search, plans: list[Plan]) -> list[PlanAnswers | VipcopError]:
     """Each plan's trial, or the failure of one of its contexts."""
     queries = search.check_queries
     shares = [share_out(plan.router, len(plan.contexts), search.problem.x, queries) for plan in plans]
@@ -58,11 +58,11 @@ async def try_out(search: Search, plans: list[Plan]) -> list[Trial | VipcopError
     return trials
 
 
-def _trial(search: Search, plan: Plan, parts: list[Ints], outcomes: dict[int, Outcome]) -> Trial | VipcopError:
+def _trial(search: Search, plan: Plan, parts: list[Ints], outcomes: dict[int, Outcome]) -> PlanAnswers | VipcopError:
     said = []
     for at, outcome in outcomes.items():
         if isinstance(outcome, VipcopError):
             return outcome
-        said.append(tilted(outcome, plan.tilts[at] if plan.tilts else None))
+        said.append(reweighted(outcome, plan.class_weights[at] if plan.class_weights else None))
     answer = combine([parts[at] for at in outcomes], said, len(search.check_queries))
-    return Trial.of(search, plan.rows, answer)
+    return PlanAnswers.of(search, plan.rows, answer)

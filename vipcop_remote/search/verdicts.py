@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from vipcop_remote.context import Floats, Ints
-from vipcop_remote.metrics import Labels, Metric
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.metrics import Labels, Metric
 
 RESAMPLES = 200
 CELLS_AT_ONCE, FEWEST_AT_ONCE = 250_000, 10  # of samples by rows, and of samples

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from yarl import URL
 
-from vipcop_remote.credentials import lacks_query
+from vipcop_remote.core.credentials import lacks_query
 from vipcop_remote.errors import InputError
 
 

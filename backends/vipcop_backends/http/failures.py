@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from vipcop_remote.credentials import hide
+from vipcop_remote.core.credentials import hide
 from vipcop_remote.errors import (
     BackendError,
     Fatal,

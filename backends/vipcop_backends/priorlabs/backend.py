@@ -16,7 +16,7 @@ from vipcop_backends.priorlabs.api import USAGE, Api, allowances
 from vipcop_backends.priorlabs.cleanup import delete_uploads
 from vipcop_backends.priorlabs.exchange import Exchange
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request, Shape
-from vipcop_remote.context import Floats, Task, digest
+from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, VipcopError
 
 VENDOR_URL = "https://api.priorlabs.ai"

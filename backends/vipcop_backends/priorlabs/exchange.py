@@ -13,7 +13,7 @@ from vipcop_backends.http.response import Response
 from vipcop_backends.http.wire import dig, in_class_order, task_config
 from vipcop_backends.priorlabs.api import Api
 from vipcop_remote.backend import Call, Reply, Request
-from vipcop_remote.context import Floats
+from vipcop_remote.core.context import Floats
 from vipcop_remote.errors import BackendError, ModelFailed, Stopped, Transient
 
 TAG = "vipcop-remote-"

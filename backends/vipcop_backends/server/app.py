@@ -22,7 +22,7 @@ from vipcop_backends.http.wire import to_json
 from vipcop_backends.server.decode import TABLES, Order, from_json, from_parts
 from vipcop_backends.server.uploads import NoRoom, Uploads
 from vipcop_remote.backend import Backend, Request
-from vipcop_remote.context import Floats, Task
+from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.errors import InputError, ModelFailed, Stopped, TooLarge, VipcopError
 
 LONGEST_SHUTDOWN = 30  # seconds for answers that are being worked out or sent

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from vipcop_backends.http.wire import to_json
 from vipcop_remote.backend import Request
+from vipcop_remote.core.schema.columns import FLOAT32_MAX, categorical_positions, encode, infer_columns
 from vipcop_remote.errors import InputError, TooLarge
-from vipcop_remote.schema import FLOAT32_MAX, categorical_positions, encode, infer_columns
 
 MOST_CELLS = 50_000_000
 TABLES = ("x_train", "y_train", "x_test")

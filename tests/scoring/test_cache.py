@@ -1,0 +1,90 @@
+"""Remote work without a run folder, which is journalled in the user's cache."""
+
+import pytest
+
+from tests.fakes.hosted import Hosted
+from tests.fakes.http import Outgoing
+from tests.fakes.models import Spy
+from tests.scoring.test_faults import X, Y, predicts, search
+from vipcop_remote import Budget, Context, Scorer, VipcopError, compare
+from vipcop_remote.backend import Limits, Reply
+
+FIRST, SECOND, THIRD = (Context(range(rows), range(4)) for rows in (50, 60, 70))
+
+
+async def scored(service, *batches):
+    async with Scorer(X[:500], Y[:500], validation=(X[500:], Y[500:]), backend=service.connect()) as scorer:
+        return [score for batch in batches for score in await scorer.score(batch)]
+
+
+async def test_a_new_scorer_moves_to_a_servers_new_model_and_sets_the_old_answers_aside():
+    with Hosted() as service:
+        await scored(service, [FIRST])
+        service.version = "11.0"
+        assert all(score.value for score in await scored(service, [SECOND], [FIRST]))
+        assert service.billed == 3
+        service.version = Hosted.version
+        await scored(service, [THIRD], [FIRST])
+        assert service.billed == 4
+
+
+def test_one_reply_from_a_stale_replica_loses_no_paid_answer():
+    class Replicas(Spy):
+        host, limits, stale = "replicas", Limits(queries=60), None
+
+        async def predict(self, request):
+            return Reply(await super().predict(request), "old" if len(self.requests) == self.stale else "new")
+
+    result = search(backend := Replicas(), calls=3)
+    backend.stale = 3 + 9
+    with pytest.raises(VipcopError, match="model changed"):
+        result.predict(X)
+    assert len(result.predict(X)) == 600 and len(backend.requests) == 3 + 10 + 1
+
+
+async def test_a_scorer_that_has_given_old_answers_refuses_new_ones_but_only_once():
+    with Hosted() as service:
+        await scored(service, [FIRST])
+        service.version = "11.0"
+        with pytest.raises(VipcopError, match="model changed"):
+            await scored(service, [FIRST, SECOND])
+        assert all(score.value for score in await scored(service, [FIRST, SECOND]))
+
+
+async def test_a_refused_context_is_reported_the_same_way_on_a_second_run():
+    def refuse_the_second(request):
+        return predicts(request) and len(request.json()["y_train"]) == 60 and Outgoing(422, {"message": "No"})
+
+    with Hosted(script=refuse_the_second) as service:
+        for _ in range(2):
+            good, bad = await scored(service, [FIRST, SECOND])
+            assert good.value and bad.error
+
+
+def test_each_prediction_has_its_whole_budget():
+    with Hosted() as service:
+        result = search(service.connect(), calls=3)
+        service.script = lambda request: predicts(request) and Outgoing(500, {})
+        with pytest.raises(VipcopError, match="budget of 1 calls"):
+            result.predict(X, budget=Budget(calls=1))
+        service.script = None
+        assert len(result.predict(X, budget=Budget(calls=1))) == len(X)
+
+
+def test_a_comparison_does_not_mix_two_versions_of_a_model():
+    def upgrade(request):
+        service.version = "11.0" if service.billed else service.version
+
+    with Hosted(script=upgrade) as service:
+        options = {"strategies": [], "draws": 1, "largest": False, "boosting": False, "max_rows": 40}
+        findings = compare(X, Y, backends=[service.connect(concurrency=1)], **options).findings
+    assert findings.stop_reason == "backend_failed" and len(findings.entries) == 1
+    assert "model changed" in " ".join(findings.notes)
+
+
+def test_a_smaller_run_that_borrows_answers_is_held_to_their_model():
+    with Hosted() as service:
+        search(service.connect(), calls=20)
+        service.version = "11.0"
+        smaller = search(service.connect(), calls=11)
+    assert smaller.stop_reason == "backend_failed" and "changed from 10.5.0" in str(smaller)

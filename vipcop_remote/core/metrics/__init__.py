@@ -1,0 +1,46 @@
+"""From what a user passes as `metric` to a `Metric`.
+
+Only scikit-learn's scorers and its names for metrics that we lack import scikit-learn, which is slow to load.
+"""
+
+from collections.abc import Callable, Sequence
+
+from vipcop_remote.core.context import Task
+from vipcop_remote.core.metrics.builtin import METRICS
+from vipcop_remote.core.metrics.functions import from_function, is_deviance
+from vipcop_remote.core.metrics.metric import Labels, Metric
+from vipcop_remote.core.metrics.names import from_name, name_for, task_of_name
+from vipcop_remote.core.metrics.scorers import from_scorer, is_scorer
+from vipcop_remote.errors import InputError
+
+__all__ = ["METRICS", "Labels", "Metric", "MetricLike", "choose_metric", "task_of"]
+
+MetricLike = str | Callable[..., float] | None
+
+
+def task_of(metric: MetricLike) -> Task | None:
+    """The task that a metric implies, if any. Refuses an unknown metric."""
+    if metric is None:
+        return None
+    if isinstance(metric, str):
+        return task_of_name(metric)
+    if not callable(metric):
+        raise InputError(f"Unknown metric {metric!r}. Pass a name, a scorer or a function.")
+    if is_deviance(metric):
+        return "regression"
+    name = name_for(metric)
+    return None if name is None else task_of_name(name)
+
+
+def choose_metric(metric: MetricLike, y: Labels, classes: Labels | None, shares: Sequence[float] = ()) -> Metric:
+    """The metric for these labels: codes into `classes`, or numbers. `shares` are the classes' in training."""
+    if metric is None:
+        return METRICS["rmse" if classes is None else "roc_auc"]
+    if isinstance(metric, str):
+        return from_name(metric, y, classes, shares)
+    name = name_for(metric)
+    if name is not None:
+        return from_name(name, y, classes, shares)
+    if is_scorer(metric):
+        return from_scorer(metric, y, classes)
+    return from_function(metric, y, classes)

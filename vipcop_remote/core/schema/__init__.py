@@ -1,0 +1,1 @@
+"""Column types, and how cells become the numbers that a model gets."""

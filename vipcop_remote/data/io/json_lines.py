@@ -1,0 +1,57 @@
+"""JSON Lines, as tables of text."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from vipcop_remote.data.io.file_types import SAVE_AS, TextFile
+from vipcop_remote.data.limits import require_shape
+from vipcop_remote.errors import InputError
+
+_CELLS_AT_ONCE = 500_000
+_NOT_LINES = "The file is JSON, but not JSON Lines, which has one whole record on each line"
+# Numbers stay as they were written. Arrow and pandas would round a long id to a float.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word)
+
+
+def json_lines(file: TextFile) -> Iterator[pa.Table]:
+    """The file is read twice, since any line may bring a new key."""
+    is_nested: dict[str, bool] = {}
+    count = 0
+    for record in _records(file):
+        for key, value in record.items():
+            is_nested[key] = is_nested.get(key, False) or isinstance(value, dict | list)
+        require_shape("The file", 0, len(is_nested))
+        count += 1
+    if all(is_nested.values()) or (count == 1 and any(map(_holds_rows, record.values()))):
+        raise InputError(f"{_NOT_LINES}. {SAVE_AS}")
+    records = _records(file)
+    while some := list(itertools.islice(records, max(1, _CELLS_AT_ONCE // len(is_nested)))):
+        yield pa.table({key: _column([each.get(key) for each in some], nested) for key, nested in is_nested.items()})
+
+
+def _records(file: TextFile) -> Iterator[dict[str, Any]]:
+    with file.text() as text:
+        for number, line in enumerate(text, start=1):
+            if not line.strip():
+                continue
+            try:
+                record = _DECODER.decode(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise InputError(f"{_NOT_LINES}: see line {number:,}. {SAVE_AS}")
+            yield record
+
+
+def _holds_rows(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
+
+
+def _column(values: list[Any], nested: bool) -> pa.Array:
+    if nested:  # as lists, which are refused like Parquet's unless the column is left out
+        return pa.array([None if value is None else [str(value)] for value in values], pa.list_(pa.string()))
+    return pa.array([None if value is None else str(value) for value in values], pa.string())

@@ -1,0 +1,51 @@
+"""Checking a model's reply. Nothing that fails here is scored or stored."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vipcop_remote.backend import Request
+from vipcop_remote.core.context import Floats
+from vipcop_remote.core.schema.columns import FLOAT32_MAX
+
+_SLACK = 0.02  # half precision can miss 1 by about this much
+_ROUNDED_TO = (2, 3, 4)  # decimal places that services round probabilities to
+_MOST_LOST_TO_ROUNDING = 0.4  # beyond this, too little is left of a row to call it probabilities
+
+
+def checked(reply: ArrayLike, request: Request) -> Floats:
+    """The reply as numbers. Raises ValueError, saying what is wrong with it."""
+    try:
+        answer = np.array(reply, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("it is not a table of numbers") from None
+    count = len(request.queries)
+    if request.task == "regression" and answer.shape == (count, 1):
+        answer = answer[:, 0]
+    expected = (count,) if request.task == "regression" else (count, int(request.y.max()) + 1)
+    if answer.shape != expected:
+        raise ValueError(f"its shape is {answer.shape} and should be {expected}")
+    if not np.all(np.abs(answer) <= FLOAT32_MAX):
+        raise ValueError("it holds NaN or infinite values")
+    if request.task == "classification":
+        totals = answer.sum(1, keepdims=True)
+        if answer.min() < -1e-6 or not _sums_to_one(answer):
+            raise ValueError("its rows are not probabilities that sum to 1")
+        if np.abs(totals - 1).max() > 1e-6:
+            answer /= totals
+        return np.maximum(answer, 0)
+    return answer
+
+
+def _sums_to_one(probabilities: Floats) -> bool:
+    """Whether every row does, or did before it was rounded. Rounding excuses only numbers that are round."""
+    excess = probabilities.sum(1) - 1
+    if np.abs(excess).max() <= _SLACK:
+        return True
+    for ranks in _ROUNDED_TO:
+        if np.allclose(probabilities, probabilities.round(ranks), rtol=0, atol=1e-6):
+            most_each = 0.5 * 10.0**-ranks + 1e-6
+            # Any number may have been rounded down, but a zero was not rounded up.
+            rounded = np.where(excess > 0, np.count_nonzero(probabilities, axis=1), probabilities.shape[1])
+            allowed = np.clip(rounded * most_each, _SLACK, _MOST_LOST_TO_ROUNDING)
+            return bool(np.all(np.abs(excess) <= allowed))
+    return False

@@ -1,0 +1,95 @@
+"""The model version that each service last announced to this user.
+
+Only a paid reply names the version, so whatever one run learns is kept for the others.
+"""
+
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from vipcop_remote.backend import Backend
+from vipcop_remote.core.context import Task, digest
+from vipcop_remote.errors import Fatal, VipcopWarning
+from vipcop_remote.scoring.cache import cache_folder
+
+BELIEVED_FOR = 3600  # seconds; a service may go back to the old version, and only a paid call would show it
+
+_unsaved: dict[Path, "Sighting"] = {}
+"""What could not be written to the cache folder."""
+
+
+class ModelChanged(Fatal):
+    """The service answers with another version than the one that the work is held to."""
+
+    def __init__(self, old: str, new: str, detail: str = "") -> None:
+        super().__init__(
+            f"The model changed from {old} to {new}. Their answers cannot be mixed in one run. {detail}"
+            "To predict with the new one, name it with --backend or backend=. To search, use a new run folder."
+        )
+        self.version = new
+
+
+@dataclass(frozen=True)
+class Sighting:
+    version: str
+    at: float
+    is_alone: bool
+    """False if the same work met another version too, as happens when one replica lags behind."""
+
+
+def note_version(backend: Backend, task: Task, version: str, is_alone: bool) -> None:
+    if not backend.host:
+        return
+    path = _path(backend, task)
+    sighting = Sighting(version, time.time(), is_alone)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(orjson.dumps(sighting))
+        _unsaved.pop(path, None)
+    except OSError:
+        _unsaved[path] = sighting
+
+
+def latest_version(backend: Backend, task: Task) -> str | None:
+    sighting = _last_sighting(backend, task)
+    return sighting.version if sighting else None
+
+
+def warn_if_outdated(backend: Backend, task: Task, version: str | None) -> None:
+    """Say so if recorded answers of `version` are reused, though the service has announced another."""
+    latest = latest_version(backend, task)
+    if version and latest and latest != version:
+        warnings.warn(
+            f"The answers in this run folder came from version {version} of {backend.name}, which has since "
+            f"announced {latest}. To use that version, start a new run folder.",
+            VipcopWarning,
+            stacklevel=1,
+        )
+
+
+def require_version(backend: Backend, task: Task, version: str | None) -> None:
+    """Raise instead of paying for an answer that would be refused, because the service has left `version`."""
+    sighting = _last_sighting(backend, task) if version else None
+    if not version or not sighting or sighting.version == version:
+        return
+    if sighting.is_alone and time.time() - sighting.at < BELIEVED_FOR:
+        raise ModelChanged(
+            version, sighting.version, "A reply said so within the last hour, so it was not asked again. "
+        )
+
+
+def _last_sighting(backend: Backend, task: Task) -> Sighting | None:
+    if not backend.host:
+        return None
+    path = _path(backend, task)
+    try:
+        return _unsaved.get(path) or Sighting(**orjson.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):  # none yet, or damaged: the next reply replaces it
+        return None
+
+
+def _path(backend: Backend, task: Task) -> Path:
+    return cache_folder("versions", digest(backend.identity, task))

@@ -1,0 +1,1 @@
+"""The ways to choose a context. They know a `Search`, and nothing of HTTP or files."""

@@ -1,0 +1,1 @@
+"""Strategies to compare a search with, most of them from the paper."""

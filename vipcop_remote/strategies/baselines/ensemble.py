@@ -1,0 +1,28 @@
+"""`ensemble`: the paper's H2."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from vipcop_remote.errors import whole_number
+from vipcop_remote.search.baselines import random_context
+from vipcop_remote.search.plan import Cost, Plan
+from vipcop_remote.search.state import Search
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The mean answer of several random contexts. Every prediction pays for all of them."""
+
+    name: ClassVar[str] = "ensemble"
+    is_baseline: ClassVar[bool] = True
+    contexts: int = 20
+
+    def __post_init__(self) -> None:
+        whole_number("contexts", self.contexts)
+
+    def cost(self, search: Search) -> Cost:
+        return Cost(0, self.contexts)
+
+    async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
+        yield Plan([random_context(search, search.rng) for _ in range(self.contexts)])

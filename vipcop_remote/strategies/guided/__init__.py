@@ -1,0 +1,1 @@
+"""The default search, and the two that build on it: `routed` and automatic sizes."""

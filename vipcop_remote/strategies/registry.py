@@ -1,0 +1,43 @@
+"""Strategies by name."""
+
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from inspect import signature
+from typing import Any
+
+from vipcop_remote.errors import InputError
+from vipcop_remote.search.state import Strategy
+from vipcop_remote.strategies.baselines.drawn import Balanced, Random
+from vipcop_remote.strategies.baselines.ensemble import Ensemble
+from vipcop_remote.strategies.baselines.full import Full
+from vipcop_remote.strategies.baselines.kmeans import Kmeans
+from vipcop_remote.strategies.baselines.tree import Tree
+from vipcop_remote.strategies.guided.routed import Routed
+from vipcop_remote.strategies.guided.search import Guided
+from vipcop_remote.strategies.vipcop import Vipcop
+
+STRATEGIES: dict[str, Callable[..., Strategy]] = {
+    "guided": Guided,
+    "vipcop": Vipcop,
+    "routed": Routed,
+    "random": Random,
+    "balanced": Balanced,
+    "ensemble": Ensemble,
+    "full": Full,
+    "kmeans": Kmeans,
+    "tree": Tree,
+}
+
+
+def choose_strategy(strategy: str | Strategy, /, **options: Any) -> Strategy:
+    if isinstance(strategy, str) and strategy in STRATEGIES:
+        if unknown := set(options) - set(signature(STRATEGIES[strategy]).parameters):
+            raise InputError(f"The {strategy} strategy has no option {unknown.pop()!r}.")
+        return STRATEGIES[strategy](**options)
+    if isinstance(strategy, Strategy) and not isinstance(strategy, type):
+        return strategy
+    raise InputError(f"Unknown strategy {strategy!r}. Choose from {', '.join(STRATEGIES)}, or pass a strategy object.")
+
+
+def options_of(strategy: Strategy) -> dict[str, Any]:
+    return vars(strategy) if is_dataclass(strategy) else {}

@@ -1,1 +1,0 @@
-"""Comparing models and strategies on one table, and the paper's noise."""

@@ -1,0 +1,1 @@
+"""What each function and command does: optimize, predict, evaluate, compare and serve."""

@@ -1,0 +1,1 @@
+"""Comparing models and strategies on the same splits."""

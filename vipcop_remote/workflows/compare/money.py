@@ -1,0 +1,54 @@
+"""What a strategy costs each month, and when its search has paid for itself."""
+
+import math
+from dataclasses import dataclass
+
+from vipcop_remote.backend import Shape
+from vipcop_remote.errors import positive_number
+from vipcop_remote.runs.findings import Bill
+from vipcop_remote.scoring.pricing import batch_size
+from vipcop_remote.scoring.session import Session
+from vipcop_remote.search.plan import Plan
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a model charges, in any one currency."""
+
+    per_call: float = 0
+    per_million_tokens: float = 0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value != 0:
+                positive_number(name, value)
+
+    def of(self, calls: float, tokens: float) -> float:
+        return calls * self.per_call + tokens * self.per_million_tokens / 1e6
+
+
+async def monthly_use(session: Session, plan: Plan, monthly_rows: int, batch_rows: int | None) -> tuple[float, float]:
+    """The calls and tokens of predicting `monthly_rows`, if they come `batch_rows` at a time or else all at once."""
+    arriving = min(batch_rows or monthly_rows, monthly_rows)
+    asked = min(len(plan.contexts), arriving) if plan.router else len(plan.contexts)
+    queries = math.ceil(arriving / asked) if plan.router else arriving
+    rows, columns = len(plan.contexts[0].rows), len(plan.contexts[0].columns)
+    size = await batch_size(session, rows, queries, columns)
+    calls = math.ceil(queries / size) * asked * monthly_rows / arriving
+    return calls, calls * await session.price(Shape(rows, size, columns))
+
+
+def bill(search: float, monthly: float, rivals: dict[str, float] | None) -> Bill:
+    """`rivals` are the monthly costs of the strategies that need no search and were not found to be worse.
+
+    It is None for a strategy that needs no search itself.
+    """
+    if rivals is None:
+        return Bill(0, monthly, None, "")
+    if not rivals:
+        return Bill(search, monthly, None, "nothing without a search is as good")
+    name = min(rivals, key=lambda each: rivals[each])
+    if rivals[name] <= monthly:
+        return Bill(search, monthly, None, f"never: {name} is not measurably worse, and no dearer")
+    months = search / (rivals[name] - monthly)
+    return Bill(search, monthly, months, f"after {months:.2g} months, against {name}")

@@ -1,0 +1,110 @@
+"""One cell of a comparison: a model, a strategy and a seed, with its own part of the journal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.threads import off_loop
+from vipcop_remote.errors import BackendError, Stopped, StopReason, VipcopError
+from vipcop_remote.scoring.budget import Budget, Ledger
+from vipcop_remote.scoring.journal import Journal
+from vipcop_remote.scoring.session import Session, open_session
+from vipcop_remote.scoring.tracker import Spend
+from vipcop_remote.search.driver import SearchOutcome, run_strategy
+from vipcop_remote.search.judge import Judge
+from vipcop_remote.search.plan import Cost, Plan
+from vipcop_remote.search.start import start_search
+from vipcop_remote.search.state import Search, Strategy
+from vipcop_remote.search.trials import try_out
+from vipcop_remote.workflows.compare.noise import Noisy
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """What all the cells of one seed share."""
+
+    seed: int
+    data: Noisy
+    max_rows: int
+    max_columns: int
+    queries: int
+    judge: Judge
+
+    @property
+    def holdout(self) -> Ints:
+        return self.judge.holdout
+
+
+@dataclass(eq=False)
+class Trial:
+    model: int
+    label: str
+    strategy: Strategy
+    ground: Split
+    draw: int = 0
+    source: "Trial | None" = None
+    """For a transfer, the cell whose plan this one tries on its own model."""
+    cost: Cost = field(default=Cost(None))
+    price: int = 0
+    """The tokens of its dearest call."""
+    reason: StopReason = "finished"
+    plan: Plan | None = None
+    raw_value: float = np.nan
+    values: Floats | None = None
+    """The metric on the holdout, and on each bootstrap sample of it."""
+    spend: Spend | None = None
+    failure: Stopped | BackendError | None = None
+    at_chance: str | None = None
+    """What is wrong with the model's answers, if they are no better than chance."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a search that takes as many calls as it is given."""
+        return self.cost.calls is None and self.source is None
+
+    @property
+    def part(self) -> str:
+        source = f" from {self.source.model}" if self.source else ""
+        return f"{self.model}/{self.label} {self.ground.seed} {self.draw}{source}"
+
+    async def start(self, session: Session) -> Search:
+        ground = self.ground
+        search = await start_search(
+            ground.data.problem, session, ground.max_rows, ground.max_columns, ground.seed, 1, ground.queries
+        )
+        search.holdout = ground.holdout
+        if self.draw:
+            search.rng = np.random.default_rng([ground.seed, 2, self.draw])
+        return search
+
+    async def run(
+        self, model: Session, journal: Journal, share: Budget, total: Ledger, on_answer: Callable[[], None]
+    ) -> None:
+        """A failure is recorded and not raised, so that the other cells go on."""
+        async with open_session(
+            model.line.connection, model.backend, journal.part(self.part), share, within=total
+        ) as session:
+            session.on_answer = on_answer
+            session.line.earlier_quota_stop = model.line.earlier_quota_stop
+            try:
+                await self._measure(await self.start(session))
+            except (Stopped, BackendError) as failure:
+                self.failure = failure
+            self.spend = session.account.spend()
+
+    async def _measure(self, search: Search) -> None:
+        plan = self.source.plan if self.source else None
+        if plan is None:
+            finding = SearchOutcome.before(search)
+            if finding.reason != "fits":
+                await run_strategy(self.strategy, search, finding)
+            plan, self.reason = finding.plan, finding.reason
+        (trial,) = await try_out(search, [plan])
+        if isinstance(trial, VipcopError):
+            raise trial
+        self.plan = plan
+        self.at_chance = search.chance.finding
+        self.raw_value = await off_loop(search.problem.metric, search.problem.y[search.holdout], trial.raw)
+        self.values = await off_loop(self.ground.judge.score, trial.delivered)

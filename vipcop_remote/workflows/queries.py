@@ -1,0 +1,52 @@
+"""New rows as the numbers that a saved context's model takes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vipcop_remote.core.context import Floats
+from vipcop_remote.core.schema.columns import Column, encode
+from vipcop_remote.core.schema.text import distinct_words
+from vipcop_remote.data.frames import matching, some
+from vipcop_remote.data.percentages import settle_percentages
+from vipcop_remote.data.warning import warn_every_time
+from vipcop_remote.runs.summary import Summary
+
+_QUOTED_LENGTH = 40
+
+
+def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
+    """New rows as numbers, in the columns of the saved table."""
+    predictor = summary.predictor
+    names = [column.name for column in predictor.inputs]
+    frame = matching(table, summary.table_columns, names, "The table to predict")
+    x, huge = encode(predictor.inputs, frame)
+    messages = settle_percentages(predictor.inputs, frame, x)
+    if warn:
+        messages += _lost_values(predictor.inputs, frame, x)
+        messages += [f"Infinite values and those beyond 3.4e38 in {name!r} count as missing." for name in huge]
+        for message in messages:
+            warn_every_time(message)
+    if predictor.projection is None:
+        return x
+    wanted = set(summary.column_names)
+    return np.hstack([x[:, [name in wanted for name in names]], predictor.projection.apply(x)])
+
+
+def _lost_values(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> Iterator[str]:
+    """A message for each column with values that the training table gave no number."""
+    for at, column in enumerate(columns):
+        if column.kind != "category" and not column.empty:
+            continue
+        _, words = distinct_words(frame.iloc[np.flatnonzero(np.isnan(x[:, at])), at])
+        lost = [word[:_QUOTED_LENGTH] for word in words if word]
+        if not lost:
+            continue
+        if column.empty:
+            yield f"Column {column.name!r} was empty in training, so its values count as missing."
+        elif column.distinct > len(column.categories):
+            yield f"Unseen or rare categories in {column.name!r} count as missing: {some(lost)}."
+        else:
+            yield f"Unseen categories in {column.name!r} count as missing: {some(lost)}."

@@ -1,0 +1,75 @@
+"""A backend as the service behind `vipcop serve`, with the runtime's limits, retries and checks."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+from importlib.metadata import entry_points
+
+import numpy as np
+
+from vipcop_remote.backend import Backend, Request
+from vipcop_remote.core.context import Floats, Task
+from vipcop_remote.errors import InputError, TooLarge, VipcopError, missing_extra
+from vipcop_remote.scoring.budget import Budget
+from vipcop_remote.scoring.connection import Connection
+from vipcop_remote.scoring.journal import Journal
+from vipcop_remote.scoring.questions import Ask, ask_all
+from vipcop_remote.scoring.session import open_backend, open_session
+
+
+class Service:
+    """Opens the backend for each task when it is first needed, and keeps nothing from one request to the next."""
+
+    def __init__(self, connection: Connection, stack: AsyncExitStack) -> None:
+        self._connection, self._stack = connection, stack
+        self._open: dict[Task, Backend] = {}
+        self._opening = asyncio.Lock()
+
+    async def model(self, task: Task) -> Backend:
+        async with self._opening:
+            if task not in self._open:
+                self._open[task] = await self._stack.enter_async_context(open_backend(self._connection, task))
+        return self._open[task]
+
+    async def answer(self, request: Request) -> Floats:
+        backend, shape = await self.model(request.task), request.shape
+        classes = len(np.unique(request.y)) if request.task == "classification" else None
+        try:
+            backend.require_fit(shape.rows, shape.columns, request.task, request.y)
+        except InputError as error:
+            raise TooLarge(str(error)) from error
+        ask = Ask("", shape, request.y, request.categorical, lambda: (request.x, request.queries))
+        with closing(Journal()) as journal:
+            async with open_session(self._connection, backend, journal, Budget()) as session:
+                (outcome,) = await ask_all(session, [ask], classes)
+        if isinstance(outcome, VipcopError):
+            raise outcome
+        return outcome
+
+
+async def serve(
+    connection: Connection,
+    host: str,
+    port: int,
+    token: str | None,
+    max_bytes: int,
+    queue: int,
+    ready: Callable[[str], None],
+) -> None:
+    """Serve until interrupted. `ready` is given a line that names the model and the URL."""
+    try:
+        run_server = entry_points(group="vipcop_remote.servers")["predict"].load()
+    except ImportError as error:
+        raise missing_extra("serve", "vipcop serve") from error
+    async with AsyncExitStack() as stack:
+        service = Service(connection, stack)
+        try:
+            model = await service.model("classification")
+        except VipcopError as first:
+            try:
+                model = await service.model("regression")
+            except VipcopError:
+                raise first from None
+        await run_server(
+            service, host, port, token, max_bytes, queue, lambda url: ready(f"Serving {model.name} at {url}")
+        )
