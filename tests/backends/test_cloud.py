@@ -7,8 +7,8 @@ from tests.fakes.cloud import Cloud, tariff
 from tests.fakes.http import Outgoing
 from tests.fakes.models import Spy, neighbours, table
 from tests.fakes.official import official_estimator
-from tests.runtime.test_scorer import CONTEXTS, values
 from tests.scoring.test_faults import X, Y, search
+from tests.scoring.test_scorer import CONTEXTS, values
 from vipcop_remote import Budget, VipcopError, connect, dry_run, load, optimize
 
 

@@ -10,8 +10,8 @@ from tests.fakes.hosted import Hosted
 from tests.fakes.http import Outgoing, listening
 from tests.fakes.models import Spy, messy, neighbours, table
 from tests.fakes.official import official_estimator
-from tests.runtime.test_scorer import CONTEXTS, values
 from tests.scoring.test_faults import search
+from tests.scoring.test_scorer import CONTEXTS, values
 from vipcop_remote import Context, Scorer, VipcopError, connect, load, optimize
 
 

@@ -11,7 +11,7 @@ from tests.fakes.hosted import Hosted
 from tests.fakes.http import Outgoing
 from tests.fakes.models import Spy, table
 from tests.fakes.service import RESET
-from tests.runtime.test_scorer import CONTEXTS, values
+from tests.scoring.test_scorer import CONTEXTS, values
 from vipcop_remote import Budget, VipcopError, connect, optimize
 
 X, Y = table()

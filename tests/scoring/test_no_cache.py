@@ -7,8 +7,8 @@ import pytest
 
 from tests.fakes.hosted import Hosted
 from tests.runs.test_nothing_lost import LOSSES
-from tests.runtime.test_scorer import values
 from tests.scoring.test_faults import X, search
+from tests.scoring.test_scorer import values
 from vipcop_remote.errors import RunFolderError, VipcopWarning
 from vipcop_remote.scoring.database import Database
 

@@ -10,10 +10,10 @@ import numpy as np
 from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import Stopped, whole_number
-from vipcop_remote.search import columns as wide
 from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.state import Search
+from vipcop_remote.strategies.guided import columns as wide
 from vipcop_remote.strategies.guided.columns import ColumnSearch
 from vipcop_remote.strategies.guided.priors.forest_prior import ForestPrior
 from vipcop_remote.strategies.guided.priors.rankings import FOLDS
