@@ -70,7 +70,7 @@ async def measure(design: CompareOptions, tables: dict, connection, method: str)
                     raise cell.failure
     (entry,) = Aggregator(problem.metric, len(problem.holdout), cells, []).entries([None], {})
     junk = entry.junk_columns if entry.junk_rows is None else entry.junk_rows
-    made = np.mean(cells[0].plan.rows >= problem.own_rows)
+    made = np.mean(cells[0].plan.rows >= problem.original_rows)
     per_draw = {"calls": entry.calls / len(cells), "seconds": (time.perf_counter() - began) / len(cells)}
     return {"raw": entry.raw_value, "delivered": entry.value, **per_draw, "junk": junk, "made": made}
 

@@ -64,7 +64,7 @@ def test_a_group_is_known_in_another_spelling():
     frame = pd.DataFrame({"a": [1.0, 2, 3, 4], "who": ["007", "008", "009", "9"]})
     later = frame.assign(who=[7, 8, 9, 10])
     problem = build_problem(frame, [0, 1, 0, 1], (later, [0, 1, 0, 1]), group="who")
-    assert problem.units.tolist() == [0, 1, 2, 3, 0, 1, 3, 4]
+    assert problem.groups.tolist() == [0, 1, 2, 3, 0, 1, 3, 4]
 
 
 @pytest.mark.parametrize(

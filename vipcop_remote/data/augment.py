@@ -52,7 +52,7 @@ def augmented(problem: Problem, augment: Augment, rng: np.random.Generator) -> P
 
 def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> Problem:
     """A row takes its class, its categories and its gaps from the heavier of its two parents."""
-    own, (total, width) = problem.own_rows, problem.x.shape
+    own, (total, width) = problem.original_rows, problem.x.shape
     parents, weight = rng.choice(problem.train, (2, count)), rng.uniform(0.5, 1, count)
     x = np.empty((total + count, width), order="F")
     x[:own], x[own + count :] = problem.x[:own], problem.x[own:]
@@ -79,8 +79,8 @@ def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> 
         train=np.concatenate([problem.train, own + np.arange(count)]),
         validation=moved(problem.validation),
         holdout=moved(problem.holdout),
-        made_rows=count,
-        units=inherited(problem.units),
+        synthetic_rows=count,
+        groups=inherited(problem.groups),
         times=inherited(problem.times),
         copies=inherited(problem.copies),
     )

@@ -37,11 +37,11 @@ def build_problem(
     """Every labelled row of `table` is a training row until `split`."""
     frame = as_frame(table)
     require_shape("The table", *frame.shape)
-    names, own_rows = list(frame.columns), len(frame)
+    names, original_rows = list(frame.columns), len(frame)
     frames, series, roles = [frame], [as_labels(labels, table)], Roles.among(names, **given_roles)
-    if not own_rows:
+    if not original_rows:
         raise InputError("The table has no rows.")
-    ends = [own_rows]
+    ends = [original_rows]
     columns = infer_columns(frame, roles.withheld, roles.categorical)
     unread = roles.withheld
     if validation is not None or test is not None:  # they need not have a column that is empty in training
@@ -59,8 +59,10 @@ def build_problem(
     for part, end in zip(frames, np.cumsum([len(part) for part in frames]), strict=True):
         rescaled += settle_percentages(columns, part, x[end - len(part) : end])
     target = read_target(series, metric, task)
-    usable, kept, notes = screen(frame, columns, x[:own_rows], target.values[:own_rows], target.classes, roles)
-    notes += doubts(frame, columns, x[:own_rows], target.values[:own_rows], usable, roles)
+    usable, kept, notes = screen(
+        frame, columns, x[:original_rows], target.values[:original_rows], target.classes, roles
+    )
+    notes += doubts(frame, columns, x[:original_rows], target.values[:original_rows], usable, roles)
     notes += [*rescaled, *target.notes, *target.warnings]
     if huge:
         notes.append(f"Infinite values and those beyond 3.4e38 are treated as missing, in {some(huge)}.")
@@ -82,7 +84,7 @@ def build_problem(
         columns=columns,
         target=target.name,
         metric=choose_metric(metric, y[labelled], target.classes),
-        own_rows=own_rows,
+        original_rows=original_rows,
         usable=usable,
         train=train,
         validation=given,
@@ -91,7 +93,7 @@ def build_problem(
         validation_may_differ=validation is not None or times is not None,
         roles=roles,
         kept=kept,
-        units=groups,
+        groups=groups,
         times=times,
         ids=None if roles.id is None else _ids(frame[roles.id]),
     )
@@ -107,7 +109,7 @@ def build_problem(
     return problem
 
 
-def units_of(table: Any, roles: Roles) -> Ints | None:
+def groups_of(table: Any, roles: Roles) -> Ints | None:
     """Each new row's group, or its stretch of time, if the table has the column for that."""
     frame = as_frame(table)
     group, time = (name and find_name(name, list(frame.columns)) for name in (roles.group, roles.time))

@@ -27,7 +27,7 @@ class Problem:
     columns: list[Column]
     target: str
     metric: Metric
-    own_rows: int
+    original_rows: int
     usable: Ints
     """The columns that a search may choose."""
     train: Ints
@@ -37,13 +37,13 @@ class Problem:
     notes: tuple[str, ...]
     validation_may_differ: bool
     """False where the validation rows are a random part of the same rows as the training ones."""
-    made_rows: int = 0
+    synthetic_rows: int = 0
     projection: Projection | None = None
     """What made the last columns, if any are made."""
     roles: Roles = field(default_factory=Roles)
     kept: Ints = field(default_factory=lambda: NONE)
     """The columns that every context must hold."""
-    units: Ints | None = None
+    groups: Ints | None = None
     """Where rows depend on each other, a number for each row's group or stretch of time."""
     times: Floats | None = None
     ids: pd.Series | None = None
@@ -59,25 +59,25 @@ class Problem:
         return table
 
     @property
-    def own_train(self) -> Ints:
-        return self.train[self.train < self.own_rows]
+    def original_train(self) -> Ints:
+        return self.train[self.train < self.original_rows]
 
     @property
     def task(self) -> Task:
         return self.metric.task
 
     @property
-    def own_columns(self) -> int:
+    def original_columns(self) -> int:
         return len(self.columns) - (len(self.projection.weights) if self.projection else 0)
 
     @property
     def labelled(self) -> Ints:
         """The rows, own or made, that a final context may hold."""
         rows = np.concatenate([self.train, self.validation, self.holdout])
-        return rows[rows < self.own_rows + self.made_rows]
+        return rows[rows < self.original_rows + self.synthetic_rows]
 
-    def without_made(self) -> "Problem":
-        return replace(self, train=self.own_train, usable=self.usable[self.usable < self.own_columns])
+    def without_synthetic(self) -> "Problem":
+        return replace(self, train=self.original_train, usable=self.usable[self.usable < self.original_columns])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -89,7 +89,7 @@ class Problem:
             self.train,
             self.validation,
             self.holdout,
-            *(each for each in (self.units, self.times) if each is not None),
+            *(each for each in (self.groups, self.times) if each is not None),
         )
 
     @cached_property
@@ -110,12 +110,12 @@ class Problem:
         counts = np.maximum(np.bincount(self.y[rows], minlength=len(self.classes)), 0.5)
         return counts / counts.sum()
 
-    def units_of(self, rows: Ints) -> Ints | None:
-        return None if self.units is None else self.units[rows]
+    def groups_of(self, rows: Ints) -> Ints | None:
+        return None if self.groups is None else self.groups[rows]
 
     def clusters_of(self, rows: Ints) -> Ints | None:
         """What an interval must resample whole: groups, stretches of time, or a row with its copies."""
-        clusters = self.copies if self.units is None else self.units
+        clusters = self.copies if self.groups is None else self.groups
         return None if clusters is None else clusters[rows]
 
     def can_measure(self, rows: Ints) -> bool:

@@ -58,12 +58,12 @@ def split_by(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.
             validation = earlier
     notes += _absent_classes(problem, train, holdout if len(holdout) else validation)
 
-    units = problem.units
+    units = problem.groups
     if units is None and problem.times is not None:
         units = np.full(len(problem.y), -1)
         for at, rows in enumerate((train, validation, holdout)):
             units[rows] = at * STRETCHES + stretches(problem.times[rows])
-    return replace(problem, train=train, validation=validation, holdout=holdout, units=units, notes=tuple(notes))
+    return replace(problem, train=train, validation=validation, holdout=holdout, groups=units, notes=tuple(notes))
 
 
 def _set_aside(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.ndarray | None) -> tuple[Ints, Ints]:
@@ -74,7 +74,7 @@ def _set_aside(problem: Problem, strata: Ints, rng: np.random.Generator, seen: n
         return _cut(problem, rows, share, strata, rng)
     if problem.copies is not None:
         seen = np.isin(problem.copies, problem.copies[seen])
-    if problem.times is not None or problem.units is not None:
+    if problem.times is not None or problem.groups is not None:
         aside, train = _cut(problem, rows, share, strata, rng)
         return aside[~seen[aside]], train
     new = rows[~seen[rows]]
@@ -98,8 +98,8 @@ def _cut(problem: Problem, rows: Ints, share: float, strata: Ints, rng: np.rando
         return NONE, NONE
     if problem.times is not None:
         taken = _last(problem.times[rows], share)
-    elif problem.units is not None:
-        groups = np.unique(problem.units[rows], return_inverse=True)[1]
+    elif problem.groups is not None:
+        groups = np.unique(problem.groups[rows], return_inverse=True)[1]
         taken = _last(rng.permutation(groups.max() + 1)[groups], share)
     elif problem.copies is not None:
         _, first, original = np.unique(problem.copies[rows], return_index=True, return_inverse=True)
@@ -109,7 +109,7 @@ def _cut(problem: Problem, rows: Ints, share: float, strata: Ints, rng: np.rando
 
     aside = rows[taken]
     rest = rows[~taken]
-    for clusters in (problem.units, problem.copies):
+    for clusters in (problem.groups, problem.copies):
         if clusters is not None:
             aside = aside[~np.isin(clusters[aside], clusters[rest])]
     return aside, rest
@@ -135,9 +135,9 @@ def _last(keys: np.ndarray, share: float) -> np.ndarray:
 
 
 def _what_is_needed(problem: Problem) -> str:
-    if problem.times is not None and problem.units is not None:
+    if problem.times is not None and problem.groups is not None:
         return "the latest rows need groups that are new. Split by time or by group alone"
-    if problem.times is not None or problem.units is not None:
+    if problem.times is not None or problem.groups is not None:
         return f"each side of a split by {problem.roles.time or problem.roles.group!r} needs two labels. Add rows"
     if problem.classes is None:
         return "the target needs more rows with different values. Add rows"
@@ -173,7 +173,7 @@ def _absent_classes(problem: Problem, train: Ints, judged: Ints) -> list[str]:
 
 def leak_notes(problem: Problem) -> list[str]:
     train, given, notes = problem.train, problem.validation, []
-    if problem.units is not None and (shared := np.isin(problem.units[given], problem.units[train]).sum()):
+    if problem.groups is not None and (shared := np.isin(problem.groups[given], problem.groups[train]).sum()):
         notes.append(f"Validation rows whose group is in the training rows too, which flatters the score: {shared:,}.")
     if problem.times is not None and (early := (problem.times[given] < problem.times[train].max()).sum()):
         notes.append(f"Validation rows from before the last training row, which flatters the score: {early:,}.")

@@ -120,13 +120,13 @@ class Scorer:
         if not self._stack or not self._session:
             raise InputError("Open the scorer first: `async with Scorer(...) as scorer`.")
         contexts = list(contexts)
-        problem, labelled = self._problem, np.zeros(self._problem.own_rows, bool)
+        problem, labelled = self._problem, np.zeros(self._problem.original_rows, bool)
         labelled[problem.train] = True
         for context in contexts:
             if not isinstance(context, Context):
                 raise InputError(f"Scorer.score takes Context(rows, columns) objects, not {type(context).__name__}.")
             for name, positions, count in (
-                ("row", context.rows, problem.own_rows),
+                ("row", context.rows, problem.original_rows),
                 ("column", context.columns, len(problem.columns)),
             ):
                 if positions.max() >= count:

@@ -59,7 +59,7 @@ def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats
     """The calibration for a context, from its answers about validation rows if there are any. None for regression."""
     if problem.classes is None:
         return None
-    shares = problem.class_shares(np.concatenate([problem.own_train, problem.validation]))
+    shares = problem.class_shares(np.concatenate([problem.original_train, problem.validation]))
     metric, held = problem.metric, np.log(problem.class_shares(context_rows))
     balance = metric.balance if metric.on_labels else 0
     unfitted = Calibration(1.0, 1e-12, (np.log(shares) - held).tolist(), []).deciding(shares, balance)

@@ -59,7 +59,9 @@ class FinalCheck:
                 await self._offer_earlier(plans, trials)
                 await off_loop(self._deliver_the_best, plans, trials)
             if self.plan.forest is not None:
-                trials["forest"] = await off_loop(PlanAnswers.of, search, search.problem.own_train, self.plan.forest)
+                trials["forest"] = await off_loop(
+                    PlanAnswers.of, search, search.problem.original_train, self.plan.forest
+                )
         if search.problem.can_measure(search.holdout):
             for name, trial in trials.items():
                 await self._score(name, trial)
@@ -105,7 +107,7 @@ class FinalCheck:
     def _draw(self, name: str) -> Plan:
         """A baseline of the plan's size, from the user's own rows and columns."""
         search = self._search
-        own = search.problem.without_made()
+        own = search.problem.without_synthetic()
         rows = len(self.plan.rows) if self.plan.sizes else search.rows
         columns = min(search.columns, len(own.usable))
         plain = replace(search, problem=own, rows=min(rows, len(own.train)), columns=columns)

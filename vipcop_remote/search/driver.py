@@ -136,5 +136,5 @@ def fill_spare_room(search: Search, plan: Plan, max_rows: int) -> Plan:
     if not search.all_rows_fit or len(plan.contexts[0].rows) < search.rows:
         return plan
     aside = np.concatenate([search.rng.permutation(part) for part in (problem.validation, problem.holdout)])
-    added = aside[aside < problem.own_rows][: max_rows - search.rows]
+    added = aside[aside < problem.original_rows][: max_rows - search.rows]
     return replace(plan, contexts=[Context(np.union1d(each.rows, added), each.columns) for each in plan.contexts])

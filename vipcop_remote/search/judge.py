@@ -101,7 +101,7 @@ class Judge:
 
     @cached_property
     def _has_enough_rows(self) -> bool:
-        groups = self.problem.units_of(self.holdout)
+        groups = self.problem.groups_of(self.holdout)
         if groups is not None and len(np.unique(groups)) < FEWEST_GROUPS:
             return False
         sizes = self._class_sizes

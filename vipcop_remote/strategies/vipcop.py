@@ -120,7 +120,7 @@ class Vipcop:
 
     def _starting_values(self, search: Search, items: "_Items") -> list[Floats]:
         problem = search.problem
-        rows = problem.own_rows + problem.made_rows
+        rows = problem.original_rows + problem.synthetic_rows
         given: Sequence[ArrayLike | None] = (None, None)
         if isinstance(self.start, str):
             columns = None if search.all_columns_fit else ColumnSearch(search)

@@ -26,7 +26,7 @@ def assemble(
     problem, plan = search.problem, finding.plan
     rows = np.unique(plan.rows)
     columns = np.unique(np.concatenate([each.columns for each in (*plan.contexts, plan.router) if each]))
-    pool, names = np.arange(problem.own_rows + problem.made_rows), [column.name for column in problem.columns]
+    pool, names = np.arange(problem.original_rows + problem.synthetic_rows), [column.name for column in problem.columns]
     seen = np.isin(np.arange(len(names)), [*search.columns_seen, *(columns if finding.checked else ())])
     summary = Summary(
         run_id=setup.run_id,
@@ -42,10 +42,10 @@ def assemble(
         seed=setup.settings["seed"],
         target=problem.target,
         classes=None if problem.classes is None else problem.classes.tolist(),
-        table_rows=problem.own_rows,
-        table_columns=names[: problem.own_columns],
-        made_rows=problem.made_rows,
-        made_columns=names[problem.own_columns :],
+        table_rows=problem.original_rows,
+        table_columns=names[: problem.original_columns],
+        made_rows=problem.synthetic_rows,
+        made_columns=names[problem.original_columns :],
         rows=rows.tolist(),
         predictor=_predictor(problem, finding, rows, columns),
         check=finding.check,
@@ -72,8 +72,8 @@ def assemble(
 
 
 def _predictor(problem: Problem, finding: SearchOutcome, rows: Ints, columns: Ints) -> Predictor:
-    plan, made = finding.plan, columns[columns >= problem.own_columns] - problem.own_columns
-    inputs, projection = columns[columns < problem.own_columns], None
+    plan, made = finding.plan, columns[columns >= problem.original_columns] - problem.original_columns
+    inputs, projection = columns[columns < problem.original_columns], None
     if problem.projection and len(made):
         inputs = np.union1d(inputs, problem.projection.sources)
         projection = problem.projection.only(made, inputs)
@@ -116,8 +116,8 @@ def _notes(search: Search, finding: SearchOutcome, rows: Ints, setup: RunManifes
     if search.earlier:
         found, stayed = len(search.earlier.rows), np.isin(search.earlier.rows, rows).sum()
         notes.append(f"Of the earlier context's rows, {found:,} were candidates and {stayed:,} were chosen again.")
-    if problem.made_rows:
-        notes.append(f"Made rows among those chosen: {(rows >= problem.own_rows).sum():,}.")
+    if problem.synthetic_rows:
+        notes.append(f"Made rows among those chosen: {(rows >= problem.original_rows).sum():,}.")
     if search.failures:
         notes.append(f"Contexts left out because the model gave no answer for them: {search.failures}.")
     return notes
@@ -126,5 +126,5 @@ def _notes(search: Search, finding: SearchOutcome, rows: Ints, setup: RunManifes
 def _leaves_much(search: Search, plan: Plan, forest: Gain) -> bool:
     """Whether the forest is clearly ahead of a single context, by 0.02 of a score or 5% of a loss."""
     much = 0.02 if search.problem.metric.is_score else 0.05 * abs(forest.value)
-    roomy = len(plan.contexts) == 1 and len(search.problem.own_train) >= 2 * len(plan.rows)
+    roomy = len(plan.contexts) == 1 and len(search.problem.original_train) >= 2 * len(plan.rows)
     return roomy and forest.verdict == "worse" and -forest.gain >= much

@@ -10,7 +10,7 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import METRICS, Labels, Metric, MetricLike, choose_metric, task_of
 from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column, as_words
 from vipcop_remote.core.schema.formats import GAP
-from vipcop_remote.data.building import units_of
+from vipcop_remote.data.building import groups_of
 from vipcop_remote.data.frames import as_frame, as_labels, some
 from vipcop_remote.data.overlap import copies_in, rows_in_context
 from vipcop_remote.data.target import codes_among
@@ -82,7 +82,7 @@ class Evaluator:
         frame = as_frame(table)
         # Copies of a row may well differ in their id, or in another column that the model is never shown.
         copied = copies_in(frame.iloc[self.rows, ~frame.columns.isin(list(summary.roles.withheld))], self._y)
-        self._units = self._choose_units(units_of(table, summary.roles), copied)
+        self._units = self._choose_units(groups_of(table, summary.roles), copied)
         self._note_too_few(saved.classes, copied)
 
     def judge(self, answer: Floats, model: str, calls: int) -> Evaluation:

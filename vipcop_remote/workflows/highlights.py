@@ -21,7 +21,7 @@ def highlights(problem: Problem, plan: Plan, columns: Ints, seen: np.ndarray) ->
             for at in ranked[:COLUMNS]
         ]
         shown = ranked[np.isin(ranked, columns)]
-    own, shown = problem.own_train, shown[:CELLS]
+    own, shown = problem.original_train, shown[:CELLS]
     best: list[ValuedRow] = []
     worst: list[ValuedRow] = []
     if plan.row_values is not None and np.ptp(plan.row_values[own]):

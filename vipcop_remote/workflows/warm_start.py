@@ -85,9 +85,9 @@ class EarlierRun:
             ids, old = as_words(problem.ids), as_words(self._saved.ids)
             self._rows = np.flatnonzero(ids.isin(old[old.index.isin(summary.rows)].dropna()))
             known = np.flatnonzero(ids.isin(old.dropna()) | ids.isna())
-            seen[known if problem.own_rows - len(known) >= ENOUGH_NEW_ROWS else self._rows] = True
+            seen[known if problem.original_rows - len(known) >= ENOUGH_NEW_ROWS else self._rows] = True
         else:
-            own, old = _hashes(self._queries(problem, np.arange(problem.own_rows))), _hashes(self._saved.x)
+            own, old = _hashes(self._queries(problem, np.arange(problem.original_rows))), _hashes(self._saved.x)
             self._rows = np.flatnonzero(own.isin(old) & ~own.duplicated())
             seen[self._rows] = True
         return seen

@@ -84,7 +84,7 @@ class ColumnSearch:
     def propose(self) -> Round:
         search, problem, rankings = self._search, self._search.problem, self._rankings
         if self.rounds < FOLDS:
-            fold = self.rounds if problem.units is None else None
+            fold = self.rounds if problem.groups is None else None
             recipes = (self._recipes[at] for at in self._next)
             picks = [self._pick(rankings.without[fold][kind], width) for kind, width in recipes]
             members, out = self._members[self._next], rankings.rows[rankings.fold == fold]
@@ -92,8 +92,8 @@ class ColumnSearch:
             jitter = np.zeros((BATCH, len(self._values)))
             jitter[:, self._contested] = JITTER * search.rng.normal(size=(BATCH, len(self._contested)))
             picks = [self._pick(self._values + each, self._width) for each in jitter]
-            members, own = np.array([np.isin(self._contested, each) for each in picks], float), problem.own_train
-            count = min(len(own) // FOLDS, search.queries) if problem.units is None else 0
+            members, own = np.array([np.isin(self._contested, each) for each in picks], float), problem.original_train
+            count = min(len(own) // FOLDS, search.queries) if problem.groups is None else 0
             out = search.rng.choice(own, count, replace=False)
         strata = problem.strata[problem.train]
         out = out[np.bincount(strata)[problem.strata[out]] > 2 * FOLDS]  # so that every context holds every class

@@ -82,7 +82,7 @@ class GuidedSearch:
         search, guide = self._search, self.guide
         count = max(2, round(search.queries * self._validation_share), search.queries - len(guide.candidates) + size)
         validation = stratified(search.validation, min(count, search.queries), search.problem.strata, search.rng)
-        if search.problem.units is not None:  # the validation rows are then the probes themselves
+        if search.problem.groups is not None:  # the validation rows are then the probes themselves
             validation = validation[:0]
         columns = self._columns.best if self._columns else self._ranking
         return RowSearch(search, guide, guide.field(size), size, columns, validation)

@@ -57,7 +57,7 @@ class Aggregator:
         return entries + ([self._boosting({"best": best} if best else {})] if self.boosted else [])
 
     def _boosting(self, rivals: dict[str, Key]) -> Entry:
-        values, problem = np.mean(self.boosted, axis=0), self.cells[0].ground.data.problem.without_made()
+        values, problem = np.mean(self.boosted, axis=0), self.cells[0].ground.data.problem.without_synthetic()
         value, low, high = interval_of(self.metric, values)
         gains, rows, columns = self._gains(values, rivals), len(problem.train), len(problem.usable)
         return Entry(None, BOOSTING, False, value, low, high, value, gains, contexts=0, rows=rows, columns=columns)

@@ -9,7 +9,7 @@ from vipcop_remote.data.problem import Problem
 
 def boosted_answers(problem: Problem, queries: Ints, seed: int) -> Floats:
     """Classes are weighted where the metric judges labels and weighs classes equally."""
-    own = problem.without_made()
+    own = problem.without_synthetic()
     x, y, asked = own.cells(own.train, own.usable), own.y[own.train], own.cells(queries, own.usable)
     filled = ~np.isnan(x).all(0)
     x, asked = x[:, filled], asked[:, filled]

@@ -29,14 +29,14 @@ class ForestPrior:
         self._most_rows = min(MOST_CANDIDATES, MOST_LABEL_CELLS // (labelling.classes or 1))
         count, seed = max(self._most_rows, 4 * search.rows), int(search.rng.integers(2**31))
         self.candidates = stratified(problem.train, count, problem.strata, search.rng, floor=search.rows)
-        own = self.candidates[self.candidates < problem.own_rows]
-        self._rows = self.candidates if problem.units is None else np.concatenate([self.candidates, search.validation])
+        own = self.candidates[self.candidates < problem.original_rows]
+        self._rows = self.candidates if problem.groups is None else np.concatenate([self.candidates, search.validation])
         self._own, self._labels = len(own), labelling.of(self._rows)
         self.class_weights = labelling.class_weights(self.candidates)
         x = features(problem, self._rows, columns)
         y = self._labels[: len(own), 0] if problem.classes is None else problem.y[own]
         chances = np.ones(len(own)) if problem.times is None else np.exp(RECENT * lateness(problem.times[own]))
-        self._forest = Forest(x[: len(own)], y, labelling.classes, problem.units_of(own), chances, seed)
+        self._forest = Forest(x[: len(own)], y, labelling.classes, problem.groups_of(own), chances, seed)
         self.column_values = np.zeros(len(problem.columns))
         self.column_values[columns] = self._forest.importances
         self._leaves = self._forest.leaves(x)
@@ -69,7 +69,7 @@ class ForestPrior:
             self._target(size),
             self._forest.regions(self._leaves, ROWS_A_REGION / size, self.class_weights),
             np.where(at < len(self.candidates), 0, -np.inf),
-            at < self._own if problem.units is None else at >= len(self.candidates),
+            at < self._own if problem.groups is None else at >= len(self.candidates),
         )
 
     def _target(self, size: int) -> Floats:

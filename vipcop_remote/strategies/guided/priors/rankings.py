@@ -28,7 +28,7 @@ class Rankings:
 
     def __init__(self, search: Search, labelling: Labelling) -> None:
         problem = search.problem
-        own, count = problem.own_train, min(MOST_ROWS, max(1000, MOST_CELLS // len(problem.usable)))
+        own, count = problem.original_train, min(MOST_ROWS, max(1000, MOST_CELLS // len(problem.usable)))
         rows = search.rng.permutation(stratified(own, count, problem.strata, search.rng, floor=50))
         self.rows, self.fold = rows, (rank_within(problem.strata[rows]) + problem.strata[rows]) % FOLDS
         x = features(problem, rows, problem.usable, "F")
