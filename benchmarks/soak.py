@@ -16,8 +16,8 @@ import orjson
 
 from tests.fakes.commands import start
 from tests.fakes.models import table
-from vipcop_backends.builtin import kernel_ridge
-from vipcop_backends.http.wire import JSON, task_config, to_json
+from vipcop_backends.local.builtin import kernel_ridge
+from vipcop_backends.remote.wire import JSON, task_config, to_json
 from vipcop_remote import Request
 
 

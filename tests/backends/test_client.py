@@ -5,8 +5,8 @@ import trustme
 from yarl import URL
 
 from tests.fakes.http import Outgoing, listening
-from vipcop_backends.http import client
-from vipcop_backends.http.address import Address, as_given
+from vipcop_backends.remote.http import client
+from vipcop_backends.remote.http.address import Address, as_given
 from vipcop_remote.errors import Fatal, InputError, Transient
 
 

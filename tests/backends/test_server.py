@@ -11,7 +11,7 @@ from tabpfn_client import hosted
 from tests.fakes.commands import serving, vipcop
 from tests.fakes.hosted import Hosted
 from tests.fakes.models import table
-from vipcop_backends.builtin import kernel_ridge
+from vipcop_backends.local.builtin import kernel_ridge
 from vipcop_remote import Budget, Request, connect, optimize
 
 GOOD = {"task_config": {"task": "classification"}, "X_train": [[0], [1]], "y_train": [0, 1], "X_test": [[1]]}

@@ -8,8 +8,8 @@ import pytest
 from starlette.requests import Request as HttpRequest
 
 from tests.backends.test_server import GOOD
-from vipcop_backends import endpoint
-from vipcop_backends.builtin import Builtin, kernel_ridge
+from vipcop_backends.local.builtin import Builtin, kernel_ridge
+from vipcop_backends.remote import endpoint
 from vipcop_backends.server import uploads
 from vipcop_backends.server.app import Handler
 from vipcop_remote import connect

@@ -17,8 +17,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message
 
-from vipcop_backends.http.address import is_loopback
-from vipcop_backends.http.wire import to_json
+from vipcop_backends.remote.http.address import is_loopback
+from vipcop_backends.remote.wire import to_json
 from vipcop_backends.server.decode import TABLES, Order, from_json, from_parts
 from vipcop_backends.server.uploads import NoRoom, Uploads
 from vipcop_remote.backend import Backend, Request

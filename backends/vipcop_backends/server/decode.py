@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vipcop_backends.http.wire import to_json
+from vipcop_backends.remote.wire import to_json
 from vipcop_remote.backend import Request
 from vipcop_remote.core.schema.columns import FLOAT32_MAX, categorical_positions, encode, infer_columns
 from vipcop_remote.errors import InputError, TooLarge

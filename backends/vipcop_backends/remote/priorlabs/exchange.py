@@ -8,10 +8,10 @@ from typing import Any
 
 from yarl import URL
 
-from vipcop_backends.http.failures import safe_message
-from vipcop_backends.http.response import Response
-from vipcop_backends.http.wire import dig, in_class_order, task_config
-from vipcop_backends.priorlabs.api import Api
+from vipcop_backends.remote.http.failures import safe_message
+from vipcop_backends.remote.http.response import Response
+from vipcop_backends.remote.priorlabs.api import Api
+from vipcop_backends.remote.wire import dig, in_class_order, task_config
 from vipcop_remote.backend import Call, Reply, Request
 from vipcop_remote.core.context import Floats
 from vipcop_remote.errors import BackendError, ModelFailed, Stopped, Transient

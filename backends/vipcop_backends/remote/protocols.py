@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from vipcop_backends.http.wire import task_config
+from vipcop_backends.remote.wire import task_config
 from vipcop_remote.backend import Request
 from vipcop_remote.errors import InputError
 

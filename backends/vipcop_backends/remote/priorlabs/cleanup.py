@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from vipcop_backends.priorlabs.api import Api
+from vipcop_backends.remote.priorlabs.api import Api
 from vipcop_remote.backend import Call
 from vipcop_remote.errors import VipcopError
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from vipcop_backends.http.failures import from_status, retry_after, safe_message
+from vipcop_backends.remote.http.failures import from_status, retry_after, safe_message
 from vipcop_remote.core.credentials import is_secret_name, secrets_in_query
 from vipcop_remote.errors import BackendError, Transient
 

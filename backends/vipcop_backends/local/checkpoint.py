@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
-from vipcop_backends.estimator import fit_and_predict
-from vipcop_backends.fusing import DynamicBatcher, Lane
+from vipcop_backends.local.batching import DynamicBatcher, Lane
+from vipcop_backends.local.estimator import fit_and_predict
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request
 from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.core.identity import visible_digest

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vipcop_backends.checkpoint import CheckpointBackend, Weights
+from vipcop_backends.local.checkpoint import CheckpointBackend, Weights
 from vipcop_remote.backend import Card, Request
 from vipcop_remote.core.context import Task
 

@@ -11,10 +11,10 @@ import aiohttp
 import certifi
 from yarl import URL
 
-from vipcop_backends.http.address import host_of, is_loopback
-from vipcop_backends.http.bodies import AtOnce
-from vipcop_backends.http.failures import broken, unreachable
-from vipcop_backends.http.response import Response, secrets_of
+from vipcop_backends.remote.http.address import host_of, is_loopback
+from vipcop_backends.remote.http.bodies import AtOnce
+from vipcop_backends.remote.http.failures import broken, unreachable
+from vipcop_backends.remote.http.response import Response, secrets_of
 from vipcop_remote.backend import BYTES_SENT
 from vipcop_remote.errors import BackendError, Fatal
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from vipcop_backends.http.address import Address, as_given
-from vipcop_backends.http.client import Client
-from vipcop_backends.http.response import Response
-from vipcop_backends.http.wire import JSON, Encodings, to_json
+from vipcop_backends.remote.http.address import Address, as_given
+from vipcop_backends.remote.http.client import Client
+from vipcop_backends.remote.http.response import Response
+from vipcop_backends.remote.wire import JSON, Encodings, to_json
 from vipcop_remote.errors import BackendError, QuotaSpent, Throttled
 
 PROTOCOL = {"Prior-Client-Version": "0.6.1"}  # the release of tabpfn-client whose requests these follow

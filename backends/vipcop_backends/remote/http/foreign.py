@@ -4,8 +4,8 @@ import re
 import sys
 from typing import NoReturn
 
-from vipcop_backends.http.failures import broken, from_status, unreachable
-from vipcop_backends.http.response import Response, secrets_of
+from vipcop_backends.remote.http.failures import broken, from_status, unreachable
+from vipcop_backends.remote.http.response import Response, secrets_of
 
 
 def raise_as_ours(error: Exception, who: str) -> NoReturn:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vipcop_backends.checkpoint import CheckpointBackend, Weights
-from vipcop_backends.estimator import is_out_of_memory
-from vipcop_backends.fusing import Lane
+from vipcop_backends.local.batching import Lane
+from vipcop_backends.local.checkpoint import CheckpointBackend, Weights
+from vipcop_backends.local.estimator import is_out_of_memory
 from vipcop_remote.backend import Card, Limits, Request
 from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.errors import InputError, TooLarge, whole_number

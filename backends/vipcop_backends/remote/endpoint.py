@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from vipcop_backends.http.address import Address
-from vipcop_backends.http.bodies import form
-from vipcop_backends.http.client import Client
-from vipcop_backends.http.protocols import choose_protocol
-from vipcop_backends.http.wire import JSON, Encodings, dig, in_class_order, model_config, to_json
+from vipcop_backends.remote.http.address import Address
+from vipcop_backends.remote.http.bodies import form
+from vipcop_backends.remote.http.client import Client
+from vipcop_backends.remote.protocols import choose_protocol
+from vipcop_backends.remote.wire import JSON, Encodings, dig, in_class_order, model_config, to_json
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.core.context import Task, digest
 from vipcop_remote.core.credentials import SHORTEST_KEY, hide, is_secret_name, stored_form, without_credentials

@@ -6,7 +6,7 @@ from typing import Any
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
-from vipcop_backends.http.wire import PARQUET
+from vipcop_backends.remote.wire import PARQUET
 
 
 async def form(fields: Mapping[str, bytes], files: Mapping[str, bytes]) -> tuple[bytes, dict[str, str]]:

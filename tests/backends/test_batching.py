@@ -8,7 +8,7 @@ import torch
 
 from tests.backends.test_local_models import NO_GPU
 from tests.fakes.models import table
-from vipcop_backends.fusing import DynamicBatcher, Lane
+from vipcop_backends.local.batching import DynamicBatcher, Lane
 from vipcop_remote import Context, Request, Scorer, connect
 from vipcop_remote.errors import TooLarge
 

@@ -9,12 +9,12 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
-from vipcop_backends.http.address import Address
-from vipcop_backends.http.client import Client
-from vipcop_backends.http.wire import model_config
-from vipcop_backends.priorlabs.api import USAGE, Api, allowances
-from vipcop_backends.priorlabs.cleanup import delete_uploads
-from vipcop_backends.priorlabs.exchange import Exchange
+from vipcop_backends.remote.http.address import Address
+from vipcop_backends.remote.http.client import Client
+from vipcop_backends.remote.priorlabs.api import USAGE, Api, allowances
+from vipcop_backends.remote.priorlabs.cleanup import delete_uploads
+from vipcop_backends.remote.priorlabs.exchange import Exchange
+from vipcop_backends.remote.wire import model_config
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request, Shape
 from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, VipcopError
