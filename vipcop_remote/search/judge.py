@@ -26,6 +26,8 @@ FEWEST_GROUPS = 8
 FEWEST_MINORITY_ROWS = 10  # outside the commonest class
 HANDFUL = 5  # a bootstrap cannot tell how much a class with fewer rows might vary
 BOOTSTRAP_DEGREES = {1: 2, 2: 3, 3: 3, 4: 2, 5: 1}  # by the number of draws; `benchmarks.verdicts` tests them
+LONG_TAIL_KURTOSIS = 10  # a normal target has 3, and an exponential one 9
+LONG_TAIL_LEVEL = 0.999
 PROMISING = 1.5  # standard errors; more draws seldom turn a smaller gain into a verdict
 
 
@@ -46,11 +48,11 @@ class Judge:
     def against_one(self, name: str, own: Floats, rival: Floats) -> Gain:
         """The gain on one particular rival, such as an earlier context."""
         gains = self._gains(own, rival)
-        return self._gain(name, rival, gains, margin(gains), can_tell=not self._has_a_handful)
+        return self._gain(name, rival, gains, (margin(gains), margin(gains)), can_tell=not self._has_a_handful)
 
     def against_itself(self, name: str, own: Floats) -> Gain:
         """For the baseline that was delivered in place of a search's context."""
-        return self._gain(name, own, own - own, half_width=0.0, can_tell=True)
+        return self._gain(name, own, own - own, margins=(0.0, 0.0), can_tell=True)
 
     def against_draws(self, name: str, own: Floats, draws: Sequence[Floats]) -> Gain:
         """The gain on the mean of some random draws, with an interval that allows for the luck of a draw."""
@@ -61,12 +63,14 @@ class Judge:
         bootstrap_degrees = 0 if self._has_a_handful else BOOTSTRAP_DEGREES.get(count, 0)
         degrees = bootstrap_degrees + count - 1
         if not degrees:
-            return self._gain(name, mean, gains, margin(gains), can_tell=False)
+            return self._gain(name, mean, gains, (margin(gains), margin(gains)), can_tell=False)
 
         squares = sum((draw[0] - mean[0]) ** 2 for draw in draws) * (1 + 1 / count)
         variance = (bootstrap_degrees * bootstrap_variance + squares) / degrees
-        half_width = float(stdtrit(degrees, 0.975) * np.sqrt(variance))
-        return self._gain(name, mean, gains, max(half_width, margin(gains)), can_tell=True)
+        # With a long tail, the odd draw holds an outlier and is far worse than a few others would suggest.
+        levels = [0.975, LONG_TAIL_LEVEL if self._has_a_long_tail else 0.975]
+        below, above = np.maximum(stdtrit(degrees, levels) * np.sqrt(variance), margin(gains))
+        return self._gain(name, mean, gains, (float(below), float(above)), can_tell=True)
 
     def is_worth_more_draws(self, own: Floats, draw: Floats) -> bool:
         """Whether paying for more draws of this baseline could lead to a verdict."""
@@ -86,15 +90,20 @@ class Judge:
     def _gains(self, own: Floats, rival: Floats) -> Floats:
         return self.problem.metric.sign * (own - rival)
 
-    def _gain(self, name: str, rival: Floats, gains: Floats, half_width: float, can_tell: bool) -> Gain:
+    def _gain(self, name: str, rival: Floats, gains: Floats, margins: tuple[float, float], can_tell: bool) -> Gain:
+        """`margins` are how far the interval reaches below the gain, and above it."""
         gain = float(gains[0])
+        low = gain - margins[0]
+        high = gain + margins[1]
         verdict: Verdict = "too little data to tell"
         if can_tell and self._has_enough_rows and np.isfinite(gains).mean() > 0.5:
-            if abs(gain) > half_width:
-                verdict = "better" if gain > 0 else "worse"
-            elif abs(gain) + half_width <= self._negligible(rival):
+            if low > 0:
+                verdict = "better"
+            elif high < 0:
+                verdict = "worse"
+            elif max(high, -low) <= self._negligible(rival):
                 verdict = "the same"
-        return Gain(name, float(rival[0]), gain, gain - half_width, gain + half_width, verdict)
+        return Gain(name, float(rival[0]), gain, low, high, verdict)
 
     def _negligible(self, rival: Floats) -> float:
         return 0.01 if self.problem.metric.is_score else 0.02 * abs(float(rival[0]))
@@ -111,6 +120,14 @@ class Judge:
     def _has_a_handful(self) -> bool:
         """Whether a tiny class sways the metric, as it does one that averages over the classes."""
         return self.problem.metric.balance > 0 and bool(self._class_sizes.min() < HANDFUL)
+
+    @cached_property
+    def _has_a_long_tail(self) -> bool:
+        if self.problem.classes is not None:
+            return False
+        y = self.problem.y[self.problem.train]
+        squares = np.square((y - y.mean()) / (y.std() or 1))
+        return bool(np.square(squares).mean() > LONG_TAIL_KURTOSIS)
 
     @cached_property
     def _class_sizes(self) -> Ints:
