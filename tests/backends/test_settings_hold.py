@@ -101,9 +101,9 @@ def check(probabilities):
 
 
 @pytest.mark.parametrize(("classes", "places"), [(3, 2), (10, 2), (100, 2), (1000, 3)])
-def test_rounded_probabilities_pass(classes, ranks):
+def test_rounded_probabilities_pass(classes, places):
     exact = np.random.default_rng(0).dirichlet(np.ones(classes), 200)
-    assert np.allclose(check(exact.round(ranks)).sum(1), 1)
+    assert np.allclose(check(exact.round(places)).sum(1), 1)
 
 
 @pytest.mark.parametrize("classes", [2, 30, 200, 1000])

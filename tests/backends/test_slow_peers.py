@@ -18,8 +18,8 @@ from vipcop_remote.scoring.session import open_backend
 HANG = 20  # seconds after which a test has hung
 
 
-@pytest.mark.parametrize(("timeout", "greeting_timeout"), [(0.1, 1000), (1000, 0.1)])
-async def test_a_trickled_greeting_is_given_up(monkeypatch, timeout, greeting_timeout):
+@pytest.mark.parametrize(("timeout", "probe_timeout"), [(0.1, 1000), (1000, 0.1)])
+async def test_a_trickled_probe_is_given_up(monkeypatch, timeout, probe_timeout):
     async def trickle(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -28,7 +28,7 @@ async def test_a_trickled_greeting_is_given_up(monkeypatch, timeout, greeting_ti
             await asyncio.sleep(0.01)
         writer.close()
 
-    monkeypatch.setattr(endpoint, "GREETING_TIMEOUT", greeting_timeout)
+    monkeypatch.setattr(endpoint, "PROBE_TIMEOUT", probe_timeout)
     async with await asyncio.start_server(trickle, "127.0.0.1", 0) as server, asyncio.timeout(HANG):
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/predict"
         async with open_backend(connect(url, timeout=timeout), "classification") as backend:

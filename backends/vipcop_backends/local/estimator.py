@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from vipcop_backends.local.destinations import hosts, stays_local, vendor_host
-from vipcop_backends.remote.http.foreign import raise_as_ours
+from vipcop_backends.local.http_errors import raise_as_ours
 from vipcop_remote.backend import Backend, Call, Card, Request
 from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.core.credentials import without_credentials

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vipcop_backends.remote.http.foreign import raise_as_ours
+from vipcop_backends.local.http_errors import raise_as_ours
 from vipcop_remote.backend import Backend, Request
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import InputError

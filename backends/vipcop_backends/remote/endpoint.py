@@ -2,30 +2,57 @@
 
 import asyncio
 import copy
-import itertools
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+import httpx
+
 from vipcop_backends.remote.http.address import Address
-from vipcop_backends.remote.http.bodies import form
-from vipcop_backends.remote.http.client import Client
+from vipcop_backends.remote.http.client import Client, multipart
+from vipcop_backends.remote.http.transports import (
+    NOT_STORED,
+    UserTransport,
+    identity_parts,
+    require_same_route,
+)
 from vipcop_backends.remote.protocols import choose_protocol
-from vipcop_backends.remote.wire import JSON, Encodings, dig, in_class_order, model_config, to_json
+from vipcop_backends.remote.wire import (
+    JSON,
+    RequestEncoder,
+    get_path,
+    in_class_order,
+    model_config,
+    to_json,
+)
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
 from vipcop_remote.core.context import Task, digest
-from vipcop_remote.core.credentials import SHORTEST_KEY, hide, is_secret_name, stored_form, without_credentials
+from vipcop_remote.core.credentials import (
+    SHORTEST_KEY,
+    hide,
+    is_secret_name,
+    stored_form,
+    without_credentials,
+)
 from vipcop_remote.errors import Fatal, InputError, Transient
 
-GREETING_TIMEOUT = 3.0
-CONNECTION_TRIES = 3
+PROBE_TIMEOUT = 3.0  # seconds; the probe is optional, so it must not hold up a run
+PROBE_ATTEMPTS = 3  # with the pause, enough for a server that is just starting
+PROBE_PAUSE = 0.3
+
+_ANY_STATUS = range(1000)
+_GATEWAY_ERRORS = (502, 503, 504)
+_VERSION_FIELDS = ("model", "tabpfn_config.model_path", "package_version")  # in `metadata`
 
 
 class Endpoint(Backend):
-    """By default, the protocol of a self-hosted TabPFN container, which `vipcop serve` speaks too.
+    """A model behind a URL. `connect(url, ...)` builds it.
+
+    By default it speaks the protocol of a self-hosted TabPFN container, as `vipcop serve` does.
 
     Args:
+        url: Where to POST.
         token: Sent as a bearer token. By default, `VIPCOP_ENDPOINT_TOKEN`.
         protocol: "tabpfn", "azure", "tabctx", or a mapping of field names.
         payload: "json" or "parquet". By default JSON, and Parquet for `vipcop serve`.
@@ -33,6 +60,14 @@ class Endpoint(Backend):
         n_estimators: The ensemble size to ask for.
         config: Further entries of `tabpfn_config`.
         insecure: Allow a token over plain HTTP beyond this machine.
+        transport: An async httpx transport for every request. It is never closed or stored.
+
+    Raises:
+        InputError: The URL, the token or an option is not valid.
+
+    Example:
+        >>> Endpoint("https://models.example/predict?key=abc", version="v2").name
+        'v2 at https://models.example/predict'
     """
 
     concurrency = 4
@@ -48,111 +83,171 @@ class Endpoint(Backend):
         n_estimators: int | None = None,
         config: Mapping[str, Any] | None = None,
         insecure: bool = False,
+        transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self.address = Address(url, token, "VIPCOP_ENDPOINT_TOKEN", insecure)
-        self.host, self.token_variable = self.address.host, self.address.token_variable
+        self.host = self.address.host
+        self.token_variable = self.address.token_variable
+        self._transport = None if transport is None else UserTransport(transport)
+
         self._protocol = choose_protocol(protocol)
         if payload not in (None, "json", "parquet"):
             raise InputError(f"payload must be 'json' or 'parquet', not {payload!r}.")
-        if not self._protocol.tabpfn and (version or n_estimators or config or payload == "parquet"):
-            raise InputError("version, n_estimators, config and Parquet belong to the TabPFN protocols. Use `extra`.")
+        has_tabpfn_options = version or n_estimators or config or payload == "parquet"
+        if has_tabpfn_options and not self._protocol.tabpfn:
+            raise InputError(
+                "version, n_estimators, config and Parquet belong to the TabPFN protocols. Use `extra`.",
+            )
         if version:
-            self._protocol = replace(self._protocol, extra={**self._protocol.extra, "model_version": version})
+            extra = {**self._protocol.extra, "model_version": version}
+            self._protocol = replace(self._protocol, extra=extra)
+        self._payload = payload
         self._config = model_config(config, n_estimators)
-        given = {"payload": payload, "version": version, "config": self._config, "insecure": insecure}
-        self._given = {"protocol": protocol, **{name: value for name, value in given.items() if value}}
-        self._payload, self.card = payload, Card(version, self._config.get("n_estimators"))
-        extra = self._protocol.extra
-        self._keys = {name: value for name, value in extra.items() if isinstance(value, str) and is_secret_name(name)}
-        self._served: dict[str, Any] = {}
+        self.card = Card(version, self._config.get("n_estimators"))
+        self._keys_in_body = {
+            name: value
+            for name, value in self._protocol.extra.items()
+            if isinstance(value, str) and is_secret_name(name)
+        }
+
+        options = {
+            "protocol": protocol,
+            "payload": payload,
+            "version": version,
+            "config": self._config,
+            "insecure": insecure,
+            "transport": self._transport and NOT_STORED,
+        }
+        self._options = {name: value for name, value in options.items() if value}
+        self._options.setdefault("protocol", protocol)  # an empty mapping is a protocol too
+
+        # These are set on the copy that `open` gives.
+        self._served_model: dict[str, Any] = {}
         self._client: Client
-        self._encodings: Encodings
+        self._encoder: RequestEncoder
 
     @property
     def name(self) -> str:
-        model = self._served.get("name") or self._given.get("version")
+        model = self._served_model.get("name") or self._options.get("version")
         return f"{model} at {self.address.shown}" if model else self.address.shown
 
     @property
     def identity(self) -> str:
-        extra = {name: value for name, value in self._protocol.extra.items() if name not in self._keys}
-        settings = (replace(self._protocol, extra=extra), self._config, self._served.get("identity"))
-        return digest(without_credentials(str(self.address.url)), repr(settings))
+        extra = dict(self._protocol.extra)
+        for name in self._keys_in_body:  # a new key is the same model
+            del extra[name]
+        protocol = replace(self._protocol, extra=extra)
+        settings = (protocol, self._config, self._served_model.get("identity"))
+        url = without_credentials(self.address.url)
+        return digest(url, repr(settings), *identity_parts(self._transport))
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        custom = self._given["protocol"]
-        if isinstance(custom, Mapping) and custom.get("extra"):  # it may hold a key
+        protocol = self._options["protocol"]
+        if isinstance(protocol, Mapping) and protocol.get("extra"):  # it may hold a key
             return None
-        return {"backend": stored_form(str(self.address.url)), **self._given}
+        return {"backend": stored_form(self.address.url), **self._options}
 
     def without_secrets(self) -> None:
         return None
 
+    def pinned(self, recipe: dict[str, Any]) -> Backend:
+        recorded = recipe.get("backend")
+        urls = recorded if isinstance(recorded, list) else [recorded]
+        if stored_form(self.address.url) in urls:
+            require_same_route(recipe, self._transport)
+        return self
+
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
         opened = copy.copy(self)
-        opened._encodings = Encodings()
-        async with Client() as opened._client:
-            if served := await opened._greet_in_time(task, call):
-                opened._served, opened.limits, opened.card = served, Limits(**served["limits"]), Card(**served["card"])
-                opened._payload = self._payload or ("parquet" if self._protocol.tabpfn else None)
+        async with Client(self._transport) as client:
+            opened._client = client
+            opened._encoder = RequestEncoder()
+            served_model = await opened._probe_in_time(task, call)
+            if served_model:
+                opened._served_model = served_model
+                opened.limits = Limits(**served_model["limits"])
+                opened.card = Card(**served_model["card"])
+                if self._protocol.tabpfn and not self._payload:
+                    opened._payload = "parquet"
             yield opened
 
-    async def _greet_in_time(self, task: Task, call: Call) -> dict[str, Any] | None:
-        """The greeting, within the connection's timeout. A server that is too slow for it may still predict."""
-        tries = itertools.count()
+    async def _probe_in_time(self, task: Task, call: Call) -> dict[str, Any] | None:
+        """Probe within the connection's timeout. A server that is too slow may still predict."""
+        has_started = False
 
-        async def greet_once() -> dict[str, Any] | None:
-            timed_out_before = next(tries) > 0
-            return None if timed_out_before else await self._probe(task)
+        async def probe_once() -> dict[str, Any] | None:
+            nonlocal has_started
+            if has_started:  # the runtime timed the probe out, and is trying again
+                return None
+            has_started = True
+            return await self._probe(task)
 
-        return await call.step(None, greet_once)
+        return await call.step(None, probe_once)
 
     async def _probe(self, task: Task) -> dict[str, Any] | None:
-        """A free GET. It shows at once if nobody is there, and `vipcop serve` answers it with its model and limits."""
+        """Send a free GET, to learn at once whether the server is there.
+
+        Returns:
+            The model's name, identity and limits if the server is `vipcop serve`, and else None.
+
+        Raises:
+            Fatal: No connection can be made, or `vipcop serve` refuses the request.
+        """
+        url = self.address.url
         headers = {**self.address.headers, "Vipcop-Task": task}
-        for tries_left in reversed(range(CONNECTION_TRIES)):
+        for attempt in range(1, PROBE_ATTEMPTS + 1):
             try:
-                async with asyncio.timeout(GREETING_TIMEOUT):  # for the whole reply, which a server may trickle
-                    response = await self._client.send("GET", self.address.url, allow=range(600), headers=headers)
+                async with asyncio.timeout(PROBE_TIMEOUT):  # a server may trickle its reply
+                    response = await self._client.send("GET", url, None, headers, allow=_ANY_STATUS)
             except TimeoutError:
                 return None
             except Transient as error:
-                if error.billed:  # it connected, and need not understand a GET
+                if error.billed:  # it connected, and a server need not understand a GET
                     return None
-                if not tries_left:
-                    raise Fatal(f"{error} Is the server at {self.address.shown} running?", billed=False) from None
+                if attempt == PROBE_ATTEMPTS:
+                    message = f"{error} Is the server at {self.address.shown} running?"
+                    raise Fatal(message, billed=False) from None
             else:
                 if "vipcop-server" in response.headers:
-                    if response.is_success:
-                        return dict(response.json("vipcop_model")["vipcop_model"])
-                    raise Fatal(str(response.failure()), billed=False)
-                if response.status not in (502, 503, 504):  # else a gateway may be hiding it for a moment
-                    break
-            await asyncio.sleep(0.3)
+                    if not response.is_success:
+                        raise Fatal(str(response.failure()), billed=False)
+                    return dict(response.json("vipcop_model")["vipcop_model"])
+                if response.status not in _GATEWAY_ERRORS:  # those may hide it for a moment
+                    return None
+            await asyncio.sleep(PROBE_PAUSE)
         return None
 
     async def predict(self, request: Request) -> Reply:
-        protocol = self._protocol
         content, headers = await self._encode(request)
         response = await self._client.send(
-            "POST", self.address.url, content, self.address.headers | headers, secrets=self._keys.values()
+            "POST",
+            self.address.url,
+            content,
+            self.address.headers | headers,
+            secrets=self._keys_in_body.values(),
         )
+        protocol = self._protocol
         path = protocol.probabilities if request.task == "classification" else protocol.predictions
         body = response.json(path.partition(".")[0])
-        stamps = (dig(body, f"metadata.{key}") for key in ("model", "tabpfn_config.model_path", "package_version"))
-        model = " ".join(str(stamp) for stamp in stamps if stamp)
-        model = hide(model, [key for key in response.secrets if len(key) >= SHORTEST_KEY])
-        return Reply(in_class_order(dig(body, path), dig(body, protocol.classes), request), model or None)
+        prediction = in_class_order(get_path(body, path), get_path(body, protocol.classes), request)
+
+        version_parts = [get_path(body, f"metadata.{name}") for name in _VERSION_FIELDS]
+        version = " ".join(str(part) for part in version_parts if part)
+        version = hide(version, [key for key in response.secrets if len(key) >= SHORTEST_KEY])
+        return Reply(prediction, version or None)
 
     async def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
-        protocol, encodings = self._protocol, self._encodings
-        head = protocol.head(request, self._config)
+        """The body of a request, and its `Content-Type` header."""
+        settings = self._protocol.settings(request, self._config)
         if self._payload == "parquet":
-            files = dict(zip(("x_train", "y_train", "x_test"), await encodings.parquet(request), strict=True))
-            return await form({"request": to_json(head)}, files)
-        body = await encodings.in_turn(
-            lambda: to_json(head | protocol.tables(request, encodings.queries(request, to_json)))
-        )
-        return body, JSON
+            x, y, queries = await self._encoder.parquet(request)
+            files = {"x_train": x, "y_train": y, "x_test": queries}
+            return multipart({"request": to_json(settings)}, files)
+
+        def encode_json() -> bytes:
+            queries = self._encoder.queries(request, to_json)
+            return to_json(settings | self._protocol.tables(request, queries))
+
+        return await self._encoder.in_thread(encode_json), JSON

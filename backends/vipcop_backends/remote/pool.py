@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -14,45 +14,80 @@ from vipcop_remote.backend import Backend, Call, Limits, Reply, Request, Shape, 
 from vipcop_remote.core.context import Task, digest
 from vipcop_remote.errors import BackendError, Fatal, InputError, ModelFailed, Transient
 
-LONGEST_REST = 60.0
+LONGEST_COOLDOWN = 60.0  # seconds, so that a replica which has recovered is soon used again
+_MAX_COUNTED_FAILURES = 10  # the cooldown has long stopped doubling by then
 
 
 @dataclass(eq=False)
 class _Replica:
+    """An opened member of a pool, with its load and its health."""
+
     backend: Backend
-    busy: int = 0
+    in_flight: int = 0
     calls: int = 0
     failures: int = 0
-    rests_until: float = 0.0
+    cooldown_ends: float = 0.0
+
+    def priority(self, now: float) -> tuple[bool, float, int, int]:
+        """The replica with the lowest priority gets the next call."""
+        is_on_trial = self.failures > 0 and self.in_flight > 0  # it gets one call at a time
+        return is_on_trial, max(self.cooldown_ends, now), self.in_flight, self.calls
+
+    def record(self, is_healthy: bool) -> None:
+        if is_healthy:
+            self.failures = 0
+            self.cooldown_ends = 0.0
+        else:
+            self.failures = min(self.failures + 1, _MAX_COUNTED_FAILURES)
+            self.cooldown_ends = time.monotonic() + min(2**self.failures, LONGEST_COOLDOWN)
 
 
 class Pool(Backend):
-    """Each attempt goes to the least busy replica. One that fails rests, for twice as long each time.
+    """Sends each attempt to the least busy replica. `connect([...])` builds it.
 
-    Any replica may get any call, so the pool has the strictest of their limits and the highest of their prices.
+    A replica that fails is left to cool down, for twice as long each time. Any replica may get
+    any call, so the pool has the strictest of their limits and the highest of their prices.
+
+    Args:
+        replicas: Backends of the same model.
+
+    Raises:
+        InputError: There is no replica, or one needs several requests for a call.
+
+    Example:
+        >>> from vipcop_backends.local.builtin import Builtin
+        >>> Pool([Builtin(), Builtin()]).concurrency
+        2
     """
 
     def __init__(self, replicas: Sequence[Backend]) -> None:
         if not replicas or any(type(each).run is not Backend.run for each in replicas):
-            raise InputError("A pool needs one or more replicas, each of which answers in a single request.")
-        hosts = list(dict.fromkeys(each.host for each in replicas if each.host))
+            raise InputError(
+                "A pool needs one or more replicas, each of which answers in a single request.",
+            )
         self._members = list(replicas)
-        self._replicas: list[_Replica] = []
-        self._identities: list[str] = []
         self._key = uuid.uuid4().hex
+        hosts = dict.fromkeys(each.host for each in replicas if each.host)
         self.host = ", ".join(hosts) or None
         self.token_variable = replicas[0].token_variable
         self.is_local = all(each.is_local for each in replicas)
         rates = [each.rates["predict"] for each in replicas if "predict" in each.rates]
         self.rates = {"predict": ", ".join(dict.fromkeys(rates))} if rates else {}
-        self._take_on(replicas)
+        self._combine_limits(replicas)
 
-    def _take_on(self, members: Sequence[Backend]) -> None:
+        # These are filled on the copy that `open` gives.
+        self._replicas: list[_Replica] = []
+        self._identities: list[str] = []
+
+    def _combine_limits(self, members: Sequence[Backend]) -> None:
         self.concurrency = sum(each.concurrency for each in members)
         self.query_rows = min(each.query_rows for each in members)
-        caps_by_kind = zip(*(astuple(each.limits) for each in members), strict=True)
-        self.limits = Limits(*(min(filter(None, caps), default=None) for caps in caps_by_kind))
         self.card = members[0].card
+        strictest = {}
+        for field in fields(Limits):
+            caps = [getattr(each.limits, field.name) for each in members]
+            strictest[field.name] = min(filter(None, caps), default=None)
+        self.limits = Limits(**strictest)
 
     @property
     def name(self) -> str:
@@ -61,7 +96,8 @@ class Pool(Backend):
 
     @property
     def identity(self) -> str:
-        return digest(*sorted(self._identities or map(self._identity_of, self._members)))
+        identities = self._identities or [self._identity_of(each) for each in self._members]
+        return digest(*sorted(identities))
 
     def _identity_of(self, member: Backend) -> str:
         note_connection(member, self._key)
@@ -69,63 +105,69 @@ class Pool(Backend):
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        recipes = [each.recipe for each in self._members]
-        options = [{**recipe, "backend": None} for recipe in recipes if recipe]
-        if len(options) < len(recipes) or any(each != options[0] for each in options):
+        """There is one only if the members' recipes differ in nothing but their address."""
+        recipes = [each.recipe or {} for each in self._members]
+        options = [{**recipe, "backend": None} for recipe in recipes]
+        if not all(recipes) or any(each != options[0] for each in options):
             return None
-        return {**options[0], "backend": [recipe["backend"] for recipe in recipes if recipe]}
+        return {**options[0], "backend": [recipe["backend"] for recipe in recipes]}
 
     def without_secrets(self) -> None:
         return None
 
+    def pinned(self, recipe: dict[str, Any]) -> Backend:
+        pinned = copy.copy(self)
+        pinned._members = [each.pinned(recipe) for each in self._members]
+        return pinned
+
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
-        opened, faults = copy.copy(self), []
-        opened._replicas, opened._identities = [], [self._identity_of(each) for each in self._members]
+        opened = copy.copy(self)
+        opened._replicas = []
+        opened._identities = [self._identity_of(each) for each in self._members]
+        errors = []
         async with AsyncExitStack() as stack:
-            for at, member in enumerate(self._members):
+            for position, member in enumerate(self._members):
                 try:
                     backend = await stack.enter_async_context(member.open(task, call))
                 except BackendError as error:
-                    faults.append(error)
+                    errors.append(error)
                     continue
                 opened._replicas.append(_Replica(backend))
-                # A local model is known by its weights. A remote one may be down, and its replies reveal a change.
+                # A local model is known by its weights, which are loaded now. A remote one must
+                # count the same whether it is up or down, and its replies reveal any change.
                 if not member.host:
-                    opened._identities[at] = self._identity_of(backend)
+                    opened._identities[position] = self._identity_of(backend)
             if not opened._replicas:
-                raise Fatal(f"No replica is up. {faults[0]}", billed=False)
-            opened._take_on([each.backend for each in opened._replicas])
+                raise Fatal(f"No replica is up. {errors[0]}", billed=False)
+            opened._combine_limits([each.backend for each in opened._replicas])
             yield opened
 
     async def price(self, shape: Shape, call: Call) -> int:
         return max([await each.backend.price(shape, call) for each in self._replicas])
 
     async def usage(self, call: Call) -> str | None:
-        allowances = [await each.backend.usage(call) for each in self._replicas]
-        return "; ".join(dict.fromkeys(filter(None, allowances))) or None
+        quotas = [await each.backend.usage(call) for each in self._replicas]
+        return "; ".join(dict.fromkeys(filter(None, quotas))) or None
 
     async def predict(self, request: Request) -> ArrayLike | Reply:
         now = time.monotonic()
-        # A replica that has failed is tried again with one call at a time.
-        replica = min(
-            self._replicas,
-            key=lambda each: (bool(each.failures and each.busy), max(each.rests_until, now), each.busy, each.calls),
-        )
-        replica.busy, replica.calls = replica.busy + 1, replica.calls + 1
-        healthy = False
+        replica = min(self._replicas, key=lambda each: each.priority(now))
+        replica.in_flight += 1
+        replica.calls += 1
+        is_healthy = False
         try:
-            answer, healthy = await replica.backend.predict(request), True
+            answer = await replica.backend.predict(request)
+            is_healthy = True
             return answer
-        except ModelFailed:
-            healthy = True
+        except ModelFailed:  # the context is at fault, and not the replica
+            is_healthy = True
             raise
-        except Fatal as error:
-            if replica in self._replicas and len(self._replicas) == 1:
+        except Fatal as error:  # drop this replica, and let the runtime try another
+            if self._replicas == [replica]:
                 raise
             self._replicas = [each for each in self._replicas if each is not replica]
             raise Transient(str(error), billed=error.billed) from error
         finally:  # a timeout arrives here as a cancellation
-            replica.busy -= 1
-            replica.failures = 0 if healthy else min(replica.failures + 1, 10)
-            replica.rests_until = 0 if healthy else time.monotonic() + min(2**replica.failures, LONGEST_REST)
+            replica.in_flight -= 1
+            replica.record(is_healthy)

@@ -1,7 +1,7 @@
 """The request and reply fields of services that answer a context in one POST."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import orjson
@@ -13,7 +13,11 @@ from vipcop_remote.errors import InputError
 
 @dataclass(frozen=True)
 class Protocol:
-    """Field names. Those of the reply may be dotted paths."""
+    """A service's field names. Those of the reply may be dotted paths.
+
+    Its `repr` is part of an endpoint's identity. If the class or a field were renamed, or a field
+    added, recorded runs would no longer resume.
+    """
 
     x_train: str = "X_train"
     y_train: str = "y_train"
@@ -22,39 +26,61 @@ class Protocol:
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Sent with every request."""
     extra_for_classes: Mapping[str, Any] = field(default_factory=dict)
+    """Sent with every classification request."""
     probabilities: str = "probabilities"
     predictions: str = "predictions"
     classes: str = "classes"
     tabpfn: bool = False
     """Whether requests carry Prior Labs' `task_config`, and labels as a one-column table."""
 
-    def head(self, request: Request, config: dict[str, Any]) -> dict[str, Any]:
-        """Everything in a request but the tables."""
+    def settings(self, request: Request, config: dict[str, Any]) -> dict[str, Any]:
+        """Everything in a request's body but the tables."""
         if self.tabpfn:
             return {"task_config": task_config(request, config), **self.extra}
-        task = {self.task: request.task} if self.task else {}
-        return {**task, **self.extra, **(self.extra_for_classes if request.task == "classification" else {})}
+        body: dict[str, Any] = {self.task: request.task} if self.task else {}
+        body.update(self.extra)
+        if request.task == "classification":
+            body.update(self.extra_for_classes)
+        return body
 
-    def tables(self, request: Request, queries: bytes) -> dict[str, Any]:
-        """`queries` are JSON already."""
-        y = request.y[:, None] if self.tabpfn else request.y
-        return {self.x_train: request.x, self.y_train: y, self.x_test: orjson.Fragment(queries)}
+    def tables(self, request: Request, queries_json: bytes) -> dict[str, Any]:
+        """The tables in a request's body."""
+        return {
+            self.x_train: request.x,
+            self.y_train: request.y[:, None] if self.tabpfn else request.y,
+            self.x_test: orjson.Fragment(queries_json),
+        }
 
 
-_TABPFN: dict[str, Any] = {"probabilities": "prediction", "predictions": "prediction", "classes": "metadata.classes"}
+_TABPFN = Protocol(
+    probabilities="prediction",
+    predictions="prediction",
+    classes="metadata.classes",
+    tabpfn=True,
+)
 PROTOCOLS = {
-    "tabpfn": Protocol(tabpfn=True, **_TABPFN),
-    "azure": Protocol("x_train", "y_train", "x_test", tabpfn=True, **_TABPFN),
+    "tabpfn": _TABPFN,
+    "azure": replace(_TABPFN, x_train="x_train", x_test="x_test"),
     "tabctx": Protocol("train_X", "train_y", "test_X", extra_for_classes={"return_proba": True}),
 }
 
 
 def choose_protocol(protocol: str | Mapping[str, Any]) -> Protocol:
+    """The protocol with this name, or with these field names.
+
+    Raises:
+        InputError: The name, or one of the fields, is unknown.
+    """
     if isinstance(protocol, Mapping):
         names = [each.name for each in fields(Protocol)]
-        if unknown := set(protocol) - set(names):
-            raise InputError(f"A protocol has no field {unknown.pop()!r}. Its fields are {', '.join(names)}.")
+        unknown = set(protocol) - set(names)
+        if unknown:
+            raise InputError(
+                f"A protocol has no field {unknown.pop()!r}. Its fields are {', '.join(names)}.",
+            )
         return Protocol(**protocol)
     if protocol not in PROTOCOLS:
-        raise InputError(f"Unknown protocol {protocol!r}. Choose from {', '.join(PROTOCOLS)}, or give field names.")
+        raise InputError(
+            f"Unknown protocol {protocol!r}. Choose from {', '.join(PROTOCOLS)}, or give field names.",
+        )
     return PROTOCOLS[protocol]

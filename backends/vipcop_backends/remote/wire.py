@@ -1,4 +1,4 @@
-"""Encodings shared by Prior Labs' two protocols."""
+"""How tables and predictions are written in Prior Labs' two protocols."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -14,79 +14,126 @@ from vipcop_remote.errors import Transient
 
 T = TypeVar("T")
 
-PARQUET = "application/vnd.apache.parquet"
 JSON = {"Content-Type": "application/json"}
+CACHED_QUERY_SETS = 4  # enough for the few rounds that are in flight at once
 
 
 def to_json(body: Any) -> bytes:
-    """Strict JSON: NaN becomes null."""
+    """Strict JSON, in which NaN becomes null.
+
+    Example:
+        >>> to_json({"x": np.array([1.5, np.nan])})
+        b'{"x":[1.5,null]}'
+    """
     return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY, default=np.ascontiguousarray)
 
 
 def to_parquet(table: np.ndarray) -> bytes:
-    """Columns named by position, as the vendor's client names an array's."""
+    """A Parquet file whose columns are named by position, as the vendor's client names them."""
     columns = np.ascontiguousarray(table.reshape(len(table), -1).T)
-    arrays = pa.table(
-        [pa.array(column, from_pandas=True) for column in columns], [str(at) for at in range(len(columns))]
-    )
+    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    names = [str(position) for position in range(len(columns))]
     sink = pa.BufferOutputStream()
-    pq.write_table(arrays, sink, compression="zstd", use_dictionary=False, write_statistics=False, store_schema=False)
+    pq.write_table(
+        pa.table(arrays, names),
+        sink,
+        compression="zstd",
+        use_dictionary=False,
+        write_statistics=False,
+        store_schema=False,
+    )
     return sink.getvalue().to_pybytes()
 
 
-class Encodings:
-    """The last few sets of queries, encoded. The contexts of a round share theirs."""
+class RequestEncoder:
+    """Encodes requests off the event loop. Queries that several contexts share are encoded once."""
 
     def __init__(self) -> None:
-        self._recent: dict[str, bytes] = {}
-        self._turn = asyncio.Lock()
+        self._cached_queries: dict[str, bytes] = {}
+        self._lock = asyncio.Lock()
 
-    async def in_turn(self, encode: Callable[[], T]) -> T:
-        """Off the loop and one at a time, so that the first of a burst is sent at once and not along with the last."""
-        async with self._turn:
+    async def in_thread(self, encode: Callable[[], T]) -> T:
+        """Run `encode` in a thread. One runs at a time, so the first of a burst leaves at once."""
+        async with self._lock:
             return await asyncio.to_thread(encode)
 
     async def parquet(self, request: Request) -> tuple[bytes, bytes, bytes]:
-        """The context, its labels and the queries."""
-        return await self.in_turn(
-            lambda: (to_parquet(request.x), to_parquet(request.y), self.queries(request, to_parquet))
-        )
+        """The context, its labels and the queries, as Parquet files."""
+
+        def encode() -> tuple[bytes, bytes, bytes]:
+            return to_parquet(request.x), to_parquet(request.y), self.queries(request, to_parquet)
+
+        return await self.in_thread(encode)
 
     def queries(self, request: Request, encode: Callable[[np.ndarray], bytes]) -> bytes:
-        if not (key := request.queries_key):
+        """The encoded queries, from the cache if they were sent lately."""
+        key = request.queries_key
+        if not key:
             return encode(request.queries)
-        if (encoded := self._recent.get(key)) is None:
-            self._recent = dict(list(self._recent.items())[-3:]) | {key: (encoded := encode(request.queries))}
+        encoded = self._cached_queries.get(key)
+        if encoded is None:
+            encoded = encode(request.queries)
+            # A new dict, because the thread of a cancelled call may still be reading the old one.
+            recent = [*self._cached_queries.items(), (key, encoded)]
+            self._cached_queries = dict(recent[-CACHED_QUERY_SETS:])
         return encoded
 
 
 def model_config(config: Mapping[str, Any] | None, n_estimators: int | None) -> dict[str, Any]:
-    return {**(config or {}), **({"n_estimators": n_estimators} if n_estimators else {})}
+    """The user's entries of `tabpfn_config`."""
+    entries = dict(config or {})
+    if n_estimators:
+        entries["n_estimators"] = n_estimators
+    return entries
 
 
-def task_config(request: Request, config: dict[str, Any], *, predict: bool = True) -> dict[str, Any]:
+def task_config(
+    request: Request,
+    config: dict[str, Any],
+    *,
+    predict: bool = True,
+) -> dict[str, Any]:
+    """The `task_config` object of a request to predict, or else to fit."""
     config = {"random_state": 0, **config}
     if request.categorical:
         config["categorical_features_indices"] = list(request.categorical)
-    output = {"predict_params": {"output_type": "probas" if request.task == "classification" else "mean"}}
-    return {"task": request.task, "tabpfn_config": config, **(output if predict else {})}
+    body: dict[str, Any] = {"task": request.task, "tabpfn_config": config}
+    if predict:
+        output_type = "probas" if request.task == "classification" else "mean"
+        body["predict_params"] = {"output_type": output_type}
+    return body
 
 
 def in_class_order(prediction: Any, classes: Any, request: Request) -> Any:
-    """Probability columns in ascending order of class. Without `classes`, they are in that order already."""
+    """The probability columns in ascending order of class.
+
+    Args:
+        classes: The class of each column, as the reply names them. None means ascending order.
+
+    Raises:
+        Transient: The classes are not those of the context.
+    """
     if classes is None or request.task == "regression":
         return prediction
     try:
-        labels, answer = np.array([float(label) for label in classes]), np.array(prediction, float)
+        labels = np.array([float(label) for label in classes])
+        probabilities = np.array(prediction, float)
     except (TypeError, ValueError):
         raise Transient("The reply's classes or probabilities are not numbers.") from None
     if not np.array_equal(np.sort(labels), np.arange(request.y.max() + 1)):
         raise Transient("The reply's classes are not those of the context.")
-    return answer[:, np.argsort(labels)] if answer.shape[1:] == labels.shape else answer
+    if probabilities.shape[1:] != labels.shape:
+        return probabilities  # the runtime refuses it, and names the shape
+    return probabilities[:, np.argsort(labels)]
 
 
-def dig(body: Any, path: str) -> Any:
-    """The value at a dotted path, or None."""
+def get_path(body: Any, path: str) -> Any:
+    """The value at a dotted path in parsed JSON, or None.
+
+    Example:
+        >>> get_path({"metadata": {"classes": [0, 1]}}, "metadata.classes")
+        [0, 1]
+    """
     for key in path.split("."):
         body = body.get(key) if isinstance(body, dict) else None
     return body

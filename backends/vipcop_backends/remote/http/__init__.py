@@ -1,1 +1,1 @@
-"""What every HTTP backend shares: the client, the meaning of failures, and the encodings."""
+"""What every HTTP backend shares: the address, the client, and the meaning of failures."""

@@ -6,57 +6,65 @@ import re
 from string import punctuation
 from urllib.parse import quote, urlsplit
 
-from yarl import URL
+import httpx
 
 from vipcop_remote.core.credentials import lacks_query
 from vipcop_remote.errors import InputError
 
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def host_of(url: URL) -> str:
-    return url.host_port_subcomponent or ""
-
-
-def as_given(url: str) -> URL:
-    """With the path and query byte for byte as they are, since they may be signed."""
-    parts = urlsplit(url)
-    rest = quote(parts.path + (f"?{parts.query}" if parts.query else ""), safe=punctuation)
-    return URL(str(URL(url).origin()) + rest, encoded=True)
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_PRINTABLE_ASCII = re.compile(r"[!-~]*")
 
 
 class Address:
-    """`variable` names the environment variable to take the token from, if none is given."""
+    """Where requests go, and the token that goes with them.
+
+    Args:
+        url: An http or https URL. Its query may hold a key.
+        token: A bearer token, or None to read it from the environment.
+        variable: The environment variable to read it from.
+        insecure: Allow a token over plain HTTP beyond this machine.
+
+    Attributes:
+        url: The whole URL, in one spelling. It is part of the model's identity.
+        shown: The URL without its query, for messages and reports.
+        host: The host, with its port unless that is the default.
+        token_variable: `variable` if the token came from there, and otherwise None.
+
+    Raises:
+        InputError: The URL or the token is malformed, or the token would travel unencrypted.
+
+    Example:
+        >>> Address("HTTPS://Models.Example:443/predict?key=abc", "", "TOKEN", insecure=False)
+        Address(https://models.example/predict)
+    """
 
     def __init__(self, url: str, token: str | None, variable: str, insecure: bool) -> None:
         try:
-            self.url = as_given(url)
-            if self.url.scheme not in ("http", "https"):
-                raise ValueError
-        except ValueError:
+            self.url = _normalized(url)
+        except (ValueError, httpx.InvalidURL):
             raise InputError(
                 "The backend's URL must start with http:// or https://, and name a valid host and port."
             ) from None
         if "@" in urlsplit(url).netloc:
-            raise InputError(f"Take the password out of the URL, and give the token in {variable} or as token=.")
+            raise InputError(
+                f"Take the password out of the URL, and give the token in {variable} or as token=.",
+            )
         if lacks_query(url):
             raise InputError(
                 f"The query of {url} is not stored, since it may hold a key. "
                 "Give the whole URL again, with --backend or backend=."
             )
-        self.token_variable = variable if token is None and os.environ.get(variable, "").strip() else None
-        self._token = (os.environ.get(variable, "") if token is None else str(token)).strip()
-        self.host = host_of(self.url)
-        self.shown = str(self.url).partition("?")[0]
-        """The URL without its query, which may hold a key."""
-        if not re.fullmatch(r"[!-~]*", self._token):
+        parsed = httpx.URL(self.url)
+        self.host = host_of(parsed)
+        self.shown = self.url.partition("?")[0]
+
+        from_environment = token is None
+        self._token = (os.environ.get(variable, "") if from_environment else str(token)).strip()
+        self.token_variable = variable if from_environment and self._token else None
+        if not _PRINTABLE_ASCII.fullmatch(self._token):
             raise InputError("The token holds spaces or other characters that no token has.")
-        if self._token and self.url.scheme == "http" and not is_loopback(self.url.host or "") and not insecure:
+        is_exposed = parsed.scheme == "http" and not is_loopback(parsed.host)
+        if self._token and is_exposed and not insecure:
             raise InputError(
                 f"Refusing to send a token to {self.host} over plain HTTP. Use https://, "
                 "or insist with --insecure or insecure=True."
@@ -64,7 +72,36 @@ class Address:
 
     @property
     def headers(self) -> dict[str, str]:
+        """The header that carries the token, if there is one."""
         return {"Authorization": f"Bearer {self._token}"} if self._token else {}
 
     def __repr__(self) -> str:
         return f"Address({self.shown})"
+
+
+def is_loopback(host: str) -> bool:
+    """Whether `host` is this machine."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def host_of(url: httpx.URL) -> str:
+    """The host as messages name it, with its port unless that is the default."""
+    return url.netloc.decode().removesuffix(".").replace(".:", ":")  # "a.example." is a.example
+
+
+def _normalized(url: str) -> str:
+    """One spelling of the scheme, host and port. The rest may be signed, so its escapes stay."""
+    parts = urlsplit(url)
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
+        raise ValueError("not an HTTP URL")
+    if ":" in parts.hostname:
+        host = f"[{ipaddress.IPv6Address(parts.hostname)}]"
+    else:
+        host = httpx.URL(scheme=parts.scheme, host=parts.hostname).raw_host.decode()
+    if parts.port not in (None, _DEFAULT_PORTS[parts.scheme]):
+        host += f":{parts.port}"
+    target = f"{parts.path or '/'}?{parts.query}" if parts.query else parts.path
+    return f"{parts.scheme}://{host}{quote(target, safe=punctuation)}"

@@ -1,114 +1,131 @@
-"""Sending one request. Waiting, timing out and retrying are the runtime's."""
+"""Sending one request. The runtime does the waiting, the timing out and the retrying."""
 
-import os
-import ssl
+import logging
 from collections.abc import Collection, Mapping
-from functools import cache
+from contextvars import ContextVar
 from typing import Self
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
-import certifi
-from yarl import URL
+import httpx
 
-from vipcop_backends.remote.http.address import host_of, is_loopback
-from vipcop_backends.remote.http.bodies import AtOnce
-from vipcop_backends.remote.http.failures import broken, unreachable
+from vipcop_backends.remote.http.address import host_of
+from vipcop_backends.remote.http.failures import from_transport_error
 from vipcop_backends.remote.http.response import Response, secrets_of
+from vipcop_backends.remote.http.transports import DefaultTransports, UserTransport
 from vipcop_remote.backend import BYTES_SENT
-from vipcop_remote.errors import BackendError, Fatal
+from vipcop_remote.errors import Transient
 
-CONNECT_TIMEOUT = 10.0
-KEEP_ALIVE = 3.0  # under the usual 5 s of servers: a request on a closing connection would count as billed
-LONGEST_HEADER = 65_536
+CONNECT_TIMEOUT = 10.0  # seconds; a host that is silent for so long is down, and nothing is billed
+MAX_REDIRECTS = 10  # for a download; more than this is a loop
 
-_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip, deflate", "User-Agent": "vipcop-remote"}
+_HEADERS = {
+    "Accept": "application/json",
+    "Accept-Encoding": "gzip, deflate",
+    "User-Agent": "vipcop-remote",
+}
+
+# These loggers print URLs and headers, which hold keys. They are silenced for our requests only.
+_LOGGERS = (
+    "httpx",
+    "httpcore.connection",
+    "httpcore.http11",
+    "httpcore.http2",
+    "httpcore.proxy",
+    "httpcore.socks",
+    "hpack.hpack",
+    "hpack.table",
+)
+_IS_SENDING: ContextVar[bool] = ContextVar("is_sending", default=False)
+for _name in _LOGGERS:
+    logging.getLogger(_name).addFilter(lambda record: not _IS_SENDING.get())
 
 
 class Client:
-    """Connections for one event loop. It sends only the headers given with each request, and keeps no cookies."""
+    """Sends requests on one event loop, with only the headers that it is given.
+
+    It talks to httpx's transports and not to an `httpx.AsyncClient`. So there are no cookies,
+    no `.netrc`, no redirects and no retries, and each request takes less CPU.
+
+    Args:
+        transport: The user's transport. By default, the client opens its own connections.
+    """
+
+    def __init__(self, transport: UserTransport | None = None) -> None:
+        self._transport = transport or DefaultTransports()
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=["Content-Type"],  # storage refuses one that its URL was not signed for
-            middlewares=[_once],
-            max_line_size=LONGEST_HEADER,
-            max_field_size=LONGEST_HEADER,
-        )
-        self._proxy = cache(_proxy)  # aiohttp's own look-up would also send a password from ~/.netrc
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._transport.close()
 
     async def send(
         self,
         method: str,
-        url: URL,
+        url: str,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         *,
         allow: Collection[int] = (),
-        follow_redirects: bool = False,
         secrets: Collection[str] = (),
     ) -> Response:
-        """The response, if its status is a success or in `allow`. Anything else raises a `BackendError`.
+        """Send one request, once.
 
-        `secrets` are keys in the body. Like those in the URL and the headers, no message repeats them.
+        Args:
+            allow: Statuses that are returned although they are not a success.
+            secrets: Keys in the body. Like those in the URL and headers, no message repeats them.
+
+        Raises:
+            BackendError: The request failed, or its status is neither a success nor allowed.
         """
-        headers = {**_HEADERS, **(headers or {})}
+        request = _build_request(method, url, body, headers or {})
+        host = host_of(request.url)
+        secrets = [*secrets, *secrets_of(request.url.query.decode(), headers or {})]
+        sending = _IS_SENDING.set(True)
         try:
-            async with self._session.request(
-                method,
-                url,
-                data=body and AtOnce(body),
-                headers=headers,
-                allow_redirects=follow_redirects,
-                timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT),
-                proxy=self._proxy(url.scheme, host_of(url), url.host),
-                ssl=_trust() if url.scheme == "https" else True,
-            ) as reply:
-                secrets = [*secrets, *secrets_of(url.raw_query_string, headers)]
-                response = Response(host_of(url), reply.status, reply.headers, await reply.read(), secrets)
-        except aiohttp.ClientError as error:
-            raise _as_ours(url, error) from None
-        BYTES_SENT.get([]).append(int(reply.request_info.headers.get("content-length", 0)))
+            reply, content = await self._transport.send(request)
+        except (httpx.RequestError, OSError) as error:  # httpx lets some TLS errors through
+            raise from_transport_error(host, error, secrets) from None
+        finally:
+            _IS_SENDING.reset(sending)
+        BYTES_SENT.get([]).append(len(body or b""))
+        response = Response(host, reply.status_code, reply.headers, content, secrets)
         if not response.is_success and response.status not in allow:
             raise response.failure()
         return response
 
+    async def download(self, url: str) -> Response:
+        """GET a signed URL. The request carries no token and no data, so it may be redirected."""
+        for _ in range(MAX_REDIRECTS):
+            response = await self.send("GET", url, allow=(301, 302, 303, 307, 308))
+            if response.is_success:
+                return response
+            url = str(httpx.URL(url).join(response.headers.get("location", "")))
+        raise Transient(f"{response.host} redirected a download {MAX_REDIRECTS} times.")
 
-async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """On seeing its own errors, aiohttp would repeat a GET, PUT or DELETE behind the runtime's back."""
+
+def multipart(
+    fields: Mapping[str, bytes],
+    files: Mapping[str, bytes],
+) -> tuple[bytes, dict[str, str]]:
+    """A multipart body of text fields and Parquet files, and its `Content-Type` header.
+
+    The body is joined here. Left to httpx, it would be written in many small pieces.
+    """
+    parts = {name: (f"{name}.parquet", data, "application/vnd.apache.parquet") for name, data in files.items()}
+    form = httpx.Request("POST", "", data=fields, files=parts)
+    return form.read(), {"Content-Type": form.headers["Content-Type"]}
+
+
+def _build_request(
+    method: str,
+    url: str,
+    body: bytes | None,
+    headers: Mapping[str, str],
+) -> httpx.Request:
+    all_headers = httpx.Headers(_HEADERS)
+    all_headers.update(headers)
+    extensions = {"timeout": {"connect": CONNECT_TIMEOUT}}
     try:
-        return await send(request)
-    except aiohttp.ClientError as error:
-        raise _as_ours(request.url, error) from None
-
-
-def _as_ours(url: URL, error: aiohttp.ClientError) -> BackendError:
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return unreachable(host_of(url), OSError(f"the proxy answered {error.status}"))
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return unreachable(host_of(url), error)
-    return broken(host_of(url), error)
-
-
-def _proxy(scheme: str, authority: str, host: str) -> str | None:
-    """The environment's, but never for this machine: a proxy must not see a token that is meant for it."""
-    proxies = {} if is_loopback(host) or proxy_bypass(authority) else getproxies()
-    if not (proxy := proxies.get(scheme) or proxies.get("all")):
-        return None
-    if "://" in proxy and not proxy.startswith(("http://", "https://")):
-        raise Fatal(
-            f"The environment's proxy for {authority} is not an HTTP one, which is the only kind.", billed=False
-        )
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder or None)
+        return httpx.Request(method, url, content=body, headers=all_headers, extensions=extensions)
+    except httpx.InvalidURL:
+        raise Transient("The service gave a URL that is not valid.", billed=False) from None

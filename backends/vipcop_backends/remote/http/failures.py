@@ -1,4 +1,4 @@
-"""What an HTTP failure means for a run, and what of it is safe to repeat."""
+"""What an HTTP failure means for a run, and how much of its message is safe to repeat."""
 
 import re
 import ssl
@@ -20,46 +20,83 @@ from vipcop_remote.errors import (
     redacted,
 )
 
-LONGEST_PAUSE = 3600  # the vendor's longest rate window; a longer wait is a quota
-_MESSAGE_LENGTH = 200
-_LONGEST_SEARCHED = 50_000  # far past what is kept, so that no key is cut in two and then missed
-_ECHO = re.compile(r"""[\[{].*|\binput(_value)?\b['"]?\s*[=:].*|(-?\d[\d.e+-]*\s*,\s*){3}.*""", re.DOTALL)
+LONGEST_PAUSE = 3600  # seconds in the vendor's longest rate window; a longer wait is a quota
+_LONGEST_WAIT_SHOWN = 1e9  # seconds; a larger number could overflow a date
+_CLOCK_TOLERANCE = 2  # seconds; HTTP dates are whole seconds, and take time to arrive
+
+# A message is cut in three steps. Each is far longer than the next, so that no key is cut in two
+# and then missed.
+_LENGTH_SEARCHED_FOR_KEYS = 50_000
+_LENGTH_SEARCHED_FOR_DATA = 5_000
+_LENGTH_KEPT = 200
+
+# Where a server starts to repeat the request: a bracket, "input=", or a run of numbers.
+_ECHOED_DATA = re.compile(
+    r"""[\[{].*|\binput(_value)?\b['"]?\s*[=:].*|(-?\d[\d.e+-]*\s*,\s*){3}.*""",
+    re.DOTALL,
+)
+_REFUSED_CERTIFICATE = re.compile(r"ALERT_(\w*CERTIFICATE|UNKNOWN_CA)")
 
 
 def safe_message(body: Any, secrets: Collection[str] = ()) -> str:
-    """A server's own words, cut before any data that they echo, and without tokens or signed URLs."""
+    """A server's own words, cut before any data that they repeat, and without keys.
+
+    Example:
+        >>> safe_message({"message": "Key hunter2 cannot read [1.5, 2.5]"}, ["hunter2"])
+        'Key *** cannot read ...'
+    """
     if isinstance(body, dict):
         body = body.get("message") or body.get("detail") or body.get("error") or ""
-    if isinstance(body, list):  # validation errors, each with the offending input beside its message
+    if isinstance(body, list):  # validation errors, which hold the input beside each message
         body = "; ".join(str(item.get("msg", "")) for item in body[:3] if isinstance(item, dict))
-    text = hide(str(body)[:_LONGEST_SEARCHED], secrets)
-    text = _ECHO.sub("...", redacted(text[:5000]))
-    return " ".join(text.split())[:_MESSAGE_LENGTH]
+    text = hide(str(body)[:_LENGTH_SEARCHED_FOR_KEYS], secrets)
+    text = redacted(text[:_LENGTH_SEARCHED_FOR_DATA])
+    text = _ECHOED_DATA.sub("...", text)
+    return " ".join(text.split())[:_LENGTH_KEPT]
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """`Retry-After` in seconds. A date is measured against the server's own clock, where it gives that."""
+    """The `Retry-After` header in seconds, or None if there is no valid one.
+
+    A date is measured against the server's own clock, if that differs from ours.
+    """
     value = headers.get("retry-after", "").strip()
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
-    then, now = parsedate_tz(value), parsedate_tz(headers.get("date", ""))
-    if then is None:
+    retry_date = parsedate_tz(value)
+    if retry_date is None:
         return None
-    skewed = now and abs(mktime_tz(now) - time.time()) > 2
-    return max(0.0, mktime_tz(then) - (mktime_tz(now) if now and skewed else time.time()))
+    now = time.time()
+    server_date = parsedate_tz(headers.get("date", ""))
+    if server_date and abs(mktime_tz(server_date) - now) > _CLOCK_TOLERANCE:
+        now = mktime_tz(server_date)
+    return max(0.0, mktime_tz(retry_date) - now)
 
 
 def from_status(
-    who: str, status: int, body: Any, wait: float | None = None, secrets: Collection[str] = ()
+    source: str, status: int, body: Any, wait: float | None = None, secrets: Collection[str] = ()
 ) -> BackendError:
+    """The error for a reply whose status is not a success.
+
+    Args:
+        source: The host or model that answered.
+        body: The reply, as parsed JSON or as text.
+        wait: Its `Retry-After`, in seconds.
+        secrets: The request's keys, which the message must not repeat.
+
+    Example:
+        >>> from_status("models.example", 429, "Slow down", wait=2)
+        Throttled('models.example answered 429: Slow down.')
+    """
     words = safe_message(body, secrets)
     code = str(body.get("error_code", "")) if isinstance(body, dict) else ""
-    message = f"{who} answered {status}" + (f": {words.rstrip('.')}." if words else ".")
-    long_wait = wait is not None and wait > LONGEST_PAUSE
-    quota = code != "RATE_LIMIT_EXCEEDED" and re.search("(?i)quota|usage", f"{words} {code}")
-    if status == 402 or (status == 429 and quota) or (status in (429, 503) and long_wait):
+    message = f"{source} answered {status}" + (f": {words.rstrip('.')}." if words else ".")
+    is_long_wait = wait is not None and wait > LONGEST_PAUSE
+    names_quota = code != "RATE_LIMIT_EXCEEDED" and re.search("(?i)quota|usage", f"{words} {code}")
+
+    if status == 402 or (status == 429 and names_quota) or (status in (429, 503) and is_long_wait):
         if wait and "reset" not in words.lower():
-            reset = datetime.fromtimestamp(time.time() + min(wait, 1e9), UTC)
+            reset = datetime.fromtimestamp(time.time() + min(wait, _LONGEST_WAIT_SHOWN), UTC)
             message += f" It resets at {reset:%Y-%m-%d %H:%M:%S} UTC."
         return QuotaSpent(message)
     if status == 429 or (status == 503 and code == "BUSY"):
@@ -67,25 +104,58 @@ def from_status(
     if status in (401, 403):
         return Fatal(f"{message} The token is missing or was refused.", billed=False)
     if 300 <= status < 400:
-        return Fatal(f"{message} Redirects are not followed, since they would carry your data. Give the final URL.")
+        return Fatal(
+            f"{message} Redirects are not followed, since they would carry your data. Give the final URL.",
+        )
     if status in (404, 405, 410, 415, 426, 501):
         return Fatal(f"{message} Check the URL: it does not take this request.")
     if status == 413:
         return TooLarge(f"{message} Lower max_rows or max_columns.")
-    if status == 408 or (status >= 500 and status != 507):
-        return Transient(message, retry_after=None if long_wait else wait)
+    if status == 408 or (status >= 500 and status != 507):  # 507 says that memory ran out
+        return Transient(message, retry_after=None if is_long_wait else wait)
     return model_failure(message)
 
 
-def unreachable(who: str, error: BaseException) -> BackendError:
-    """No connection was made, so nothing was billed."""
-    while (deeper := error.__cause__ or error.__context__) and not isinstance(error, ssl.SSLError):
-        error = deeper
-    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
-        return Fatal(f"Cannot connect to {who} securely: {redacted(str(error))}.", billed=False)
-    reason = "connection refused" if isinstance(error, ConnectionRefusedError) else redacted(str(error))
-    return Transient(f"Cannot connect to {who}: {reason or 'timed out'}.", billed=False)
+def from_transport_error(
+    source: str,
+    error: Exception,
+    secrets: Collection[str] = (),
+) -> BackendError:
+    """The error for a request that got no complete reply.
+
+    It is free only if nothing was sent. A request that broke later may have been answered.
+    """
+    import httpx  # late, so that local models do not wait for this import
+
+    cause = _root_cause(error)
+    reason = redacted(hide(str(cause), secrets))
+    if isinstance(error, httpx.ProxyError):
+        return Transient(f"Cannot connect to {source}: the proxy answered {reason}.", billed=False)
+    if isinstance(error, httpx.ConnectTimeout | httpx.PoolTimeout):
+        return Transient(f"Cannot connect to {source}: timed out.", billed=False)
+    if isinstance(error, httpx.ConnectError):
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+            return Fatal(f"Cannot connect to {source} securely: {reason}.", billed=False)
+        if isinstance(cause, ConnectionRefusedError):
+            reason = "connection refused"
+        return Transient(
+            f"Cannot connect to {source}: {reason or 'no reason given'}.",
+            billed=False,
+        )
+    if isinstance(cause, ssl.SSLError) and _REFUSED_CERTIFICATE.search(reason):
+        # With TLS 1.3, this refusal arrives only after the request has been sent.
+        return Fatal(f"{source} needs a client certificate that it trusts: {reason}.")
+    return Transient(f"The connection to {source} broke ({type(error).__name__}).")
 
 
-def broken(who: str, error: Exception) -> BackendError:
-    return Transient(f"The connection to {who} broke ({type(error).__name__}).")
+def _root_cause(error: BaseException) -> BaseException:
+    """The TLS error behind `error`, or else the first error of its chain."""
+    while not isinstance(error, ssl.SSLError):
+        if isinstance(error, BaseExceptionGroup):  # one failure for each address of the host
+            return error.exceptions[0]
+        earlier = error.__cause__ or error.__context__
+        # `SSLWantReadError` is a normal step of a handshake, and no failure.
+        if earlier is None or isinstance(earlier, ssl.SSLWantReadError):
+            break
+        error = earlier
+    return error

@@ -12,13 +12,15 @@ from vipcop_remote.errors import BackendError, Transient
 
 
 def secrets_of(query: str, headers: Mapping[str, str]) -> list[str]:
-    """The keys in a request with this query, still encoded, and these headers."""
-    tokens = [value.removeprefix("Bearer ") for name, value in headers.items() if is_secret_name(name)]
-    return tokens + secrets_in_query(query)
+    """The keys in a request's headers and in its query, which is still percent-encoded."""
+    values = [value for name, value in headers.items() if is_secret_name(name)]
+    return [value.removeprefix("Bearer ") for value in values] + secrets_in_query(query)
 
 
 @dataclass(frozen=True, repr=False)
 class Response:
+    """A reply that has been read whole."""
+
     host: str
     status: int
     headers: Mapping[str, str]
@@ -30,21 +32,31 @@ class Response:
     def is_success(self) -> bool:
         return 200 <= self.status < 300
 
-    def json(self, *needed: str) -> Any:
-        """A fault if it is cut short, holds an error in spite of its status, or lacks a `needed` key."""
+    def json(self, *required: str) -> Any:
+        """The parsed body.
+
+        Raises:
+            Transient: It is cut short, reports an error despite its status, or lacks one of the
+                `required` keys.
+        """
         try:
             body = orjson.loads(self.body)
         except orjson.JSONDecodeError:
-            raise Transient(f"The reply of {self.host} is not valid JSON: it may be cut short, or hold NaN.") from None
+            raise Transient(
+                f"The reply of {self.host} is not valid JSON: it may be cut short, or hold NaN.",
+            ) from None
         fields = body if isinstance(body, dict) else {}
-        if fields.get("_streamed_error") or any(fields.get(key) is None for key in needed):
-            words = safe_message(fields, self.secrets) or f"no {' and '.join(needed)}"
-            raise Transient(f"{self.host} answered {self.status} with an error: {words.rstrip('.')}.")
+        if fields.get("_streamed_error") or any(fields.get(key) is None for key in required):
+            words = safe_message(fields, self.secrets) or f"no {' and '.join(required)}"
+            words = words.rstrip(".")
+            raise Transient(f"{self.host} answered {self.status} with an error: {words}.")
         return body
 
     def failure(self) -> BackendError:
+        """The error that this reply's status stands for."""
         try:
             body = orjson.loads(self.body)
         except orjson.JSONDecodeError:
-            body = "" if self.body.lstrip().startswith(b"<") else self.body.decode(errors="replace")
+            is_web_page = self.body.lstrip().startswith(b"<")
+            body = "" if is_web_page else self.body.decode(errors="replace")
         return from_status(self.host, self.status, body, retry_after(self.headers), self.secrets)

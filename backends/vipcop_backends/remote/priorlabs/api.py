@@ -1,63 +1,89 @@
 """The cloud API's routes, as single requests with the account's token."""
 
 from collections.abc import Collection
-from contextlib import suppress
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
-from vipcop_backends.remote.http.address import Address, as_given
+from vipcop_backends.remote.http.address import Address
 from vipcop_backends.remote.http.client import Client
 from vipcop_backends.remote.http.response import Response
-from vipcop_backends.remote.wire import JSON, Encodings, to_json
+from vipcop_backends.remote.wire import JSON, RequestEncoder, to_json
 from vipcop_remote.errors import BackendError, QuotaSpent, Throttled
 
-PROTOCOL = {"Prior-Client-Version": "0.6.1"}  # the release of tabpfn-client whose requests these follow
+# The release of tabpfn-client whose requests these follow.
+CLIENT_VERSION = {"Prior-Client-Version": "0.6.1"}
 USAGE = "/get_api_usage/"
-_ALLOWANCES = (
-    ("today", "daily_usage", "daily_limit", "daily_reset_time"),
-    ("this month", "monthly_usage", "monthly_limit", "monthly_reset_time"),
-    ("in all", "current_usage", "usage_limit", "reset_time"),
-)
-_url = cache(as_given)
+
+# For each period, the reply's fields for the tokens used, the limit, and the time of the reset.
+_OVERALL = "in all"
+_USAGE_FIELDS = {
+    "today": ("daily_usage", "daily_limit", "daily_reset_time"),
+    "this month": ("monthly_usage", "monthly_limit", "monthly_reset_time"),
+    _OVERALL: ("current_usage", "usage_limit", "reset_time"),
+}
+
+
+class Quota(NamedTuple):
+    """One of the account's limits."""
+
+    tokens_left: float
+    description: str
 
 
 class Api:
+    """The service, on one event loop."""
+
     def __init__(self, address: Address, client: Client) -> None:
-        self.address, self.client = address, client
-        self.encodings = Encodings()
+        self.address = address
+        self.client = client
+        self.encoder = RequestEncoder()
 
     async def send(
         self, method: str, path: str, body: Any = None, *, allow: Collection[int] = (), **query: str
     ) -> Response:
-        headers, url = self.address.headers | PROTOCOL, _url(self.address.shown.rstrip("/") + path)
+        """Send one request, with `body` as JSON. `allow` is as for `Client.send`."""
+        url = self.address.shown.rstrip("/") + path
+        if query:
+            url += f"?{urlencode(query)}"
+        headers = self.address.headers | CLIENT_VERSION
         if body is not None:
-            body, headers = to_json(body), headers | JSON
+            body = to_json(body)
+            headers |= JSON
         try:
-            return await self.client.send(method, url.update_query(query) if query else url, body, headers, allow=allow)
+            return await self.client.send(method, url, body, headers, allow=allow)
         except Throttled as refusal:
+            # A 429 that names neither a wait nor a quota could be either.
             if refusal.retry_after is None and path != USAGE:
-                await self._raise_if_spent()
+                await self._raise_if_quota_spent()
             raise
 
-    async def json(self, method: str, path: str, body: Any = None, *needed: str) -> Any:
-        return (await self.send(method, path, body)).json(*needed)
+    async def json(self, method: str, path: str, body: Any = None, *required: str) -> Any:
+        """Send one request, and parse a reply that has the `required` keys."""
+        response = await self.send(method, path, body)
+        return response.json(*required)
 
-    async def _raise_if_spent(self) -> None:
-        """A 429 that names neither a wait nor a quota could be either."""
-        found = []
-        with suppress(BackendError):
-            found = allowances(await self.json("POST", USAGE))
-        for left, words in found:
-            if left <= 0:
-                raise QuotaSpent(f"The quota is spent: {words}.")
+    async def _raise_if_quota_spent(self) -> None:
+        try:
+            usage = await self.json("POST", USAGE)
+        except BackendError:
+            return
+        for quota in quotas(usage):
+            if quota.tokens_left <= 0:
+                raise QuotaSpent(f"The quota is spent: {quota.description}.")
 
 
-def allowances(usage: Any) -> list[tuple[float, str]]:
-    """The tokens left of each limited allowance, and the same in words."""
-    found: list[tuple[float, str]] = []
-    for period, used, limit, reset in _ALLOWANCES if isinstance(usage, dict) else ():
-        numbers = isinstance(usage.get(used), int | float) and isinstance(usage.get(limit), int | float)
-        if numbers and usage[limit] >= 0 and not (found and used == "current_usage"):
-            words = f"{usage[used]:,.0f} of {usage[limit]:,.0f} tokens used {period}, reset at {usage.get(reset)}"
-            found.append((usage[limit] - usage[used], words))
+def quotas(usage: Any) -> list[Quota]:
+    """The limits in a reply from the usage route. The overall one counts only if it is alone."""
+    if not isinstance(usage, dict):
+        return []
+    found: list[Quota] = []
+    for period, names in _USAGE_FIELDS.items():
+        used, limit, reset = (usage.get(name) for name in names)
+        if not isinstance(used, int | float) or not isinstance(limit, int | float):
+            continue
+        is_unlimited = limit < 0
+        if is_unlimited or (found and period == _OVERALL):
+            continue
+        description = f"{used:,.0f} of {limit:,.0f} tokens used {period}, reset at {reset}"
+        found.append(Quota(limit - used, description))
     return found

@@ -1,7 +1,7 @@
-"""Deleting our own uploads, one by one. The route that deletes everything in the account is never used."""
+"""Deleting our own uploads, one by one. The route that empties the account is never used."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,44 +13,65 @@ _ID_KEYS = ("train_set_upload_id", "dataset_uid", "train_set_uid", "upload_id", 
 
 
 async def delete_uploads(api: Api, uploads: Sequence[str], call: Call) -> list[str]:
-    """Each upload is "ID TAG", or a tag alone if its id may never have arrived. Returns those that are gone."""
-    repeated = set()
+    """Delete uploads by their ids, and look up by its tag any that this does not settle.
 
-    async def delete(uid: str) -> bool:
-        sent = 0
+    Args:
+        uploads: Each is "ID TAG", or a tag alone if the reply with its id may have been lost.
 
-        async def send() -> bool:
-            nonlocal sent
-            if (sent := sent + 1) > 1:
-                repeated.add(uid)
-            response = await api.send("DELETE", "/delete_dataset/", allow=[404], dataset_uid=uid)
-            return response.is_success and uid in response.json("deleted_dataset_uids")["deleted_dataset_uids"]
+    Returns:
+        The uploads that are certainly gone.
+    """
+    attempts: Counter[str] = Counter()
 
+    async def send_delete(upload_id: str) -> bool:
+        attempts[upload_id] += 1
+        response = await api.send("DELETE", "/delete_dataset/", allow=[404], dataset_uid=upload_id)
+        if not response.is_success:
+            return False
+        return upload_id in response.json("deleted_dataset_uids")["deleted_dataset_uids"]
+
+    async def delete(upload_id: str) -> bool:
         try:
-            return bool(await call.step("delete", send))
+            return bool(await call.step("delete", partial(send_delete, upload_id)))
         except VipcopError:
             return False
 
-    named = {upload: upload.rpartition(" ")[::2] for upload in uploads}
-    gone = [upload for upload, (uid, _) in named.items() if uid and await delete(uid)]
-    if doubtful := [upload for upload in uploads if upload not in gone]:
-        with suppress(VipcopError):
-            listing = await call.step("delete", partial(api.json, "GET", "/get_data_summary/"))
-            for upload in doubtful:
-                uid, tag = named[upload]
-                if listed := set(_tagged(listing, tag)):
-                    if all([await delete(each) for each in listed]):
-                        gone.append(upload)
-                elif not uid or (uid in repeated and uid not in str(listing)):
-                    gone.append(upload)  # it never arrived, or it went with an attempt whose reply was lost
+    gone = []
+    unconfirmed = []
+    for upload in uploads:
+        upload_id = upload.rpartition(" ")[0]
+        if upload_id and await delete(upload_id):
+            gone.append(upload)
+        else:
+            unconfirmed.append(upload)
+    if not unconfirmed:
+        return gone
+
+    try:
+        listing = await call.step("delete", partial(api.json, "GET", "/get_data_summary/"))
+    except VipcopError:
+        return gone
+    for upload in unconfirmed:
+        upload_id, _, tag = upload.rpartition(" ")
+        listed_ids = set(_ids_with_tag(listing, tag))
+        if listed_ids:
+            is_gone = all([await delete(each) for each in listed_ids])
+        elif upload_id:  # an earlier attempt may have deleted it, and its reply been lost
+            is_gone = attempts[upload_id] > 1 and upload_id not in str(listing)
+        else:  # it never arrived
+            is_gone = True
+        if is_gone:
+            gone.append(upload)
     return gone
 
 
-def _tagged(listing: Any, tag: str) -> Iterator[str]:
-    """The ids of entries that carry `tag`. The listing's shape is not documented, so every entry is looked at."""
+def _ids_with_tag(listing: Any, tag: str) -> Iterator[str]:
+    """The ids of entries with `tag`. The listing's shape is undocumented, so all of it is read."""
     if isinstance(listing, dict):
-        if tag in listing.values():
-            yield from [str(listing[key]) for key in _ID_KEYS if key in listing][:1]
+        ids = [str(listing[key]) for key in _ID_KEYS if key in listing]
+        if ids and tag in listing.values():
+            yield ids[0]
         listing = list(listing.values())
-    for entry in listing if isinstance(listing, list) else ():
-        yield from _tagged(entry, tag)
+    if isinstance(listing, list):
+        for entry in listing:
+            yield from _ids_with_tag(entry, tag)
