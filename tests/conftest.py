@@ -9,7 +9,7 @@ from tenacity import wait_fixed
 from tests.fakes.checkpoints import write_tabicl, write_tabpfn
 from tests.fakes.commands import serving
 from tests.fakes.hosted import Hosted
-from vipcop_remote.scoring import dispatch
+from vipcop_remote.scoring import retry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -25,7 +25,7 @@ def private_machine(request, tmp_path, monkeypatch):
         return
     for name in ("VIPCOP_ENDPOINT_TOKEN", "VIPCOP_SERVE_TOKEN", "TABPFN_TOKEN", "TABPFN_CLIENT_API_URL"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(dispatch, "BACKOFF", wait_fixed(0.002))
+    monkeypatch.setattr(retry, "BACKOFF", wait_fixed(0.002))
 
 
 @pytest.fixture(scope="session")

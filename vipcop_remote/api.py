@@ -17,7 +17,7 @@ from vipcop_remote.result import Result
 from vipcop_remote.scoring.budget import Budget
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.progress import Progress
-from vipcop_remote.search.state import Strategy
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.strategies.guided.sizing import AutoRows
 from vipcop_remote.workflows.compare.options import CompareOptions
 from vipcop_remote.workflows.compare.run import Comparing, Comparison

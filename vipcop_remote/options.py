@@ -6,7 +6,7 @@ from typing import Any, Literal
 from vipcop_remote.runs.options import RunOptions
 from vipcop_remote.runs.source import Source
 from vipcop_remote.scoring.budget import DEFAULT_CALLS
-from vipcop_remote.search.state import Strategy
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.strategies.guided.sizing import AutoRows
 
 

@@ -45,7 +45,7 @@ def test_the_bill_never_exceeds_the_budget(fake, seed, faults, calls, cuts):
         for cut in (*cuts, 10**6):
             asyncio.run(run(service, folder, cut))
         with contextlib.closing(Journal(Path(folder, "journal.sqlite"))) as journal:
-            assert service.billed <= journal.attempts() <= calls
+            assert service.billed <= journal.attempts.count() <= calls
 
 
 def start_and_signal(service, at, sign):
@@ -76,7 +76,7 @@ def test_a_killed_run_resumes_to_the_uninterrupted_runs_context(fake, at):
         code, _, environment = start_and_signal(service, at, signal.SIGKILL)
         assert code == -signal.SIGKILL
         with contextlib.closing(Journal(Path("run/journal.sqlite"))) as journal:
-            lost = journal.attempts("lost")
+            lost = journal.attempts.count("lost")
         assert 1 <= lost <= 4
         resumed = json.loads(vipcop("resume", "run", "--calls", 32 + lost, "--json", **environment).stdout)
         assert sum(count - 1 for count in Counter(service.asked).values()) <= lost == resumed["lost_calls"]
@@ -234,5 +234,5 @@ def test_a_run_folder_of_the_first_format_opens_predicts_and_keeps_its_answers()
     assert result.summary.check and result.made.columns[result.columns].any() and "<h1>" in result.report()
     assert read_manifest(Path(folder)).budget.calls == 11
     with contextlib.closing(Journal(Path(folder, "journal.sqlite"))) as journal:
-        assert journal.attempts("answered") == result.calls == 10
-        assert {journal.outcome(key).shape[1] for key in journal.keys_from(1)} == {2}
+        assert journal.attempts.count("answered") == result.calls == 10
+        assert {journal.answers.get(key).shape[1] for key in journal.answers.keys_from(1)} == {2}

@@ -6,7 +6,7 @@ from tests.fakes.hosted import Hosted
 from tests.fakes.http import Outgoing
 from tests.fakes.models import Spy
 from tests.scoring.test_faults import X, Y, predicts, search
-from vipcop_remote import Budget, Context, Scorer, VipcopError, compare
+from vipcop_remote import Budget, Context, Scorer, VipcopError, VipcopWarning, compare
 from vipcop_remote.backend import Limits, Reply
 
 FIRST, SECOND, THIRD = (Context(range(rows), range(4)) for rows in (50, 60, 70))
@@ -86,5 +86,6 @@ def test_a_smaller_run_that_borrows_answers_is_held_to_their_model():
     with Hosted() as service:
         search(service.connect(), calls=20)
         service.version = "11.0"
-        smaller = search(service.connect(), calls=11)
+        with pytest.warns(VipcopWarning, match="since announced 11.0"):
+            smaller = search(service.connect(), calls=11)
     assert smaller.stop_reason == "backend_failed" and "changed from 10.5.0" in str(smaller)

@@ -10,7 +10,7 @@ from tests.runs.test_nothing_lost import LOSSES
 from tests.scoring.test_faults import X, search
 from tests.scoring.test_scorer import values
 from vipcop_remote.errors import RunFolderError, VipcopWarning
-from vipcop_remote.scoring.database import Database
+from vipcop_remote.scoring.journal.database import Database
 
 
 @pytest.fixture

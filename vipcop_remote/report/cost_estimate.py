@@ -55,7 +55,7 @@ async def quote(
 ) -> CostEstimate:
     backend = session.backend
     requests = {kind: count * calls for kind, count in backend.requests_per_call.items()}
-    seconds = session.line.connection.throttle.least_seconds(requests)
+    seconds = session.connection.throttle.least_seconds(requests)
     return CostEstimate(
         backend.name,
         backend.host,

@@ -25,7 +25,7 @@ def has_lost_journal(folder: Path, journal: Journal) -> bool:
     if not (folder / SUMMARY).exists():
         return journal.is_blank()
     try:
-        return journal.attempts() < read_summary(folder).spend.calls
+        return journal.attempts.count() < read_summary(folder).spend.calls
     except RunFolderError:  # the summary is made again from the journal, if there is one
         return journal.is_blank()
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from vipcop_remote.core.context import digest
 from vipcop_remote.runs.manifest import MANIFEST, RunManifest, read_manifest
 from vipcop_remote.runs.records import to_json
-from vipcop_remote.scoring.journal import JOURNAL, recorded_versions
+from vipcop_remote.scoring.journal import JOURNAL
+from vipcop_remote.scoring.journal.answers import recorded_versions
 
 Versions = dict[str, str | None]
 """The model version last announced, for each family of parts in a journal."""

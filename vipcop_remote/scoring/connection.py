@@ -7,46 +7,61 @@ from typing import Any
 
 from vipcop_remote.backend import Backend, note_connection
 from vipcop_remote.core.credentials import lacks_query
-from vipcop_remote.errors import InputError, Stopped, positive_number, whole_number
+from vipcop_remote.errors import InputError, positive_number, whole_number
 from vipcop_remote.scoring.budget import Budget, Ledger, as_budget
 from vipcop_remote.scoring.slots import Slots
 from vipcop_remote.scoring.sources import build_backend
+from vipcop_remote.scoring.stopping import QuotaStatus
 from vipcop_remote.scoring.throttle import Throttle, Window, parse_rate
 
-REMOTE_TIMEOUT = 300.0
+REMOTE_TIMEOUT = 300.0  # seconds; a large context on a busy server takes minutes
 Rate = str | Mapping[str, str]
 
 
 class Connection:
-    """What `connect` returns. Every search and prediction that uses it shares its concurrency, rate and budget."""
+    """What `connect` returns. Everything that uses it shares its concurrency, rate and budget.
+
+    Attributes:
+        backend: The model, not yet opened.
+        options: The arguments for `connect` that the user gave, without the budget.
+        paid_slots: One is held while a paid request is being answered.
+        call_slots: One is held for a whole call. Where a call has several steps there are twice
+            as many, so that the next calls upload while the present ones are answered.
+    """
 
     def __init__(
-        self, backend: Backend, concurrency: int | None, rate: Rate | None, timeout: float | None, budget: Budget | None
+        self,
+        backend: Backend,
+        concurrency: int | None,
+        rate: Rate | None,
+        timeout: float | None,
+        budget: Budget | None,
     ) -> None:
         if concurrency is not None:
             whole_number("concurrency", concurrency)
         if timeout is not None:
             positive_number("timeout", timeout)
+        given: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.backend = backend
+        self.options = {name: value for name, value in given.items() if value is not None}
         self.timeout = timeout or (REMOTE_TIMEOUT if backend.host else None)
-        self.slots, self.underway = Slots(0), Slots(0)
-        """For calls that are being answered, and for those together with the next ones, which may be uploading."""
         self.throttle = Throttle(_windows(backend, rate), backend.requests_per_call)
         self.ledger = Ledger(as_budget(budget), "The backend's")
-        self.quota_stop: Stopped | None = None
-        """The latest refusal for quota. It stops every run that was open at the time."""
-        given: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
-        self.options = {name: value for name, value in given.items() if value is not None}
+        self.quota = QuotaStatus()
         self.concurrency = 0
+        self.paid_slots = Slots(0)
+        self.call_slots = Slots(0)
         self._key = uuid.uuid4().hex
-        self.make_room(backend)
+        self.adopt(backend)
 
-    def make_room(self, backend: Backend) -> None:
-        """Once it is open, a backend may know of more devices or workers."""
+    def adopt(self, backend: Backend) -> None:
+        """Take on the backend, or its opened form, which may know of more devices or workers."""
         note_connection(backend, self._key)
-        self.concurrency = self.options.get("concurrency") or max(self.concurrency, backend.concurrency)
-        self.slots.widen(self.concurrency)
-        self.underway.widen(self.concurrency * (2 if len(backend.requests_per_call) > 1 else 1))
+        offered = max(self.concurrency, backend.concurrency)
+        self.concurrency = self.options.get("concurrency") or offered
+        has_steps = len(backend.requests_per_call) > 1
+        self.paid_slots.widen(self.concurrency)
+        self.call_slots.widen(self.concurrency * (2 if has_steps else 1))
 
     @property
     def calls(self) -> int:
@@ -57,7 +72,8 @@ class Connection:
         return self  # a cloned estimator must not get a budget and a rate limit of its own
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BackendSpec, tuple(vars(BackendSpec.of(self)).values())
+        spec = BackendSpec.of(self)
+        return BackendSpec, (spec.arguments, spec.trouble)
 
     def __repr__(self) -> str:
         return f"<connection to {self.backend.name}>"
@@ -65,10 +81,12 @@ class Connection:
 
 @dataclass(frozen=True)
 class BackendSpec:
-    """What a connection is pickled as: the arguments for `connect` without secrets, or why there are none."""
+    """What a connection is pickled as."""
 
     arguments: dict[str, Any]
+    """For `connect`, without secrets."""
     trouble: str = ""
+    """Why there are no arguments, if there are none."""
 
     @classmethod
     def of(cls, connection: Connection) -> "BackendSpec":
@@ -83,13 +101,13 @@ class BackendSpec:
 
 def portable(backend: Any) -> Any:
     """What to pickle in place of anything that `connect` takes."""
-    if isinstance(backend, str) and not {"?", "@"} & set(backend):
-        return backend
+    if isinstance(backend, str) and "?" not in backend and "@" not in backend:
+        return backend  # a name, or a URL with neither a query nor a password
     try:
-        recipe = backend if isinstance(backend, BackendSpec) else BackendSpec.of(connect(backend))
+        spec = backend if isinstance(backend, BackendSpec) else BackendSpec.of(connect(backend))
     except InputError:
         return BackendSpec({}, "it could not be connected")
-    return recipe.arguments["backend"] if hasattr(backend, "fit") else recipe
+    return spec.arguments["backend"] if hasattr(backend, "fit") else spec
 
 
 def connect(
@@ -104,32 +122,56 @@ def connect(
     """Prepare a model for calling. Nothing is loaded or sent yet.
 
     Args:
-        backend: A name, a URL, a scikit-learn estimator, a function, a `Backend`, or a list of replicas.
+        backend: A name, a URL, a scikit-learn estimator, a function, a `Backend`, or a list of
+            replicas.
         concurrency: Calls in flight at once.
-        rate: Calls allowed, such as "60/min, 1000/hour", or a mapping from request kinds to such limits.
-        timeout: Seconds that one request may take: 300 for a remote model, and unlimited for a local one.
+        rate: Calls allowed, such as "60/min, 1000/hour", or a mapping from kinds of request to
+            such limits.
+        timeout: Seconds that one request may take. By default 300 for a remote model, and
+            unlimited for a local one.
         budget: A cap on everything that uses this connection. Its seconds count from now.
-        options: Passed to the backend, such as `token=` or `model_path=`. With `cluster=`, a local backend runs
-            on the workers of that Dask cluster.
+        options: Passed to the backend, such as `token=`, `transport=` or `model_path=`. With
+            `cluster=`, a local backend runs on the workers of that Dask cluster.
+
+    Returns:
+        A connection, to pass as `backend=`. All the searches, scorers and predictions that get
+        it share its limits. Its `calls` counts their attempts that may have been billed.
+
+    Raises:
+        VipcopError: The backend is unknown, or an option is wrong.
+
+    Example:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> backend = connect(LogisticRegression(), concurrency=4, budget=Budget(calls=100))
+        >>> backend.calls
+        0
     """
     if isinstance(backend, BackendSpec):
         if backend.trouble:
-            raise InputError(f"This backend was not pickled, because {backend.trouble}. Set the backend again.")
+            problem = f"This backend was not pickled, because {backend.trouble}."
+            raise InputError(f"{problem} Set the backend again.")
         return connect(**backend.arguments)
     if isinstance(backend, Connection):
         if options or any(value is not None for value in (concurrency, rate, timeout, budget)):
-            raise InputError("This backend is already connected. Give its options to the first connect().")
+            problem = "This backend is already connected."
+            raise InputError(f"{problem} Give its options to the first connect().")
         return backend
     return Connection(build_backend(backend, options), concurrency, rate, timeout, budget)
 
 
 def _windows(backend: Backend, rate: Rate | None) -> dict[str, list[Window]]:
-    kinds = backend.requests_per_call
-    if rate is not None and not isinstance(rate, Mapping):
-        windows = parse_rate(rate)
-        return {
-            kind: [Window(each.requests * count, each.seconds) for each in windows] for kind, count in kinds.items()
-        }
-    if unknown := set(rate or ()) - set(kinds):
-        raise InputError(f"{backend.name} has no requests of kind {unknown.pop()!r}, only {', '.join(kinds)}.")
-    return {kind: parse_rate(text) for kind, text in (backend.rates if rate is None else rate).items()}
+    """The limits for each kind of request: the user's, or else the backend's own."""
+    requests_per_call = backend.requests_per_call
+    if rate is None:
+        return {kind: parse_rate(text) for kind, text in backend.rates.items()}
+    if isinstance(rate, Mapping):
+        for kind in rate:
+            if kind not in requests_per_call:
+                known = ", ".join(requests_per_call)
+                raise InputError(f"{backend.name} has no requests of kind {kind!r}, only {known}.")
+        return {kind: parse_rate(text) for kind, text in rate.items()}
+    call_limits = parse_rate(rate)
+    return {
+        kind: [Window(limit.requests * count, limit.seconds) for limit in call_limits]
+        for kind, count in requests_per_call.items()
+    }

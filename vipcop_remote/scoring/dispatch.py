@@ -1,17 +1,17 @@
-"""Sending requests: the one layer that waits, reserves, times out and retries."""
+"""Sending the requests of one call: wait for a turn, charge the budget, send, check and record."""
 
 import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
 from vipcop_remote.backend import BYTES_SENT, Backend, Collect, Reply, Request, Send
-from vipcop_remote.core.context import Floats, Task
+from vipcop_remote.core.context import Floats
 from vipcop_remote.errors import (
     BackendError,
     ModelFailed,
@@ -23,150 +23,210 @@ from vipcop_remote.errors import (
     model_failure,
     redacted,
 )
-from vipcop_remote.scoring.breaker import Breaker
+from vipcop_remote.scoring.budget import NOTHING, Amount, Budget, Ledger
 from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.replies import checked
+from vipcop_remote.scoring.retry import RetryPolicy
+from vipcop_remote.scoring.stopping import CircuitBreaker, StopSignal
 from vipcop_remote.scoring.tracker import BudgetTracker, out_of_time
-from vipcop_remote.scoring.versions import ModelChanged, note_version
+from vipcop_remote.scoring.versions import VersionGuard
 
 T = TypeVar("T")
 
-BILLED_ATTEMPTS = 7  # where one request in five fails, one context in 78,000 is lost
-FREE_ATTEMPTS = 9
-PAUSES_IN_A_ROW = 9
-BACKOFF = wait_random_exponential(multiplier=0.25, max=5)
+CLEANUP_PAUSE = 2.0  # seconds of a shared pause that a deletion waits, so that a run can end
+LONGEST_MESSAGE = 300  # characters kept of a model's own exception, which may echo data
 
 
-@dataclass
+@dataclass(frozen=True)
 class RunState:
-    """What all the calls of one run share."""
+    """What all the calls of one session share. Each part changes only through its own methods."""
 
     connection: Connection
     backend: Backend
     """The connection's backend, as it was opened."""
     journal: Journal
-    account: BudgetTracker
-    breaker: Breaker
-    stopped: VipcopError | None = None
-    """Once set, nothing new is sent but the deletion of uploads."""
-    earlier_quota_stop: Stopped | None = None
-    versions_met: set[str] = field(default_factory=set)
+    tracker: BudgetTracker
+    breaker: CircuitBreaker
+    stop: StopSignal
+    versions: VersionGuard
 
-    def check_running(self) -> None:
-        if self.connection.quota_stop is not self.earlier_quota_stop:
-            self.stopped = self.stopped or self.connection.quota_stop
-        if self.stopped:
-            raise self.stopped
+    @classmethod
+    def start(
+        cls,
+        connection: Connection,
+        backend: Backend,
+        journal: Journal,
+        budget: Budget,
+        *,
+        within: Ledger | None = None,
+        stop: StopSignal | None = None,
+    ) -> "RunState":
+        """`within` is a budget that it shares with other sessions, besides the connection's."""
+        shared = [connection.ledger, within] if within else [connection.ledger]
+        return cls(
+            connection,
+            backend,
+            journal,
+            BudgetTracker(budget, shared, journal),
+            CircuitBreaker(journal.answers.has_any()),
+            stop or StopSignal(connection.quota),
+            VersionGuard(backend, journal.answers),
+        )
+
+
+@dataclass(frozen=True)
+class Round:
+    """The part that a batch of requests plays in a search."""
+
+    number: int | None = None
+    """None outside a search. A numbered round must ask the same again when it is replayed."""
+    held_back: Amount = NOTHING
+    """What its attempts must leave unspent, for the final check."""
+
+
+NO_ROUND = Round()
+
+
+@dataclass(frozen=True)
+class PaidCall:
+    """A request that is about to be paid for, and how to record it."""
+
+    request: Request
+    key: str
+    tokens: int
+    round: Round
 
 
 class Dispatch:
-    """The `Call` that a backend is handed, for one answer or for free requests alone."""
+    """The `Call` that a backend is handed.
+
+    Args:
+        state: The session's.
+        call: What to pay for. Without it, only free requests can be sent.
+        is_cleanup: Whether it deletes uploads, which goes on after a stop and past the deadline.
+    """
 
     def __init__(
         self,
-        line: RunState,
-        request: Request | None = None,
-        tokens: int = 0,
-        key: str = "",
-        round_: int | None = None,
+        state: RunState,
+        call: PaidCall | None = None,
         *,
-        tidying: bool = False,
+        is_cleanup: bool = False,
     ) -> None:
-        self._line, self._request, self._tokens, self._key, self._round = line, request, tokens, key, round_
-        self._tidying = tidying
-        self._throttle = line.connection.throttle
-        self.paying = False
-        """Whether an answer that may be billed is on its way."""
-        self.sending = 0
-        """How many requests are on the wire."""
-        self.uploads: list[str] = []
+        self._state = state
+        self._call = call
+        self._is_cleanup = is_cleanup
+        self._throttle = state.connection.throttle
+        self._model_name = state.connection.backend.name
         self._seconds = 0.0
-        self._bytes: list[int] = []
+        self._bytes_sent: list[int] = []
+        self.is_paying = False
+        """Whether an answer that may be billed is on its way."""
+        self.requests_in_flight = 0
+        self.uploads: list[str] = []
+        """What to delete when this call ends."""
 
     async def step(self, kind: str | None, send: Send, collect: Collect | None = None) -> Any:
-        async def attempt() -> Any:
-            reply = await self._send(kind, await self._turn(kind), send)
-            return await collect(reply) if collect else reply
-
-        return await self._retry(attempt, billable=False)
+        attempt = partial(self._free_attempt, kind, send, collect)
+        return await self._retry(attempt, kind, billable=False)
 
     async def paid(self, kind: str, send: Send, collect: Collect | None = None) -> Floats:
-        line = self._line
-
-        async def attempt() -> Floats:
-            await line.breaker.clear()
-            ticket = await self._turn(kind)
-            number, accepted = line.account.reserve(self._tokens), False
-            self.paying = True
-            try:
-                async with line.breaker.watch(self._key, in_search=self._round is not None):
-                    reply, accepted = await self._send(kind, ticket, send), True
-                    answer = self._checked(await collect(reply) if collect else reply)
-            except BackendError as error:
-                if error.billed or accepted:
-                    error.billed = True
-                    line.journal.failed(number)
-                else:
-                    line.account.refund(number, self._tokens)
-                raise
-            finally:
-                self.paying = False
-            line.journal.answered(number, self._key, self._round, answer, self._seconds, sum(self._bytes))
-            return answer
-
-        async with line.connection.slots.hold():
-            return await self._retry(attempt, billable=True)
+        attempt = partial(self._paid_attempt, kind, send, collect)
+        async with self._state.connection.paid_slots.hold():
+            return await self._retry(attempt, kind, billable=True)
 
     def remember(self, upload: str, *, until_the_end: bool = False) -> None:
-        self.uploads.append(upload)  # first, so that it is deleted even if the journal cannot be written
-        self._line.journal.remember(upload)
+        # It is listed here first, so that it is deleted even if the journal cannot be written.
+        self.uploads.append(upload)
+        self._state.journal.uploads.add(upload)
         if until_the_end:
             self.uploads.pop()
 
     def forget(self, upload: str) -> None:
-        self._line.journal.forget(upload)
+        self._state.journal.uploads.remove(upload)
 
-    async def _turn(self, kind: str | None) -> float:
-        self._check_running()
+    async def _retry(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        kind: str | None,
+        *,
+        billable: bool,
+    ) -> T:
+        description = f"the {kind or 'storage'} request for {self._model_name}"
+        retrying = RetryPolicy(description, self._throttle, billable=billable).retrying()
         try:
-            async with asyncio.timeout(None if self._tidying else self._line.account.seconds_left()):
-                ticket = 0.0 if kind is None else await self._throttle.admit(kind, 2 if self._tidying else math.inf)
-        except TimeoutError:
-            raise out_of_time() from None
-        self._check_running()
-        return ticket
+            return await retrying(attempt)
+        except QuotaSpent as error:
+            raise Stopped(str(error), "quota") from error
 
-    def _check_running(self) -> None:
-        if not self._tidying and not self.paying:
-            self._line.check_running()
+    async def _free_attempt(self, kind: str | None, send: Send, collect: Collect | None) -> Any:
+        admitted_at = await self._wait_for_turn(kind)
+        reply = await self._send(kind, admitted_at, send)
+        return await collect(reply) if collect else reply
 
-    def _checked(self, reply: ArrayLike | Reply) -> Floats:
-        numbers, version = reply if isinstance(reply, Reply) else (reply, None)
-        assert self._request is not None
-        backend = self._line.connection.backend
+    async def _paid_attempt(self, kind: str, send: Send, collect: Collect | None) -> Floats:
+        state = self._state
+        call = self._call
+        assert call is not None, "only Backend.run may make a paid request"
+        await state.breaker.wait_until_closed()
+        admitted_at = await self._wait_for_turn(kind)
+        attempt = state.tracker.charge(call.tokens, call.round.held_back)
+        was_accepted = False
+        self.is_paying = True
         try:
-            answer = checked(numbers, self._request)
-        except ValueError as error:
-            kind = Transient if backend.host else ModelFailed  # a local model would only say the same again
-            raise kind(f"The answer of {backend.name} is unusable: {error}.") from None
-        if version:
-            self._hold_to(version, self._request.task, answer)
+            async with state.breaker.watch(call.key, in_search=call.round.number is not None):
+                reply = await self._send(kind, admitted_at, send)
+                was_accepted = True
+                if collect:
+                    reply = await collect(reply)
+                answer = self._check_reply(reply, call)
+        except BackendError as error:
+            # Once the service has accepted the request, a failure to fetch its result is billed.
+            error.billed = error.billed or was_accepted
+            if error.billed:
+                state.journal.attempts.mark_failed(attempt)
+            else:
+                state.tracker.refund(attempt, call.tokens)
+            raise
+        finally:
+            self.is_paying = False
+        state.journal.record_answer(
+            attempt,
+            call.key,
+            call.round.number,
+            answer,
+            seconds=self._seconds,
+            bytes_sent=sum(self._bytes_sent),
+        )
         return answer
 
-    def _hold_to(self, version: str, task: Task, answer: Floats) -> None:
-        line = self._line
-        line.versions_met.add(version)
-        note_version(line.backend, task, version, is_alone=len(line.versions_met) == 1)
-        held = line.journal.hold_to(version)
-        if held != version:
-            line.journal.set_aside(self._key, version, answer)
-            raise ModelChanged(held, version)
+    async def _wait_for_turn(self, kind: str | None) -> float:
+        """Wait until the rate limit admits a request of this kind, and return the time of that."""
+        self._raise_if_stopped()
+        if kind is None:
+            return 0.0  # another host, such as storage, is not under the service's rate limit
+        deadline = None if self._is_cleanup else self._state.tracker.seconds_left()
+        longest_pause = CLEANUP_PAUSE if self._is_cleanup else math.inf
+        try:
+            async with asyncio.timeout(deadline):
+                admitted_at = await self._throttle.admit(kind, longest_pause)
+        except TimeoutError:
+            raise out_of_time() from None
+        self._raise_if_stopped()
+        return admitted_at
 
-    async def _send(self, kind: str | None, ticket: float, send: Send) -> Any:
-        connection = self._line.connection
-        self.sending += 1
-        began, metering = time.monotonic(), BYTES_SENT.set(self._bytes)
+    def _raise_if_stopped(self) -> None:
+        # A call that is paying may still poll for its answer.
+        if not self._is_cleanup and not self.is_paying:
+            self._state.stop.raise_if_set()
+
+    async def _send(self, kind: str | None, admitted_at: float, send: Send) -> Any:
+        """Send one request within the timeout. Whatever goes wrong becomes a `VipcopError`."""
+        connection = self._state.connection
+        self.requests_in_flight += 1
+        began = time.monotonic()
+        metering = BYTES_SENT.set(self._bytes_sent)
         try:
             async with asyncio.timeout(connection.timeout):
                 reply = await send()
@@ -174,51 +234,39 @@ class Dispatch:
             if kind is None:
                 raise Transient(str(error), billed=False) from error
             if isinstance(error, Throttled) or error.retry_after:
-                self._throttle.refused(kind, ticket, error.retry_after)
+                self._throttle.refused(kind, admitted_at, error.retry_after)
             raise
         except QuotaSpent as error:
-            connection.quota_stop = Stopped(str(error), "quota")
+            connection.quota.refused(error)
             raise
         except VipcopError:
             raise
         except TimeoutError as error:
-            waited = f" within {connection.timeout:g} s" if connection.timeout else " in time"
-            raise Transient(f"{connection.backend.name} did not answer{waited}.") from error
+            limit = f"within {connection.timeout:g} s" if connection.timeout else "in time"
+            raise Transient(f"{self._model_name} did not answer {limit}.") from error
         except Exception as error:
-            failure = Transient if isinstance(error, ConnectionError) else model_failure
-            raise failure(
-                f"{connection.backend.name} raised {type(error).__name__}: {redacted(str(error))[:300]}"
-            ) from error
+            cause = redacted(str(error))[:LONGEST_MESSAGE]
+            message = f"{self._model_name} raised {type(error).__name__}: {cause}"
+            if isinstance(error, ConnectionError):
+                raise Transient(message) from error
+            raise model_failure(message) from error
         finally:
-            self.sending -= 1
+            self.requests_in_flight -= 1
             BYTES_SENT.reset(metering)
         self._seconds += time.monotonic() - began
         self._throttle.accepted(kind)
         return reply
 
-    async def _retry(self, attempt: Callable[[], Awaitable[T]], billable: bool) -> T:
-        billed = free = 0
-
-        def wait(state: RetryCallState) -> float:
-            nonlocal billed, free
-            error = state.outcome.exception()  # type: ignore[union-attr]
-            if not isinstance(error, Transient):
-                return 0  # the throttle holds the shared pause
-            billed, free = (billed + 1, free) if billable and error.billed else (billed, free + 1)
-            return BACKOFF(state)
-
-        def stop(state: RetryCallState) -> bool:
-            paused_out = self._throttle.pauses_in_a_row >= PAUSES_IN_A_ROW
-            return billed >= BILLED_ATTEMPTS or free >= FREE_ATTEMPTS or paused_out
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type((Throttled, Transient)), wait=wait, stop=stop, reraise=True
-        )
+    def _check_reply(self, reply: ArrayLike | Reply, call: PaidCall) -> Floats:
+        if not isinstance(reply, Reply):
+            reply = Reply(reply, model=None)
         try:
-            return await retrying(attempt)
-        except QuotaSpent as error:
-            raise Stopped(str(error), "quota") from error
-        except (Throttled, Transient) as error:
-            if billed >= BILLED_ATTEMPTS:
-                raise ModelFailed(f"{error} Gave up after {billed} attempts.") from error
-            raise Stopped(f"{error} Gave up after repeated attempts.") from error
+            answer = checked(reply.answer, call.request)
+        except ValueError as error:
+            message = f"The answer of {self._model_name} is unusable: {error}."
+            if self._state.connection.backend.host:
+                raise Transient(message) from None
+            raise ModelFailed(message) from None  # a local model would only say the same again
+        if reply.model:
+            self._state.versions.check_reply(reply.model, call.request.task, call.key, answer)
+        return answer

@@ -1,56 +1,76 @@
-"""How many query rows to put in a call. It follows from the backend's prices and limits, never from timings."""
+"""How large to make a call. It follows from the backend's prices and limits, never from timings."""
 
 import math
 
 from vipcop_remote.backend import Shape
 from vipcop_remote.scoring.session import Session
 
-FEWEST_QUERIES = 250
-SURCHARGE = 1.25
+FEWEST_QUERIES = 250  # fewer rows than this cannot tell two contexts apart
+SURCHARGE = 1.25  # what a search pays for more queries, relative to the fewest
+# Where there are no prices, a batch is kept to a size that any server takes in one request.
 BATCH_ROWS = 10_000
 BATCH_CELLS = 1_000_000
-MOST_BATCH_CELLS = 20_000_000
+MOST_BATCH_CELLS = 20_000_000  # where larger batches are cheaper, memory sets the limit
+PAST_THE_MINIMUM = 1.2  # rounding makes the total price ragged, so a smaller rise proves nothing
+ROWS_TOLERANCE = 1.02  # each further halving of the gap would cost one more price request
 
 
 async def search_queries(session: Session, rows: int, columns: int) -> int:
-    """The most queries that make a call at most a quarter dearer than asking very few."""
-    queries = session.backend.limits.most_queries(session.backend.query_rows, rows, columns)
-    floor = await session.price(Shape(rows, min(queries, FEWEST_QUERIES), columns))
-    while queries > FEWEST_QUERIES and await session.price(Shape(rows, queries, columns)) > SURCHARGE * floor:
+    """The most queries that make a call at most a quarter dearer than one with very few."""
+    backend = session.backend
+    queries = backend.limits.most_queries(backend.query_rows, rows, columns)
+    lowest_price = await session.price(Shape(rows, min(queries, FEWEST_QUERIES), columns))
+    while queries > FEWEST_QUERIES:
+        if await session.price(Shape(rows, queries, columns)) <= SURCHARGE * lowest_price:
+            break
         queries = max(FEWEST_QUERIES, queries * 2 // 3)
     return queries
 
 
 async def batch_size(session: Session, rows: int, queries: int, columns: int) -> int:
-    """The batch size that predicts `queries` rows for the fewest tokens, then in the fewest calls."""
-    limits = session.backend.limits
+    """The batch size that predicts `queries` rows for the fewest tokens, then calls."""
 
-    def even(size: int) -> int:
+    def within_limits(size: int) -> int:
+        return session.backend.limits.most_queries(max(1, size), rows, columns)
+
+    def evened_out(size: int) -> int:
+        """The smallest size that needs no more batches than this one."""
         return math.ceil(queries / math.ceil(queries / size))
 
-    if not await session.price(Shape(rows, limits.most_queries(min(queries, FEWEST_QUERIES), rows, columns), columns)):
-        return even(limits.most_queries(max(1, min(BATCH_ROWS, BATCH_CELLS // columns)), rows, columns))
-    size = even(limits.most_queries(max(1, MOST_BATCH_CELLS // columns), rows, columns))
-    best, lowest = size, math.inf
+    small_call = Shape(rows, within_limits(min(queries, FEWEST_QUERIES)), columns)
+    if not await session.price(small_call):
+        return evened_out(within_limits(min(BATCH_ROWS, BATCH_CELLS // columns)))
+
+    size = evened_out(within_limits(MOST_BATCH_CELLS // columns))
+    best_size = size
+    lowest_total = math.inf
     while True:  # the total falls and then rises as batches shrink
         total = math.ceil(queries / size) * await session.price(Shape(rows, size, columns))
-        if total < lowest:
-            best, lowest = size, total
-        if total > 1.2 * lowest or size <= FEWEST_QUERIES:
-            return best
-        size = even(size * 4 // 5)
+        if total < lowest_total:
+            best_size = size
+            lowest_total = total
+        if total > PAST_THE_MINIMUM * lowest_total or size <= FEWEST_QUERIES:
+            return best_size
+        size = evened_out(size * 4 // 5)
 
 
 async def same_price_rows(session: Session, rows: int, available: int, columns: int) -> int | None:
-    """The largest context, to within 2%, that costs no more than one of `rows`. None where there is no tariff."""
-    if not (price := await session.price(Shape(rows, FEWEST_QUERIES, columns))):
+    """The largest context, to within 2%, that costs no more than one of `rows` rows.
+
+    None where the backend states no prices.
+    """
+    price = await session.price(Shape(rows, FEWEST_QUERIES, columns))
+    if not price:
         return None
-    trial = dearer = max(rows, session.backend.limits.most_rows(available, columns))
+    # Bisect on a log scale, after trying the largest context first.
+    low = rows
+    high = max(rows, session.backend.limits.most_rows(available, columns))
+    candidate = high
     while True:
-        if await session.price(Shape(trial, FEWEST_QUERIES, columns)) <= price:
-            rows = trial
+        if await session.price(Shape(candidate, FEWEST_QUERIES, columns)) <= price:
+            low = candidate
         else:
-            dearer = trial
-        if dearer <= 1.02 * rows + 1:
-            return rows
-        trial = math.ceil(math.sqrt(rows * dearer))
+            high = candidate
+        if high <= ROWS_TOLERANCE * low + 1:
+            return low
+        candidate = math.ceil(math.sqrt(low * high))

@@ -1,10 +1,23 @@
-"""An open backend with a journal and a budget: questions in, checked answers out, in the order asked."""
+"""`Session`: an open backend with a journal and a budget. Every model call takes this path.
+
+Scorer, prediction or server
+  -> Session.answer     look each PendingRequest up in the journal; price the rest
+  -> Session._call      one task for each; build the backend's Request
+  -> Backend.run        say what the steps of a call are
+  -> Dispatch           throttle, charge, send, retry, check, record
+"""
 
 import asyncio
 import time
 import warnings
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+    suppress,
+)
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,207 +37,316 @@ from vipcop_remote.errors import (
     VipcopError,
     VipcopWarning,
 )
-from vipcop_remote.scoring.breaker import Breaker
-from vipcop_remote.scoring.budget import Budget, Ledger
+from vipcop_remote.scoring.budget import Amount, Budget, Ledger
+from vipcop_remote.scoring.cache import CacheJournal
+from vipcop_remote.scoring.cleanup import UploadCleaner
 from vipcop_remote.scoring.connection import Connection
-from vipcop_remote.scoring.dispatch import Dispatch, RunState
+from vipcop_remote.scoring.dispatch import NO_ROUND, Dispatch, PaidCall, Round, RunState
 from vipcop_remote.scoring.journal import Journal
-from vipcop_remote.scoring.tracker import BudgetTracker, out_of_time
-from vipcop_remote.scoring.uploads import UploadCleaner
-from vipcop_remote.scoring.versions import require_version
+from vipcop_remote.scoring.pending import PendingRequest
+from vipcop_remote.scoring.tracker import out_of_time
 
-GRACE = 3.0  # seconds that a stop waits for what costs nothing: a local model's answer, or a free request
+GRACE = 3.0  # seconds that a stop waits for a local model's answer, or for a free request
 UNNOTICED_WAIT = 0.5  # seconds; a longer wait after Ctrl-C is explained
 LEAST_STALL = 10.0  # seconds before a call to a model with no known host can count as stalled
 STALL_FACTOR = 3  # and how many times longer than usual it must have taken
 CELLS_ON_THE_LOOP = 600_000  # a smaller request is gathered in a few milliseconds
+ROUNDS_OF_TIME = 2.5  # a round starts only if there is time for it and for the final check
+
+_WAITING = "Waiting for answers that are already paid for. Press Ctrl-C again to abandon them."
 
 Outcome = Floats | VipcopError
+"""An answer, or the failure that left a request without one."""
 
 
 @dataclass(frozen=True)
-class Question:
-    """A request that is built only when its turn comes. Equal keys mean equal requests."""
+class RoundTime:
+    """Journalled state: how long the latest round took, as a forecast for the next."""
 
-    key: str
-    shape: Shape
-    build: Callable[[], Request]
+    round_seconds: float = 0.0
 
 
 class Session:
-    """Searching, scoring, predicting and serving all ask through one of these. See `open_session`."""
+    """Answers requests in the order asked, and pays for each at most once. See `open_session`."""
 
-    def __init__(self, backend: Backend, line: RunState) -> None:
-        self.backend, self.line = backend, line
-        self.journal, self.account = line.journal, line.account
-        self.on_answer: Callable[[], None] = lambda: None
-        self.new_answers = 0
-        self._janitor = UploadCleaner(backend, line)
+    def __init__(self, state: RunState) -> None:
+        self.connection = state.connection
+        self.backend = state.backend
+        self.journal = state.journal
+        self.tracker = state.tracker
+        self._state = state
+        self._cleaner = UploadCleaner(state)
+        self._listeners: list[Callable[[], None]] = []
+        self._has_new_answers = False
         self._prices: dict[Shape, int] = {}
-        self._running: dict[str, asyncio.Task[Outcome]] = {}
-        self._calls: dict[str, Dispatch] = {}
+        # These two are by request key. A task has a dispatch once its turn has come.
+        self._tasks: dict[str, asyncio.Task[Outcome]] = {}
+        self._dispatches: dict[str, Dispatch] = {}
+
+    @property
+    def has_new_answers(self) -> bool:
+        """Whether it has paid for any answer, as opposed to replaying them all."""
+        return self._has_new_answers
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it sends nothing more. A batch that the budget refused does not stop it."""
+        return self._state.stop.error is not None
+
+    def add_listener(self, listener: Callable[[], None]) -> None:
+        """Have `listener` called after each answer that is paid for."""
+        self._listeners.append(listener)
 
     async def price(self, shape: Shape) -> int:
+        """The tokens that a call of this size costs, or 0 where the backend states no prices."""
         if shape not in self._prices:
-            self._prices[shape] = await self.backend.price(shape, Dispatch(self.line))
-            if not self._prices[shape] and (
-                self.account.own.budget.tokens or self.line.connection.ledger.budget.tokens
-            ):
-                raise InputError(f"{self.backend.name} states no price in tokens. Give the budget in calls or seconds.")
+            self._prices[shape] = await self.backend.price(shape, Dispatch(self._state))
+            caps_tokens = self.tracker.budget.tokens or self.connection.ledger.budget.tokens
+            if caps_tokens and not self._prices[shape]:
+                problem = f"{self.backend.name} states no price in tokens."
+                raise InputError(f"{problem} Give the budget in calls or seconds.")
         return self._prices[shape]
 
     async def usage(self) -> str | None:
-        return await self.backend.usage(Dispatch(self.line))
+        """What is left of the account's allowance, in words."""
+        return await self.backend.usage(Dispatch(self._state))
 
-    async def ask(self, questions: Sequence[Question], round_: int | None = None) -> list[Outcome]:
-        """The answer to each question, or the failure that left it without one.
+    async def answer(
+        self,
+        requests: Sequence[PendingRequest],
+        round_: Round = NO_ROUND,
+    ) -> list[Outcome]:
+        """The answer to each request, or the failure that left it without one.
 
-        Nothing is sent unless the budget covers every question that the journal cannot answer. `round_` numbers
-        the rounds of a search, which must come out the same when replayed.
+        Raises:
+            BudgetSpent: The budget does not cover all that the journal lacks. Nothing was sent.
+            Diverged: A replayed round asks something else than it did. Nothing was sent.
+            VipcopError: The session has stopped, or the model has yet to answer and failed again.
         """
-        outcomes: dict[str, Outcome] = {}
-        for key in dict.fromkeys(question.key for question in questions):
-            if (known := self.journal.outcome(key)) is not None:
-                outcomes[key] = known
-        new = {question.key: question for question in questions if question.key not in outcomes}
-        if new:
-            if round_ is not None and not self.journal.keys_from(round_) <= outcomes.keys():
-                raise Diverged(
-                    "This search no longer asks what its journal recorded, so nothing more was paid for. "
-                    "The version of vipcop-remote, NumPy or scikit-learn may have changed. Use a new run folder, "
-                    "which can start from this one with --start-from or start_from=."
-                )
-            outcomes |= await self._pay_for(new, round_)
-        return [outcomes[question.key] for question in questions]
+        by_key = {request.key: request for request in requests if request.needs_call}
+        outcomes = await self._look_up_or_pay(by_key, round_)
+        answers: list[Outcome] = []
+        for request in requests:
+            if not request.needs_call:
+                answers.append(request.constant_answer())
+                continue
+            outcome = outcomes[request.key]
+            answers.append(outcome if isinstance(outcome, VipcopError) else request.decode(outcome))
+        return answers
 
-    async def _pay_for(self, new: dict[str, Question], round_: int | None) -> dict[str, Outcome]:
-        self.line.check_running()
-        prices = {key: await self.price(question.shape) for key, question in new.items()}
-        mine = [key for key in new if key not in self._running]  # a concurrent `ask` may be paying for some already
-        # A round starts only if there is time for it and for the final check.
-        needed = 0 if round_ is None else 2.5 * (self.journal.fact("round_seconds") or 0)
-        self.account.require(len(mine), sum(prices[key] for key in mine), needed)
-        began = time.monotonic()
-        for key in mine:
-            self._running[key] = asyncio.create_task(self._answer(new[key], prices[key], round_))
-        tasks = {key: self._running[key] for key in new}
+    def switch_version(self, version: str) -> None:
+        """Go on after `ModelChanged`, with the new version's answers. Only a cache can do that."""
+        assert isinstance(self.journal, CacheJournal)
+        self.journal.answers.switch_to(version)
+        self._state.stop.clear()
+
+    def open_child(
+        self,
+        journal: Journal,
+        budget: Budget,
+        within: Ledger,
+    ) -> AbstractAsyncContextManager["Session"]:
+        """Another session of the same run on the same backend, such as a trial of a comparison.
+
+        Its `budget` is a share of `within`. If the quota has run out since this session was
+        opened, it sends nothing.
+        """
+        stop = self._state.stop.for_child()
+        state = RunState.start(
+            self.connection,
+            self.backend,
+            journal,
+            budget,
+            within=within,
+            stop=stop,
+        )
+        return Session(state)._opened()
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator["Session"]:
+        self.journal.answers.clear_if_all_refused()
+        self._cleaner.delete_soon(self.journal.uploads.ids())  # what a crashed run left
         try:
-            await self._wait(set(tasks.values()))
-        except asyncio.CancelledError:
-            if interrupted():
-                self._stop(Stopped("Interrupted.", "interrupted"))
-                await self._collect_paid_answers(set(tasks.values()))
-            raise
+            yield self
         finally:
-            await _cancel([self._running.pop(key) for key in mine])
-        if self.line.stopped and any(task.cancelled() or task.result() is self.line.stopped for task in tasks.values()):
-            raise self.line.stopped
+            await _cancel(list(self._tasks.values()))
+            # A full disk must neither leave uploads behind nor hide why the work ended.
+            with suppress(RunFolderError):
+                self.tracker.save_clock()
+            await self._cleaner.finish()
+
+    async def _look_up_or_pay(
+        self,
+        requests: dict[str, PendingRequest],
+        round_: Round,
+    ) -> dict[str, Outcome]:
+        recorded: dict[str, Outcome] = {}
+        new = {}
+        for key, request in requests.items():
+            outcome = self.journal.answers.get(key)
+            if outcome is None:
+                new[key] = request
+            else:
+                recorded[key] = outcome
+        if not new:
+            return recorded
+        if round_.number is not None:
+            self._require_same_path(round_.number, recorded.keys())
+        return recorded | await self._pay_for(new, round_)
+
+    def _require_same_path(self, round_number: int, asked_again: Collection[str]) -> None:
+        """A round may pay only if it has asked for all that is recorded from this round on."""
+        if not self.journal.answers.keys_from(round_number).issubset(asked_again):
+            raise Diverged(
+                "This search no longer asks what its journal recorded, so nothing more was paid "
+                "for. The version of vipcop-remote, NumPy or scikit-learn may have changed. Use a "
+                "new run folder, which can start from this one with --start-from or start_from=."
+            )
+
+    async def _pay_for(
+        self,
+        requests: dict[str, PendingRequest],
+        round_: Round,
+    ) -> dict[str, Outcome]:
+        self._state.stop.raise_if_set()
+        prices = {key: await self.price(request.shape) for key, request in requests.items()}
+        # A concurrent caller may be paying for some of them already.
+        own_keys = [key for key in requests if key not in self._tasks]
+        cost = Amount(len(own_keys), sum(prices[key] for key in own_keys))
+        self.tracker.require(cost, round_.held_back, self._seconds_needed(round_))
+
+        began = time.monotonic()
+        for key in own_keys:
+            self._tasks[key] = asyncio.create_task(self._call(requests[key], prices[key], round_))
+        tasks = {key: self._tasks[key] for key in requests}
+        try:
+            await self._wait_for(list(tasks.values()))
+        finally:
+            await _cancel([self._tasks.pop(key) for key in own_keys])
+        self._raise_if_cut_short(tasks.values())
+
         outcomes = {key: task.result() for key, task in tasks.items() if not task.cancelled()}
-        if dropped := {key: new[key] for key in new if key not in outcomes}:  # their payer was cancelled
-            outcomes |= zip(dropped, await self.ask(list(dropped.values())), strict=True)
+        # If the caller that was paying for a request was cancelled, this one takes it over.
+        dropped = {key: request for key, request in requests.items() if key not in outcomes}
+        outcomes |= await self._look_up_or_pay(dropped, Round(None, round_.held_back))
+
         failures = {key: each for key, each in outcomes.items() if isinstance(each, VipcopError)}
-        if failures and not self.journal.has_answers() and not _may_try_others(list(failures.values()), round_):
-            raise max(failures.values(), key=lambda each: isinstance(each, ModelFailed))
-        if round_ is not None:
-            self.journal.set_fact("round_seconds", time.monotonic() - began)
+        if failures and not self.journal.answers.has_any():
+            _raise_unless_search_can_go_on(list(failures.values()), round_)
+        if round_.number is not None:
+            self.journal.save(RoundTime(time.monotonic() - began))
             for key, failure in failures.items():
-                self.journal.gave_up(key, round_, failure)
+                self.journal.answers.add_failure(key, round_.number, failure)
         return outcomes
 
-    async def _wait(self, tasks: set[asyncio.Task[Outcome]]) -> None:
-        _, late = await asyncio.wait(tasks, timeout=self.account.seconds_left())
-        if late:
-            self._stop(out_of_time())
-            await _cancel(list(late))
+    def _seconds_needed(self, round_: Round) -> float:
+        if round_.number is None:
+            return 0
+        return ROUNDS_OF_TIME * self.journal.load(RoundTime).round_seconds
 
-    async def _collect_paid_answers(self, tasks: set[asyncio.Task[Outcome]]) -> None:
-        """After Ctrl-C, wait for the answers on their way. Another Ctrl-C abandons them."""
-        if self.backend.is_local:
-            await asyncio.wait(tasks, timeout=GRACE)
-            return
-        await asyncio.wait(tasks, timeout=UNNOTICED_WAIT)
-        if any(call.paying for call in self._calls.values()):
-            warnings.warn(
-                "Waiting for answers that are already paid for. Press Ctrl-C again to abandon them.",
-                VipcopWarning,
-                stacklevel=1,
-            )
-        await asyncio.wait(tasks, timeout=self._patience())
-
-    def _patience(self) -> float | None:
-        """How long Ctrl-C waits. For a service, only the deadline and each request's own timeout limit that."""
-        left = self.account.seconds_left()
-        if self.backend.host or any(self._prices.values()):
-            return left
-        # A function may be calling a paid service, or may have stalled. Its earlier calls tell which.
-        _, waited, _ = self.journal.totals()
-        usual = waited / max(1, self.journal.attempts("answered"))
-        patience = max(LEAST_STALL, STALL_FACTOR * usual)
-        return patience if left is None else min(patience, left)
-
-    async def _answer(self, question: Question, tokens: int, round_: int | None) -> Outcome:
-        call = None
+    async def _call(self, pending: PendingRequest, tokens: int, round_: Round) -> Outcome:
+        """The task that gets one answer. It returns its failure, so that the others go on."""
+        key = pending.key
+        answers = self.journal.answers
+        dispatch = None
         try:
-            async with self.journal.turn(question.key), self.line.connection.underway.hold():
-                await self.line.breaker.clear()
-                if isinstance(known := self.journal.outcome(question.key), np.ndarray):
-                    return known
-                self.account.require(1, tokens)  # before anything is uploaded
-                if (borrowed := self.journal.borrowed(question.key)) is not None:
-                    self.journal.answered(self.account.paid_earlier(tokens), question.key, round_, borrowed, None, 0)
+            async with answers.lock(key), self.connection.call_slots.hold():
+                await self._state.breaker.wait_until_closed()
+                recorded = answers.get(key)
+                if isinstance(recorded, np.ndarray):
+                    return recorded
+                # The budget is checked now, and not only when paying, so that nothing is uploaded.
+                self.tracker.require(Amount(1, tokens), round_.held_back)
+                borrowed = answers.borrow(key)
+                if borrowed is not None:
+                    attempt = self.tracker.charge_borrowed(tokens, round_.held_back)
+                    self.journal.record_answer(attempt, key, round_.number, borrowed)
                     return borrowed
-                is_large = (question.shape.rows + question.shape.queries) * question.shape.columns > CELLS_ON_THE_LOOP
-                request = await off_loop(question.build) if is_large else question.build()
-                require_version(self.backend, request.task, self.journal.held_version())
-                call = self._calls[question.key] = Dispatch(self.line, request, tokens, question.key, round_)
-                answer = await self.backend.run(request, call)
-            self.new_answers += 1
-            self.on_answer()
+                request = await _build(pending)
+                self._state.versions.check_before_paying(request.task)
+                dispatch = Dispatch(self._state, PaidCall(request, key, tokens, round_))
+                self._dispatches[key] = dispatch
+                answer = await self.backend.run(request, dispatch)
+            self._has_new_answers = True
+            for listener in self._listeners:
+                listener()
             return answer
         except (ModelFailed, BudgetSpent) as failure:
             return failure
         except VipcopError as error:
             return self._stop(error)
         finally:
-            if call:
-                del self._calls[question.key]
-                self._janitor.delete_soon(call.uploads)
+            if dispatch:
+                del self._dispatches[key]
+                self._cleaner.delete_soon(dispatch.uploads)
+
+    async def _wait_for(self, tasks: list[asyncio.Task[Outcome]]) -> None:
+        """Wait until the tasks end, the deadline passes, or the user presses Ctrl-C."""
+        try:
+            _, late = await asyncio.wait(tasks, timeout=self.tracker.seconds_left())
+            if late:
+                self._stop(out_of_time())
+                await _cancel(list(late))
+        except asyncio.CancelledError:
+            if interrupted():
+                self._stop(Stopped("Interrupted.", "interrupted"))
+                await self._collect_paid_answers(tasks)
+            raise
+
+    def _raise_if_cut_short(self, tasks: Collection[asyncio.Task[Outcome]]) -> None:
+        """A stop matters to a caller only if it cost one of that caller's answers."""
+        error = self._state.stop.error
+        if error and any(task.cancelled() or task.result() is error for task in tasks):
+            raise error
 
     def _stop(self, error: VipcopError) -> VipcopError:
         """Send nothing new, and let the answers that are already paid for arrive."""
-        self.line.stopped = self.line.stopped or error
-        for key, task in self._running.items():
-            call = self._calls.get(key)
-            if task is not asyncio.current_task() and not (call and call.paying):
-                # A free request gets a moment too, since its reply may name an upload that must be deleted.
-                task.get_loop().call_later(GRACE if call and call.sending else 0, task.cancel)
-        return self.line.stopped
+        first_error = self._state.stop.set(error)
+        for key, task in self._tasks.items():
+            dispatch = self._dispatches.get(key)
+            if task is asyncio.current_task() or (dispatch and dispatch.is_paying):
+                continue
+            # A free request gets a moment, since its reply may name an upload that must be deleted.
+            delay = GRACE if dispatch and dispatch.requests_in_flight else 0
+            task.get_loop().call_later(delay, task.cancel)
+        return first_error
 
-    def delete_leftovers(self) -> None:
-        """Delete what a crashed run uploaded."""
-        self._janitor.delete_soon(self.journal.uploads())
+    async def _collect_paid_answers(self, tasks: list[asyncio.Task[Outcome]]) -> None:
+        """After Ctrl-C, wait for the answers on their way. Another Ctrl-C abandons them."""
+        if self.backend.is_local:
+            await asyncio.wait(tasks, timeout=GRACE)
+            return
+        await asyncio.wait(tasks, timeout=UNNOTICED_WAIT)
+        if any(dispatch.is_paying for dispatch in self._dispatches.values()):
+            warnings.warn(_WAITING, VipcopWarning, stacklevel=1)
+        await asyncio.wait(tasks, timeout=self._seconds_to_wait_after_ctrl_c())
 
-    async def close(self) -> None:
-        await _cancel(list(self._running.values()))
-        with suppress(RunFolderError):  # a full disk must neither leave uploads behind nor hide why the work ended
-            self.account.save_clock()
-        await self._janitor.finish()
+    def _seconds_to_wait_after_ctrl_c(self) -> float | None:
+        left = self.tracker.seconds_left()
+        if self.backend.host or any(self._prices.values()):
+            return left  # each request to a service has its own timeout
+        # A function may be calling a paid service, or may have stalled. Earlier calls tell which.
+        attempts = self.journal.attempts
+        usual = attempts.totals().seconds / max(1, attempts.count("answered"))
+        patience = max(LEAST_STALL, STALL_FACTOR * usual)
+        return patience if left is None else min(patience, left)
 
 
-def _may_try_others(failures: list[VipcopError], round_: int | None) -> bool:
-    """Whether a search goes on after a round in which the model, yet to give its first answer, gave none."""
-    if round_ is None or not all(isinstance(each, ModelFailed) for each in failures):
-        return False
-    if all(isinstance(each, TooLarge) for each in failures):
-        return len(failures) == 1  # a strategy that tries one size at a time can shrink it
-    return True
+async def _build(pending: PendingRequest) -> Request:
+    rows, queries, columns = pending.shape
+    if (rows + queries) * columns > CELLS_ON_THE_LOOP:
+        return await off_loop(pending.build)
+    return pending.build()
 
 
-def _line(
-    connection: Connection, backend: Backend, journal: Journal, budget: Budget, within: Ledger | None = None
-) -> RunState:
-    account = BudgetTracker(budget, [connection.ledger, *filter(None, [within])], journal)
-    return RunState(connection, backend, journal, account, Breaker(journal.has_answers()), None, connection.quota_stop)
+def _raise_unless_search_can_go_on(failures: list[VipcopError], round_: Round) -> None:
+    """The model has yet to give its first answer. Only a search has other contexts to try."""
+    refusals = [failure for failure in failures if isinstance(failure, ModelFailed)]
+    can_go_on = round_.number is not None and len(refusals) == len(failures)
+    if len(failures) > 1 and all(isinstance(failure, TooLarge) for failure in failures):
+        can_go_on = False  # only a strategy that tries one size at a time can shrink it
+    if not can_go_on:
+        raise (refusals or failures)[0]  # the model's own words explain more than a spent budget
 
 
 async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
@@ -235,13 +357,22 @@ async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
 
 @asynccontextmanager
 async def open_backend(
-    connection: Connection, task: Task, recipe: dict[str, Any] | None = None, seconds: float | None = None
+    connection: Connection,
+    task: Task,
+    recipe: dict[str, Any] | None = None,
+    seconds: float | None = None,
 ) -> AsyncIterator[Backend]:
-    """The backend, ready on this event loop, at the version in `recipe`. Its identity and limits are then known."""
-    scratch = Journal()
-    try:
-        line = _line(connection, connection.backend, scratch, Budget(seconds=seconds))
-        opening = connection.backend.pinned(recipe or {}).open(task, Dispatch(line))
+    """Make the backend ready on this event loop. Its identity and limits are known from then on.
+
+    Args:
+        connection: What `connect` returned.
+        task: Which of its models to load.
+        recipe: An earlier run's, to get the same model version again.
+        seconds: How long a remote backend may take to open.
+    """
+    with closing(Journal()) as scratch:
+        state = RunState.start(connection, connection.backend, scratch, Budget(seconds=seconds))
+        opening = connection.backend.pinned(recipe or {}).open(task, Dispatch(state))
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(seconds if connection.backend.host else None) as timer:
@@ -250,10 +381,8 @@ async def open_backend(
                 if timer.expired():
                     raise out_of_time() from None
                 raise
-            connection.make_room(backend)
+            connection.adopt(backend)
             yield backend
-    finally:
-        scratch.close()
 
 
 @asynccontextmanager
@@ -263,21 +392,15 @@ async def open_session(
     journal: Journal,
     budget: Budget,
     *,
-    within: Ledger | None = None,
     dry: bool = False,
 ) -> AsyncIterator[Session]:
-    """A session on an open backend. By the end of the block, no task is left and the uploads are deleted.
+    """A session on an open backend. When the block ends, no task is left and uploads are deleted.
 
-    `within` is a budget that it shares with other sessions.
-    A `dry` session is only for prices, and neither deletes uploads nor counts its time.
+    A `dry` session is only for prices. It neither deletes uploads nor records its time.
     """
-    session = Session(backend, _line(connection, backend, journal, budget, within))
+    session = Session(RunState.start(connection, backend, journal, budget))
     if dry:
         yield session
         return
-    journal.forget_early_refusals()
-    session.delete_leftovers()
-    try:
+    async with session._opened():
         yield session
-    finally:
-        await session.close()

@@ -12,7 +12,8 @@ class Slots:
     """At most `count` holders at once, served in the order that they asked."""
 
     def __init__(self, count: int) -> None:
-        self._count = self._free = count
+        self._count = count
+        self._free = count
         self._waiting: deque[Future[None]] = deque()
         self._lock = threading.Lock()
 
@@ -29,8 +30,11 @@ class Slots:
                 self._admit(freed=1)
 
     def widen(self, count: int) -> None:
+        """Raise the limit to `count`, if it is lower."""
         with self._lock:
-            self._free, self._count = self._free + max(0, count - self._count), max(count, self._count)
+            added = max(0, count - self._count)
+            self._count += added
+            self._free += added
         self._admit(freed=0)
 
     def _admit(self, freed: int) -> None:

@@ -4,19 +4,21 @@ import time
 from dataclasses import dataclass
 
 from vipcop_remote.errors import BudgetSpent, Stopped
-from vipcop_remote.scoring.budget import Budget, Ledger
+from vipcop_remote.scoring.budget import Amount, Budget, Ledger
 from vipcop_remote.scoring.journal import Journal
 
 
 @dataclass(frozen=True)
 class Spend:
+    """What a run has cost, over all its starts and resumes."""
+
     calls: int
-    """Attempts that may have been billed, over the whole run."""
+    """Attempts that may have been billed."""
     new_calls: int
-    """Those of them made by the latest start or resume."""
+    """Those of them that the latest start or resume made."""
     failed_calls: int
     lost_calls: int
-    """In flight when the run was killed or cancelled."""
+    """Those that were in flight when the run was killed or cancelled."""
     tokens: int
     seconds: float
     model_seconds: float
@@ -24,78 +26,117 @@ class Spend:
     bytes_sent: int
 
 
-class BudgetTracker:
-    """Reserves each attempt before it is sent. The journal carries the totals from one process to the next."""
+@dataclass(frozen=True)
+class Clock:
+    """Journalled state: the seconds of its budget that a run has used."""
 
-    def __init__(self, budget: Budget, wider: list[Ledger], journal: Journal) -> None:
-        self.own = Ledger(budget, "The", journal.attempts(), journal.totals()[0])
-        self.keep = (0, 0)
-        """Calls and tokens that attempts must leave unspent."""
-        self._ledgers, self._journal = [self.own, *wider], journal
-        self._earlier_calls = self.own.calls
-        self._earlier_seconds: float = journal.fact("seconds") or 0.0
+    seconds: float = 0.0
+
+
+class BudgetTracker:
+    """Charges each attempt before it is sent. The journal carries the totals between processes.
+
+    Args:
+        budget: The session's own caps.
+        shared: The ledgers that it shares with other sessions, such as the connection's.
+        journal: Where the attempts and the clock are kept.
+    """
+
+    def __init__(self, budget: Budget, shared: list[Ledger], journal: Journal) -> None:
+        self.budget = budget
+        self._journal = journal
+        self._earlier_calls = journal.attempts.count()
+        self._earlier_seconds = journal.load(Clock).seconds
+        self._own = Ledger(budget, "The", self._earlier_calls, journal.attempts.totals().tokens)
+        self._shared = shared
+        self._ledgers = [self._own, *shared]
         # Replaying a journal is free, so a resumed run's clock starts with its first new call.
-        self._began = None if self.own.calls else time.monotonic()
+        self._began = None if self._earlier_calls else time.monotonic()
+
+    @property
+    def calls(self) -> int:
+        return self._own.calls
 
     @property
     def new_calls(self) -> int:
-        return self.own.calls - self._earlier_calls
+        return self.calls - self._earlier_calls
 
     @property
     def seconds(self) -> float:
-        return self._earlier_seconds + (0 if self._began is None else time.monotonic() - self._began)
+        if self._began is None:
+            return self._earlier_seconds
+        return self._earlier_seconds + time.monotonic() - self._began
 
     @property
     def budgets(self) -> list[Budget]:
+        """Every budget that applies: its own, and then the shared ones."""
         return [ledger.budget for ledger in self._ledgers]
 
     def spend(self) -> Spend:
-        tokens, waited, sent = self._journal.totals()
-        failed, lost = self._journal.attempts("failed"), self._journal.attempts("lost")
+        attempts = self._journal.attempts
+        totals = attempts.totals()
         return Spend(
-            self.own.calls, self.new_calls, failed, lost, tokens, round(self.seconds, 2), round(waited, 3), sent
+            calls=self.calls,
+            new_calls=self.new_calls,
+            failed_calls=attempts.count("failed"),
+            lost_calls=attempts.count("lost"),
+            tokens=totals.tokens,
+            seconds=round(self.seconds, 2),
+            model_seconds=round(totals.seconds, 3),
+            bytes_sent=totals.bytes_sent,
         )
 
     def seconds_left(self) -> float | None:
+        """The time to the nearest deadline. None if there is none, or during a replay."""
         if self._began is None:
             return None
-        own = self.own.budget.seconds and self.own.budget.seconds - self.seconds
-        wider = (ledger.seconds_left() for ledger in self._ledgers[1:])
-        return min((left for left in (own, *wider) if left is not None), default=None)
+        remaining = [ledger.seconds_left() for ledger in self._shared]
+        if self.budget.seconds is not None:
+            remaining.append(self.budget.seconds - self.seconds)
+        return min((seconds for seconds in remaining if seconds is not None), default=None)
 
-    def require(self, calls: int, tokens: int, seconds: float = 0) -> None:
-        """Raise unless these calls can be paid for, with at least `seconds` to make them in."""
+    def require(self, wanted: Amount, held_back: Amount, seconds: float = 0) -> None:
+        """Raise unless every budget covers both amounts, and more than `seconds` are left."""
         for ledger in self._ledgers:
-            ledger.require(calls + self.keep[0], tokens + self.keep[1])
-        self._began = self._began or time.monotonic()
-        if (left := self.seconds_left()) is not None and left <= seconds:
+            ledger.require(wanted.calls + held_back.calls, wanted.tokens + held_back.tokens)
+        if self._began is None:
+            self._began = time.monotonic()
+        left = self.seconds_left()
+        if left is not None and left <= seconds:
             raise out_of_time()
 
-    def reserve(self, tokens: int) -> int:
-        """Count an attempt as spent, and return its number in the journal."""
-        for done, ledger in enumerate(self._ledgers):
-            try:
-                ledger.reserve(tokens, self.keep)
-            except BudgetSpent:
-                for earlier in self._ledgers[:done]:
-                    earlier.refund(tokens)
-                raise
+    def charge(self, tokens: int, held_back: Amount) -> int:
+        """Count an attempt against all the budgets or none, and return its id in the journal."""
+        charged: list[Ledger] = []
+        try:
+            for ledger in self._ledgers:
+                ledger.charge(tokens, held_back)
+                charged.append(ledger)
+        except BudgetSpent:
+            for ledger in charged:
+                ledger.refund(tokens)
+            raise
         self.save_clock()
-        return self._journal.begin(tokens)
+        return self._journal.attempts.begin(tokens)
 
-    def paid_earlier(self, tokens: int) -> int:
-        """Count a call that another run paid for, so that this one is the run that its budget would have bought."""
-        self.own.reserve(tokens, self.keep)
+    def charge_borrowed(self, tokens: int, held_back: Amount) -> int:
+        """Count a borrowed answer against the session's own budget only.
+
+        It costs no money, but a run that got it for free would go further than its budget buys,
+        and the result would then depend on what happened to be in the cache.
+        """
+        self._own.charge(tokens, held_back)
         self._earlier_calls += 1
-        return self._journal.begin(tokens)
+        return self._journal.attempts.begin(tokens)
 
     def refund(self, attempt: int, tokens: int) -> None:
-        self._journal.unbilled(attempt)
+        """Give back an attempt that certainly cost nothing."""
+        self._journal.attempts.remove(attempt)
         for ledger in self._ledgers:
             ledger.refund(tokens)
 
     def save_clock(self) -> None:
-        self._journal.set_fact("seconds", self.seconds)
+        self._journal.save(Clock(self.seconds))
 
 
 def out_of_time() -> Stopped:

@@ -11,11 +11,13 @@ from pathlib import Path
 import orjson
 
 from vipcop_remote.backend import Backend
-from vipcop_remote.core.context import Task, digest
+from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, VipcopWarning
 from vipcop_remote.scoring.cache import cache_folder
+from vipcop_remote.scoring.journal.answers import AnswerStore
 
-BELIEVED_FOR = 3600  # seconds; a service may go back to the old version, and only a paid call would show it
+# In seconds. A service may go back to the old version, and only a paid call would show it.
+BELIEVED_FOR = 3600
 
 _unsaved: dict[Path, "Sighting"] = {}
 """What could not be written to the cache folder."""
@@ -26,21 +28,54 @@ class ModelChanged(Fatal):
 
     def __init__(self, old: str, new: str, detail: str = "") -> None:
         super().__init__(
-            f"The model changed from {old} to {new}. Their answers cannot be mixed in one run. {detail}"
-            "To predict with the new one, name it with --backend or backend=. To search, use a new run folder."
+            f"The model changed from {old} to {new}. Their answers cannot be mixed in one run. "
+            f"{detail}To predict with the new one, name it with --backend or backend=. "
+            "To search, use a new run folder."
         )
         self.version = new
 
 
 @dataclass(frozen=True)
 class Sighting:
+    """A version that a reply named, and when. The names of the fields are keys on disk."""
+
     version: str
     at: float
     is_alone: bool
     """False if the same work met another version too, as happens when one replica lags behind."""
 
 
-def note_version(backend: Backend, task: Task, version: str, is_alone: bool) -> None:
+class VersionGuard:
+    """Keeps one session from mixing the answers of two model versions."""
+
+    def __init__(self, backend: Backend, answers: AnswerStore) -> None:
+        self._backend = backend
+        self._answers = answers
+        self._versions_met: set[str] = set()
+
+    def check_before_paying(self, task: Task) -> None:
+        """Raise `ModelChanged` instead of paying for an answer that would be refused."""
+        required = self._answers.required_version()
+        if not required:
+            return
+        sighting = _last_sighting(self._backend, task)
+        if not sighting or sighting.version == required:
+            return
+        if sighting.is_alone and time.time() - sighting.at < BELIEVED_FOR:
+            detail = "A reply said so within the last hour, so it was not asked again. "
+            raise ModelChanged(required, sighting.version, detail)
+
+    def check_reply(self, version: str, task: Task, key: str, answer: Floats) -> None:
+        """Note the version that a reply names. Raise `ModelChanged` if it is not the journal's."""
+        self._versions_met.add(version)
+        _save_sighting(self._backend, task, version, is_alone=len(self._versions_met) == 1)
+        pinned = self._answers.pin_version(version)
+        if pinned != version:
+            self._answers.set_aside(key, version, answer)
+            raise ModelChanged(pinned, version)
+
+
+def _save_sighting(backend: Backend, task: Task, version: str, is_alone: bool) -> None:
     if not backend.host:
         return
     path = _path(backend, task)
@@ -54,30 +89,20 @@ def note_version(backend: Backend, task: Task, version: str, is_alone: bool) -> 
 
 
 def latest_version(backend: Backend, task: Task) -> str | None:
+    """The version that this service last announced, if any is on record."""
     sighting = _last_sighting(backend, task)
     return sighting.version if sighting else None
 
 
 def warn_if_outdated(backend: Backend, task: Task, version: str | None) -> None:
-    """Say so if recorded answers of `version` are reused, though the service has announced another."""
+    """Warn that answers of `version` are reused, if the service has since announced another."""
     latest = latest_version(backend, task)
     if version and latest and latest != version:
         warnings.warn(
-            f"The answers in this run folder came from version {version} of {backend.name}, which has since "
-            f"announced {latest}. To use that version, start a new run folder.",
+            f"The answers in this run folder came from version {version} of {backend.name}, "
+            f"which has since announced {latest}. To use that version, start a new run folder.",
             VipcopWarning,
             stacklevel=1,
-        )
-
-
-def require_version(backend: Backend, task: Task, version: str | None) -> None:
-    """Raise instead of paying for an answer that would be refused, because the service has left `version`."""
-    sighting = _last_sighting(backend, task) if version else None
-    if not version or not sighting or sighting.version == version:
-        return
-    if sighting.is_alone and time.time() - sighting.at < BELIEVED_FOR:
-        raise ModelChanged(
-            version, sighting.version, "A reply said so within the last hour, so it was not asked again. "
         )
 
 

@@ -10,23 +10,29 @@ import numpy as np
 from vipcop_remote.backend import Shape
 from vipcop_remote.core.context import Context
 from vipcop_remote.core.threads import interrupted, off_loop
-from vipcop_remote.errors import BackendError, Stopped, StopReason
+from vipcop_remote.errors import CAUSE, BackendError, Stopped, StopReason
+from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.tracker import out_of_time
 from vipcop_remote.search.baselines import balanced_context
 from vipcop_remote.search.calibration import Calibration, calibrate
 from vipcop_remote.search.check import BASELINES, FinalCheck
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.search.state import Search, Strategy, WarmStart
+from vipcop_remote.search.state import Search, WarmStart
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.search.verdicts import Check
 
 CHECK_CALLS = 1 + len(BASELINES)
+MOST_SPARE_CALLS = 2  # a service that has failed will fail again, so the check gets room to retry
+# These end the strategy, and the final check still follows.
+_ORDINARY_ENDS = ("budget", "deadline", "finished", "plateau", "at_chance")
+
 Report = Callable[[str, Plan], None]
-"""Is told the stage and the best plan so far."""
+"""A callback that is given the name of the stage, and the best plan so far."""
 
 
 @dataclass
 class SearchOutcome:
-    """How a search ended."""
+    """How a search ended. The driver fills it in as it goes, so that a stop loses nothing."""
 
     plan: Plan
     reason: StopReason = "finished"
@@ -34,107 +40,136 @@ class SearchOutcome:
     calibration: Calibration | None = None
     check: Check | None = None
     checked: bool = False
+    """Whether the first round of the final check was made."""
 
     @classmethod
     def before(cls, search: Search) -> "SearchOutcome":
-        """A plan with no context yet, unless there is nothing to choose."""
+        """The outcome before any call: no context yet, or the whole table if that fits."""
         if search.everything_fits:
             return cls(Plan([Context(search.problem.train, search.problem.usable)]), "fits")
         return cls(Plan([]))
 
 
 def check_calls(earlier: WarmStart | None) -> int:
+    """The calls of the first round of the final check, for a plan of one context."""
     return CHECK_CALLS + (earlier.calls if earlier else 0)
 
 
 async def drive(strategy: Strategy, search: Search, report: Report) -> SearchOutcome:
-    """Every way of stopping ends with the best plan so far. Only a backend that never answered is an error."""
-    problem, journal = search.problem, search.session.journal
+    """Run the strategy and the final check. Every way of stopping gives the best plan so far.
+
+    Raises:
+        VipcopError: The backend failed before it had given any answer.
+    """
     check_rng = search.rng.spawn(1)[0]
-    finding = SearchOutcome.before(search)
+    outcome = SearchOutcome.before(search)
     try:
-        if finding.reason != "fits":
-            report("Searching", finding.plan)
-            await run_strategy(strategy, search, finding, report)
-            report("Checking", finding.plan)
-            await _check(strategy, search, finding, check_rng)
+        if outcome.reason != "fits":
+            report("Searching", outcome.plan)
+            await run_strategy(strategy, search, outcome, report)
+            report("Checking", outcome.plan)
+            await _check(strategy, search, outcome, check_rng)
     except asyncio.CancelledError:
         if not interrupted():
             raise
         asyncio.current_task().uncancel()  # type: ignore[union-attr]
-        finding.reason, finding.detail = "interrupted", ""
+        outcome.reason = "interrupted"
+        outcome.detail = ""
     except (Stopped, BackendError) as error:
-        if (
-            not journal.has_answers()
-            and not search.trace
-            and (error.reason in ("backend_failed", "quota") or journal.attempts("failed"))
-        ):
+        if _backend_never_worked(search, error):
             raise
-        finding.reason, finding.detail = error.reason, str(error)
-    if not finding.checked:
-        await _fall_back(search, finding)
-        evidence = finding.plan.evidence if journal.has_answers() else None  # else it is the scout's
-        finding.calibration = await off_loop(calibrate, problem, finding.plan.rows, evidence)
-    return finding
-
-
-async def _check(strategy: Strategy, search: Search, finding: SearchOutcome, rng: np.random.Generator) -> None:
-    """`finding` takes each round's result, so a stop in the second round does not lose the first."""
-    check = FinalCheck(search, finding.plan, rng)
-    await check.first_round(may_replace=not getattr(strategy, "is_baseline", False))
-    finding.plan = check.plan
-    finding.calibration = check.trial.calibration
-    finding.check = check.result()
-    finding.checked = True
-    await check.second_round()
-    finding.check = check.result()
-    if search.chance.finding:
-        finding.reason = "at_chance"
-        search.notes.append(search.chance.finding)
-
-
-async def _fall_back(search: Search, finding: SearchOutcome) -> None:
-    """A search that is stopped before its strategy has a plan ends with a balanced context."""
-    if not finding.plan.contexts:
-        finding.plan = Plan([await off_loop(balanced_context, search, search.rng.spawn(1)[0])])
+        outcome.reason = error.reason
+        outcome.detail = str(error)
+    if not outcome.checked:
+        await _ensure_a_context(search, outcome)
+        # Until the main model has answered, the evidence is the proxy's, which cannot calibrate it.
+        has_answered = search.scorer.session.journal.answers.has_any()
+        evidence = outcome.plan.evidence if has_answered else None
+        outcome.calibration = await off_loop(calibrate, search.problem, outcome.plan.rows, evidence)
+    return outcome
 
 
 async def run_strategy(
-    strategy: Strategy, search: Search, finding: SearchOutcome, report: Report | None = None
+    strategy: Strategy,
+    search: Search,
+    outcome: SearchOutcome,
+    report: Report | None = None,
 ) -> None:
-    """Keep `finding` at the strategy's latest plan, and leave enough of the budget for the final check."""
-    session, account = search.session, search.session.account
-    price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
+    """Keep `outcome` at the strategy's latest plan, and hold back the final check's calls."""
+    session = search.scorer.session
+    rounds = search.scorer.rounds
+    check_price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
 
-    def keep_for_later() -> None:
-        calls = search.check_calls + max(0, len(finding.plan.contexts) - 1)
-        calls += min(2, session.journal.attempts("failed"))  # a faulty service will fault again
-        account.keep = (calls, calls * price)
+    def hold_back_for_check() -> None:
+        further_contexts = max(0, len(outcome.plan.contexts) - 1)
+        spare = min(MOST_SPARE_CALLS, session.journal.attempts.count("failed"))
+        calls = search.check_calls + further_contexts + spare
+        rounds.hold_back(Amount(calls, calls * check_price))
 
-    keep_for_later()
+    hold_back_for_check()
+    # The session ends late calls. This also ends the strategy's own work, unless it is a replay.
+    deadline = asyncio.timeout(session.tracker.seconds_left())
     try:
-        # The session ends late calls. This also ends the strategy's own work, unless it is a replay.
-        async with asyncio.timeout(account.seconds_left()), aclosing(strategy.search(search)) as plans:
-            async for finding.plan in plans:
-                keep_for_later()
-                if report:
-                    report("Searching", finding.plan)
+        with rounds.searching():
+            async with deadline, aclosing(strategy.search(search)) as plans:
+                async for plan in plans:
+                    outcome.plan = plan
+                    hold_back_for_check()
+                    if report:
+                        report("Searching", plan)
     except TimeoutError:
         raise out_of_time() from None
     except Stopped as stop:
-        if session.line.stopped or stop.reason not in ("budget", "deadline", "finished", "plateau", "at_chance"):
+        if session.is_stopped or stop.reason not in _ORDINARY_ENDS:
             raise
-        finding.reason = stop.reason
+        outcome.reason = stop.reason
     finally:
-        account.keep = (0, 0)
-    await _fall_back(search, finding)
+        if rounds.proxy_failure:
+            note = "The search backend stopped early, and the main one took over."
+            search.notes.append(f"{note}{CAUSE}{rounds.proxy_failure}")
+    await _ensure_a_context(search, outcome)
 
 
 def fill_spare_room(search: Search, plan: Plan, max_rows: int) -> Plan:
-    """Where every training row fits, the user's rows that were set aside take up the room that is left."""
+    """Where every training row fits, add validation and holdout rows of `X` up to `max_rows`."""
     problem = search.problem
     if not search.all_rows_fit or len(plan.contexts[0].rows) < search.rows:
         return plan
-    aside = np.concatenate([search.rng.permutation(part) for part in (problem.validation, problem.holdout)])
-    added = aside[aside < problem.original_rows][: max_rows - search.rows]
-    return replace(plan, contexts=[Context(np.union1d(each.rows, added), each.columns) for each in plan.contexts])
+    shuffled = [search.rng.permutation(rows) for rows in (problem.validation, problem.holdout)]
+    set_aside = np.concatenate(shuffled)
+    added = set_aside[set_aside < problem.original_rows][: max_rows - search.rows]
+    contexts = [Context(np.union1d(each.rows, added), each.columns) for each in plan.contexts]
+    return replace(plan, contexts=contexts)
+
+
+def _backend_never_worked(search: Search, error: Stopped | BackendError) -> bool:
+    journal = search.scorer.session.journal
+    if journal.answers.has_any() or search.trace:
+        return False
+    return error.reason in ("backend_failed", "quota") or journal.attempts.count("failed") > 0
+
+
+async def _check(
+    strategy: Strategy,
+    search: Search,
+    outcome: SearchOutcome,
+    rng: np.random.Generator,
+) -> None:
+    """`outcome` takes each round's result, so a stop in the second does not lose the first."""
+    check = FinalCheck(search, outcome.plan, rng)
+    await check.first_round(may_replace=not getattr(strategy, "is_baseline", False))
+    outcome.plan = check.plan
+    outcome.calibration = check.answers.calibration
+    outcome.check = check.result()
+    outcome.checked = True
+    await check.second_round()
+    outcome.check = check.result()
+    if search.chance.finding:
+        outcome.reason = "at_chance"
+        search.notes.append(search.chance.finding)
+
+
+async def _ensure_a_context(search: Search, outcome: SearchOutcome) -> None:
+    """A search that is stopped before its strategy has a plan ends with a balanced context."""
+    if not outcome.plan.contexts:
+        outcome.plan = Plan([await off_loop(balanced_context, search, search.rng.spawn(1)[0])])

@@ -1,11 +1,16 @@
 """Sizing a search for its backend and its budget."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from vipcop_remote.backend import Backend, Shape
+from vipcop_remote.core.context import Ints
 from vipcop_remote.data.problem import NONE, Problem
 from vipcop_remote.errors import InputError
+from vipcop_remote.scoring.budget import Budget
 from vipcop_remote.scoring.pricing import search_queries
+from vipcop_remote.scoring.scorer import Scorer
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.sampling import stratified
@@ -17,46 +22,106 @@ CALLS_A_RESERVED_DRAW = 10
 MOST_RESERVED_DRAWS = 3
 
 
+@dataclass(frozen=True)
+class SearchSize:
+    """Journalled state: what follows from the prices and the budget at a search's first start.
+
+    Both may have changed by a resume, which must still ask what the journal recorded.
+    """
+
+    queries: int = 0
+    planned_calls: int = 0
+
+
 def context_size(problem: Problem, max_rows: int, max_columns: int) -> tuple[int, int]:
+    """The rows and columns of a context: the user's maximum, or all that there are."""
     return min(int(max_rows), len(problem.train)), min(int(max_columns), len(problem.usable))
 
 
 def require_size(backend: Backend, problem: Problem, max_rows: int, max_columns: int) -> None:
-    classes = NONE if problem.classes is None else np.flatnonzero(np.bincount(problem.y[problem.train]))
-    size = min(max_rows, len(problem.labelled)), min(max_columns, len(problem.usable))
-    backend.require_fit(*size, problem.task, classes)
-    if len(problem.kept) > max_columns:
-        raise InputError(f"{len(problem.kept):,} columns must be kept, and max_columns is {max_columns:,}.")
+    """Refuse a context size that the model does not take, or that cannot hold what it must."""
+    classes = NONE if problem.classes is None else np.unique(problem.y[problem.train])
+    rows = min(max_rows, len(problem.labelled))
+    columns = min(max_columns, len(problem.usable))
+    backend.require_fit(rows, columns, problem.task, classes)
+    kept = len(problem.kept)
+    if kept > max_columns:
+        raise InputError(f"{kept:,} columns must be kept, and max_columns is {max_columns:,}.")
     if len(classes) > max_rows:
-        raise InputError(f"A context of {max_rows:,} rows cannot hold all {len(classes):,} classes.")
+        context = f"A context of {max_rows:,} rows"
+        raise InputError(f"{context} cannot hold all {len(classes):,} classes.")
 
 
 async def query_count(session: Session, problem: Problem, max_rows: int, max_columns: int) -> int:
-    """The rows to ask about in a round. The final check asks about twice as many."""
-    backend, (rows, columns) = session.backend, context_size(problem, max_rows, max_columns)
-    most = backend.limits.most_queries(2 * backend.query_rows, rows, columns) // 2
-    return max(1, min(most, await search_queries(session, rows, columns)))
+    """The rows to ask about in a round. Twice as many must fit a call, for the final check."""
+    backend = session.backend
+    rows, columns = context_size(problem, max_rows, max_columns)
+    most_in_check = backend.limits.most_queries(2 * backend.query_rows, rows, columns)
+    return max(1, min(most_in_check // 2, await search_queries(session, rows, columns)))
 
 
 async def start_search(
-    problem: Problem, session: Session, max_rows: int, max_columns: int, seed: int, later_calls: int, queries: int = 0
+    problem: Problem,
+    session: Session,
+    max_rows: int,
+    max_columns: int,
+    *,
+    seed: int,
+    check_calls: int,
+    queries: int | None = None,
+    proxy: Session | None = None,
 ) -> Search:
-    """What follows from the tariff and the budget is frozen in the journal, so that a resumed search replays."""
-    journal, budget = session.journal, session.account.own.budget
+    """Build a `Search` and its `Scorer`. It asks for prices, and makes no paid call.
+
+    Args:
+        problem: The typed and split table.
+        session: The main backend, with its journal and budget.
+        max_rows: The most rows in a context.
+        max_columns: The most columns in a context.
+        seed: For all the search's randomness.
+        check_calls: The calls that the first round of the final check needs.
+        queries: The rows to ask about in a call. By default, what suits each backend's prices.
+        proxy: A cheaper backend that answers the first rounds, with a budget of its own.
+    """
     rows, columns = context_size(problem, max_rows, max_columns)
-    queries = journal.freeze(
-        "queries", journal.fact("queries") or queries or await query_count(session, problem, rows, columns)
-    )
+    queries = session.journal.load(SearchSize).queries or queries
+    if not queries:
+        sessions = [session, proxy] if proxy else [session]
+        queries = min([await query_count(each, problem, rows, columns) for each in sessions])
+
     rng = np.random.default_rng([seed, 1])
-    validation, holdout = (
-        stratified(part, queries, problem.strata, rng) if len(part) > queries else part
-        for part in (problem.validation, problem.holdout)
-    )
+    validation = _at_most(queries, problem.validation, problem, rng)
+    holdout = _at_most(queries, problem.holdout, problem, rng)
+
     price = await session.price(Shape(rows, queries, columns))
-    caps = [cap for cap in (budget.calls, budget.tokens and budget.tokens // price) if cap is not None]
-    cap = int(min(caps, default=OPEN_ENDED_CALLS))
-    if later_calls > 1:  # the final check has baselines
-        later_calls += min(MOST_RESERVED_DRAWS, cap // CALLS_A_RESERVED_DRAW)
-    calls = journal.freeze("planned_calls", max(0, cap - later_calls))
-    chance = ChanceWatch(problem)
-    return Search(problem, session, rows, columns, calls, queries, validation, holdout, rng, chance, later_calls)
+    affordable = _affordable_calls(session.tracker.budget, price)
+    if check_calls > 1:  # the final check has baselines
+        check_calls += min(MOST_RESERVED_DRAWS, affordable // CALLS_A_RESERVED_DRAW)
+    size = session.journal.freeze(SearchSize(queries, max(0, affordable - check_calls)))
+    proxy_calls = proxy.tracker.budget.calls if proxy else None
+    return Search(
+        problem=problem,
+        scorer=Scorer.on_session(problem, session, validation=validation, proxy=proxy),
+        rows=rows,
+        columns=columns,
+        calls=size.planned_calls + (proxy_calls or 0),
+        queries=queries,
+        validation=validation,
+        holdout=holdout,
+        rng=rng,
+        chance=ChanceWatch(problem),
+        check_calls=check_calls,
+    )
+
+
+def _at_most(count: int, rows: Ints, problem: Problem, rng: np.random.Generator) -> Ints:
+    return stratified(rows, count, problem.strata, rng) if len(rows) > count else rows
+
+
+def _affordable_calls(budget: Budget, price: int) -> int:
+    caps = []
+    if budget.calls is not None:
+        caps.append(budget.calls)
+    if budget.tokens is not None:
+        caps.append(budget.tokens // price)
+    return int(min(caps, default=OPEN_ENDED_CALLS))

@@ -1,4 +1,4 @@
-"""Trying plans out: one call for each context answers the validation rows and the holdout."""
+"""Trying plans out: one call for each context answers both the validation rows and the holdout."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,6 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.routing import combine, reweighted, share_out
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import VipcopError
-from vipcop_remote.scoring.questions import answers
 from vipcop_remote.scoring.session import Outcome
 from vipcop_remote.search.calibration import Calibration, as_delivered, calibrate
 from vipcop_remote.search.plan import Plan
@@ -17,52 +16,65 @@ from vipcop_remote.search.state import Search
 
 @dataclass(frozen=True, eq=False)
 class PlanAnswers:
-    """What a plan answered, with the calibration that its answers for the validation rows give."""
+    """What a plan answered in the final check."""
 
     calibration: Calibration | None
+    """Fitted on its answers for the validation rows."""
     on_validation: Floats
-    """Its answers there, after calibration."""
+    """Its answers for the validation rows, after calibration."""
     raw: Floats
     """The model's own answers for the holdout."""
     delivered: Floats
-    """The same as `predict` or `predict_proba` would give them."""
+    """Its answers for the holdout, as `predict` or `predict_proba` would give them."""
 
     @classmethod
     def of(cls, search: Search, context_rows: Ints, answer: Floats) -> "PlanAnswers":
-        """From the answer about `search.check_queries`."""
+        """Split and calibrate an answer about `search.check_queries`."""
         problem = search.problem
-        validation, raw = np.split(answer, [len(search.validation)])
+        validation, holdout = np.split(answer, [len(search.validation)])
         calibration = calibrate(problem, context_rows, (search.validation, validation))
-        validation = as_delivered(problem.metric, calibration, validation)
-        return cls(calibration, validation, raw, as_delivered(problem.metric, calibration, raw))
+        return cls(
+            calibration=calibration,
+            on_validation=as_delivered(problem.metric, calibration, validation),
+            raw=holdout,
+            delivered=as_delivered(problem.metric, calibration, holdout),
+        )
 
 
 async def try_out(search: Search, plans: list[Plan]) -> list[PlanAnswers | VipcopError]:
-    """Each plan's trial, or the failure of one of its contexts."""
+    """Each plan's answers, or the failure of one of its contexts. All are asked in one batch."""
     queries = search.check_queries
-    shares = [share_out(plan.router, len(plan.contexts), search.problem.x, queries) for plan in plans]
-    asks = [
-        (context, queries[part])
-        for plan, parts in zip(plans, shares, strict=True)
-        for context, part in zip(plan.contexts, parts, strict=True)
-        if len(part)
+    routes = [_route(search, plan, queries) for plan in plans]
+    pairs = [
+        (plan.contexts[index], queries[positions])
+        for plan, route in zip(plans, routes, strict=True)
+        for index, positions in route.items()
     ]
-    outcomes = await answers(search.session, search.problem, asks)
-    await search.watch(asks, outcomes)
-
-    trials = []
-    in_order = iter(outcomes)
-    for plan, parts in zip(plans, shares, strict=True):
-        own = {at: next(in_order) for at, part in enumerate(parts) if len(part)}
-        trials.append(await off_loop(_trial, search, plan, parts, own))
-    return trials
+    outcomes = iter(await search.outcomes(pairs))
+    results = []
+    for plan, route in zip(plans, routes, strict=True):
+        plan_outcomes = [next(outcomes) for _ in route]
+        results.append(await off_loop(_combine, search, plan, route, plan_outcomes))
+    return results
 
 
-def _trial(search: Search, plan: Plan, parts: list[Ints], outcomes: dict[int, Outcome]) -> PlanAnswers | VipcopError:
-    said = []
-    for at, outcome in outcomes.items():
+def _route(search: Search, plan: Plan, queries: Ints) -> dict[int, Ints]:
+    """The positions in `queries` that each context answers, by its index, if it answers any."""
+    shares = share_out(plan.router, len(plan.contexts), search.problem.x, queries)
+    return {index: positions for index, positions in enumerate(shares) if len(positions)}
+
+
+def _combine(
+    search: Search,
+    plan: Plan,
+    route: dict[int, Ints],
+    outcomes: list[Outcome],
+) -> PlanAnswers | VipcopError:
+    answers = []
+    for index, outcome in zip(route, outcomes, strict=True):
         if isinstance(outcome, VipcopError):
             return outcome
-        said.append(reweighted(outcome, plan.class_weights[at] if plan.class_weights else None))
-    answer = combine([parts[at] for at in outcomes], said, len(search.check_queries))
+        class_weights = plan.class_weights[index] if plan.class_weights else None
+        answers.append(reweighted(outcome, class_weights))
+    answer = combine(list(route.values()), answers, len(search.check_queries))
     return PlanAnswers.of(search, plan.rows, answer)

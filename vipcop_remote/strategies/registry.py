@@ -6,7 +6,7 @@ from inspect import signature
 from typing import Any
 
 from vipcop_remote.errors import InputError
-from vipcop_remote.search.state import Strategy
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.strategies.baselines.drawn import Balanced, Random
 from vipcop_remote.strategies.baselines.ensemble import Ensemble
 from vipcop_remote.strategies.baselines.full import Full

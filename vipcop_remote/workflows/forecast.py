@@ -14,20 +14,21 @@ SHRINKING = "If the model refuses a large context for its size, each smaller try
 
 
 async def search_quote(search: Search, cost: Cost) -> CostEstimate:
-    problem, session = search.problem, search.session
+    problem, session = search.problem, search.scorer.session
     notes = [*problem.notes, *await _size_advice(search)]
     if search.everything_fits:
         return await quote(session, 0, 0, "nothing, since there is no search", [], notes)
     if cost.rows:
         notes.append(SHRINKING)
-    if cost.calls is None and not any(budget.calls or budget.tokens for budget in session.account.budgets):
+    if cost.calls is None and not any(budget.calls or budget.tokens for budget in session.tracker.budgets):
         notes.append("Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost.")
     sent = what_leaves(search, cost), [problem.columns[at].name for at in problem.usable]
     checks = cost.contexts + MOST_DRAWS * len(BASELINES) + (search.earlier.calls if search.earlier else 0)
     main = await quote(session, *await _most_spent(search, session, cost, checks), *sent, notes)
-    if not search.scout:
+    proxy = search.scorer.proxy_session
+    if not proxy:
         return main
-    first = await quote(search.scout, *await _most_spent(search, search.scout, cost, 0), *sent, [])
+    first = await quote(proxy, *await _most_spent(search, proxy, cost, 0), *sent, [])
     return replace(main, search_backend=first)
 
 
@@ -48,18 +49,18 @@ async def _most_spent(search: Search, session: Session, cost: Cost, checks: int)
     cheapest = await session.price(Shape(2 if search.chooses_size else search.rows, 1, 1))
     caps = [
         cap
-        for budget in session.account.budgets
+        for budget in session.tracker.budgets
         for cap in (budget.calls, budget.tokens and budget.tokens // cheapest)
         if cap is not None
     ]
     calls = min([*caps, cost.calls + checks] if cost.calls is not None else caps or [search.calls + checks])
     tokens = max(0, calls - checks) * each + min(calls, checks) * check
-    return calls, min([tokens, *(budget.tokens for budget in session.account.budgets if budget.tokens)])
+    return calls, min([tokens, *(budget.tokens for budget in session.tracker.budgets if budget.tokens)])
 
 
 async def _size_advice(search: Search) -> list[str]:
     """Say so if the table needs no search, or if the tariff charges nothing for a far larger context."""
-    backend, problem = search.session.backend, search.problem
+    backend, problem = search.scorer.session.backend, search.problem
     rows, width = len(problem.labelled), len(problem.usable)
     if search.everything_fits:
         size = (
@@ -80,7 +81,7 @@ async def _size_advice(search: Search) -> list[str]:
             f"The whole table fits {backend.name} as it is. With max_rows={rows} and max_columns={width}, "
             "no search is needed."
         )
-    larger = await same_price_rows(search.session, search.rows, rows, search.columns)
+    larger = await same_price_rows(search.scorer.session, search.rows, rows, search.columns)
     if larger and larger >= 2 * search.rows:
         advice.append(f"A context of {larger:,} rows costs the same for each call as one of {search.rows:,}.")
     return advice

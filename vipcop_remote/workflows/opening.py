@@ -13,8 +13,8 @@ from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.runs.naming import Choose
 from vipcop_remote.scoring.cache import HOW_TO_GET_A_CACHE, cache_folder, can_write
 from vipcop_remote.scoring.connection import Connection
-from vipcop_remote.scoring.database import JournalDamaged
 from vipcop_remote.scoring.journal import JOURNAL, Journal, when_free
+from vipcop_remote.scoring.journal.database import JournalDamaged
 from vipcop_remote.scoring.session import open_backend
 from vipcop_remote.search.start import require_size
 
@@ -59,7 +59,7 @@ async def open_journal(
         journal = Journal()
     stack.enter_context(closing(journal))
     for other in lenders:
-        journal.borrow_from(other / JOURNAL)
+        journal.answers.borrow_from(other / JOURNAL)
     return folder, journal
 
 

@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,14 +34,14 @@ from vipcop_remote.runs.old_split import old_split
 from vipcop_remote.runs.records import plain, write_record
 from vipcop_remote.scoring.budget import DEFAULT_CALLS, Budget, as_budget
 from vipcop_remote.scoring.connection import connect
-from vipcop_remote.scoring.journal import MODEL_VERSION, Journal
+from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.progress import Progress
 from vipcop_remote.scoring.session import Session, open_session
 from vipcop_remote.scoring.sources import require_one_token_host
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
 from vipcop_remote.search.driver import CHECK_CALLS, check_calls, drive, fill_spare_room
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.search.start import query_count, start_search
+from vipcop_remote.search.start import start_search
 from vipcop_remote.search.state import Search
 from vipcop_remote.strategies.guided.sizing import AutoRows, choose_rows, sized
 from vipcop_remote.strategies.registry import choose_strategy, options_of
@@ -54,7 +54,20 @@ from vipcop_remote.workflows.warm_start import EarlierRun
 log = logging.getLogger("vipcop_remote")
 
 DEFAULT_CALLS_AFTER_SCOUT = 8 + CHECK_CALLS
-_FINISHED_ON = "finished_on"  # a run that is started again on the same terms need not be replayed
+
+
+@dataclass(frozen=True)
+class Finished:
+    """Journalled state: a run that is started again on the terms it finished on need not be replayed."""
+
+    finished_on: str | None = None
+
+
+@dataclass(frozen=True)
+class LargestSize:
+    """Journalled state: the size that `max_rows="auto"` began with, which follows from the prices."""
+
+    rows: int = 0
 
 
 class Job:
@@ -153,19 +166,19 @@ class Job:
             return await search_quote(search, self._searcher.cost(search))
 
     async def _finished(self, journal: Journal, folder: Path | None) -> SavedRun | None:
-        if not folder or journal.fact(_FINISHED_ON) != self._terms:
+        if not folder or journal.load(Finished).finished_on != self._terms:
             return None
         return await uninterrupted(off_loop(reissue, folder))
 
     async def _find(self, search: Search, setup: RunManifest, folder: Path | None) -> SavedRun:
-        sessions = [search.session, *filter(None, [search.scout])]
-        journal = search.session.journal
-        journal.set_fact(_FINISHED_ON, None)
+        sessions = [search.scorer.session, *filter(None, [search.scorer.proxy_session])]
+        journal = search.scorer.session.journal
+        journal.save(Finished(None))
         finding = await drive(self._searcher, search, _Reporter(self._options, search, sessions))
-        spend, scouted = sessions[0].account.spend(), sessions[1].account.spend() if sessions[1:] else None
-        version = journal.fact(MODEL_VERSION)
-        if finding.reason == "at_chance" and search.session.backend.host:
-            journal.forget_answers()  # a service can be mended without its identity changing
+        spend, scouted = sessions[0].tracker.spend(), sessions[1].tracker.spend() if sessions[1:] else None
+        version = journal.answers.version()
+        if finding.reason == "at_chance" and search.scorer.session.backend.host:
+            journal.answers.clear()  # a service can be mended without its identity changing
 
         def conclude() -> SavedRun:
             if isinstance(self._max_rows, int):
@@ -173,13 +186,13 @@ class Job:
             saved = assemble(search, finding, setup, spend, scouted, version)
             if not folder:
                 return saved
-            has_new_answers = any(session.new_answers for session in sessions)
+            has_new_answers = any(session.has_new_answers for session in sessions)
             return keep(folder, saved, checked=finding.checked, has_new_answers=has_new_answers)
 
         saved = await uninterrupted(off_loop(conclude))
         # A connection's own budget may have cut it short, and the next connection's may not.
         if finding.checked and saved.summary.ran_its_course and self._connection.ledger.budget == Budget():
-            journal.set_fact(_FINISHED_ON, self._terms)
+            journal.save(Finished(self._terms))
         return saved
 
     async def _open(self, stack: AsyncExitStack) -> tuple[Backend, Backend | None, RunManifest]:
@@ -213,17 +226,22 @@ class Job:
         session = await stack.enter_async_context(open_session(self._connection, backend, journal, self._budget))
         if isinstance(rows, AutoRows):
             largest = await rows.start(session, problem, min(options.max_columns, len(problem.usable)))
-            rows = int(journal.freeze("rows", largest))
+            rows = journal.freeze(LargestSize(largest)).rows
         earlier = await off_loop(self._earlier.for_search, problem, self._connection) if self._earlier else None
-        sizes, later = (rows, options.max_columns), check_calls(earlier)
-        more: dict[str, Any] = {"earlier": earlier, "chooses_size": isinstance(self._max_rows, AutoRows)}
-        if not (scout and self._scout):
-            return replace(await start_search(problem, session, *sizes, options.seed, later), **more)
-        budget = Budget(options.search_calls, self._budget.seconds and self._budget.seconds / 2)
-        scouting = await stack.enter_async_context(open_session(self._scout, scout, journal.part("scout"), budget))
-        queries = min([await query_count(each, problem, *sizes) for each in (session, scouting)])
-        search = await start_search(problem, session, *sizes, options.seed, later, queries)
-        return replace(search, scout=scouting, calls=search.calls + options.search_calls, **more)
+        proxy = None
+        if scout and self._scout:
+            budget = Budget(options.search_calls, self._budget.seconds and self._budget.seconds / 2)
+            proxy = await stack.enter_async_context(open_session(self._scout, scout, journal.part("scout"), budget))
+        search = await start_search(
+            problem,
+            session,
+            rows,
+            options.max_columns,
+            seed=options.seed,
+            check_calls=check_calls(earlier),
+            proxy=proxy,
+        )
+        return replace(search, earlier=earlier, chooses_size=isinstance(self._max_rows, AutoRows))
 
 
 def _recorded(roles: Roles) -> dict[str, Any]:
@@ -237,10 +255,10 @@ class _Reporter:
 
     def __init__(self, options: Options, search: Search, sessions: list[Session]) -> None:
         self._listener, self._search, self._sessions = options.on_progress, search, sessions
-        caps = [session.account.own.budget.calls for session in sessions]
+        caps = [session.tracker.budget.calls for session in sessions]
         self._last = Progress("", 0, caps[0] and sum(filter(None, caps)))
         for session in sessions:
-            session.on_answer = self._tell
+            session.add_listener(self._tell)
 
     def __call__(self, stage: str, plan: Plan) -> None:
         value = self._search.trace[-1].value if self._search.trace else None
@@ -249,4 +267,6 @@ class _Reporter:
 
     def _tell(self) -> None:
         if self._listener:
-            self._listener(replace(self._last, calls=sum(each.journal.attempts("answered") for each in self._sessions)))
+            self._listener(
+                replace(self._last, calls=sum(each.journal.attempts.count("answered") for each in self._sessions))
+            )

@@ -18,14 +18,21 @@ from vipcop_remote.errors import RunFolderError, VipcopError, VipcopWarning
 from vipcop_remote.report.cost_estimate import CostEstimate, quote
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.summary import Part
-from vipcop_remote.scoring.answer_cache import Cache, passing_journal
 from vipcop_remote.scoring.budget import Budget
+from vipcop_remote.scoring.cache import CacheJournal, cache_journal_path
 from vipcop_remote.scoring.connection import Connection
-from vipcop_remote.scoring.journal import MODEL_VERSION, when_free
+from vipcop_remote.scoring.journal import when_free
+from vipcop_remote.scoring.pending import PendingRequest
 from vipcop_remote.scoring.pricing import batch_size
-from vipcop_remote.scoring.questions import Ask, ask_all
 from vipcop_remote.scoring.session import Session, open_backend, open_session
 from vipcop_remote.scoring.versions import ModelChanged, latest_version
+
+
+@dataclass(frozen=True)
+class BatchSize:
+    """Journalled state, for each context: a resumed prediction must cut the same batches."""
+
+    batch: int = 0
 
 
 def require_fit(saved: SavedRun, backend: Backend) -> None:
@@ -53,18 +60,16 @@ class Prediction:
                     raise
                 answer = await self._ask_new_version(session, key, change.version)
             self._warn_of_version(session)
-            return answer, session.account.new_calls
+            return answer, session.tracker.new_calls
 
     async def _ask_new_version(self, session: Session, key: str, version: str) -> Floats:
         """Some batches had been answered by the old version. They are asked again, within the same budget."""
-        assert isinstance(session.journal, Cache)
-        session.journal.switch_to(version)
-        session.line.stopped = None
+        session.switch_version(version)
         return await self.ask(session, key)
 
     def _warn_of_version(self, session: Session) -> None:
         summary = self.saved.summary
-        version = session.journal.fact(MODEL_VERSION)
+        version = session.journal.answers.version()
         same_backend = session.backend.identity == summary.model.identity  # else `_check_model` has warned
         if same_backend and version and summary.model_version and version != summary.model_version:
             warnings.warn(
@@ -76,8 +81,9 @@ class Prediction:
 
     async def ask(self, session: Session, key: str) -> Floats:
         """`key` names these contexts, queries and model in the session's journal."""
-        (batches, asks), answers = await self._asks(session, key), []
-        for (part, _), outcome in zip(batches, await ask_all(session, asks, self._classes), strict=True):
+        batches, requests = await self._requests(session, key)
+        answers = []
+        for (part, _), outcome in zip(batches, await session.answer(requests), strict=True):
             if isinstance(outcome, VipcopError):
                 raise outcome
             answers.append(reweighted(outcome, part.class_weights))
@@ -91,9 +97,9 @@ class Prediction:
         """With the quote for a file's `earlier` batches added in."""
         calls, tokens = (earlier.calls, earlier.tokens or 0) if earlier else (0, 0)
         async with self._session(Budget(), dry=True) as (session, key):
-            for ask in (await self._asks(session, key))[1]:
-                if np.ptp(ask.y) and session.journal.outcome(ask.key) is None:
-                    calls, tokens = calls + 1, tokens + await session.price(ask.shape)
+            for request in (await self._requests(session, key))[1]:
+                if request.needs_call and session.journal.answers.get(request.key) is None:
+                    calls, tokens = calls + 1, tokens + await session.price(request.shape)
             rows = earlier_rows + len(self.queries)
             sends = f"the {len(self.saved.y):,} chosen rows with their labels, and the {rows:,} to predict"
             return await quote(session, calls, tokens, sends, self.saved.summary.column_names, [])
@@ -104,10 +110,10 @@ class Prediction:
         async with open_backend(connection, summary.task, summary.model.recipe, budget.seconds) as backend:
             self._check_model(backend)
             key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
-            path = passing_journal(digest(key, summary.run_id)) if backend.host else None
+            path = cache_journal_path(digest(key, summary.run_id)) if backend.host else None
             if dry and path and not await off_loop(os.path.exists, path):  # a quote leaves no file behind
                 path = None
-            with closing(await when_free(Cache, path)) as journal:
+            with closing(await when_free(CacheJournal, path)) as journal:
                 if summary.model_version and not self.any_model:
                     journal.restart(summary.model_version, may_switch=False)
                 else:
@@ -126,23 +132,24 @@ class Prediction:
             warnings.warn(change, VipcopWarning, stacklevel=1)
         require_fit(self.saved, backend)
 
-    async def _asks(self, session: Session, key: str) -> tuple[list[tuple[Part, Ints]], list[Ask]]:
+    async def _requests(self, session: Session, key: str) -> tuple[list[tuple[Part, Ints]], list[PendingRequest]]:
         predictor, journal = self.saved.summary.predictor, session.journal
         every = np.arange(len(self.queries))
         shares = await off_loop(share_out, predictor.router, len(predictor.parts), self.queries, every)
-        batches, asks = [], []
+        batches, requests = [], []
         for at, (part, share) in enumerate(zip(predictor.parts, shares, strict=True)):
             if not len(share):
                 continue
             rows, columns = len(part.rows), len(part.columns)
-            size = journal.fact(f"batch {at}") or await batch_size(session, rows, len(share), columns)
-            journal.set_fact(f"batch {at}", size)
+            size = journal.load(BatchSize, at).batch or await batch_size(session, rows, len(share), columns)
+            journal.freeze(BatchSize(size), at)
             categorical = categorical_positions([predictor.columns[position] for position in part.columns])
             for start in range(0, len(share), size):
                 batches.append((part, batch := share[start : start + size]))
                 shape, tables = Shape(rows, len(batch), columns), partial(self._tables, part, batch)
-                asks.append(Ask(f"{key} {at} {start}", shape, self.saved.y[part.rows], categorical, tables))
-        return batches, asks
+                y = self.saved.y[part.rows]
+                requests.append(PendingRequest(f"{key} {at} {start}", shape, y, self._classes, categorical, tables))
+        return batches, requests
 
     def _tables(self, part: Part, batch: Ints) -> tuple[Floats, Floats]:
         return self.saved.x[np.ix_(part.rows, part.columns)], self.queries[np.ix_(batch, np.array(part.columns))]

@@ -13,7 +13,7 @@ from vipcop_remote.errors import InputError, TooLarge, VipcopError, missing_extr
 from vipcop_remote.scoring.budget import Budget
 from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.journal import Journal
-from vipcop_remote.scoring.questions import Ask, ask_all
+from vipcop_remote.scoring.pending import PendingRequest
 from vipcop_remote.scoring.session import open_backend, open_session
 
 
@@ -38,10 +38,12 @@ class Service:
             backend.require_fit(shape.rows, shape.columns, request.task, request.y)
         except InputError as error:
             raise TooLarge(str(error)) from error
-        ask = Ask("", shape, request.y, request.categorical, lambda: (request.x, request.queries))
+        pending = PendingRequest(
+            "", shape, request.y, classes, request.categorical, lambda: (request.x, request.queries)
+        )
         with closing(Journal()) as journal:
             async with open_session(self._connection, backend, journal, Budget()) as session:
-                (outcome,) = await ask_all(session, [ask], classes)
+                (outcome,) = await session.answer([pending])
         if isinstance(outcome, VipcopError):
             raise outcome
         return outcome

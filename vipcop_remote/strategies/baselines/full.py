@@ -32,7 +32,7 @@ class Full:
         return Cost(0, rows=self._rows(search))
 
     def _rows(self, search: Search) -> int:
-        rows, limits = len(search.problem.train), search.session.backend.limits
+        rows, limits = len(search.problem.train), search.scorer.limits
         if limits.row_pairs and len(search.check_queries):
             rows = min(rows, limits.row_pairs // len(search.check_queries))
         return limits.most_rows(min(rows, self.most_rows or rows), search.columns)

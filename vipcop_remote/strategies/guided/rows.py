@@ -57,7 +57,7 @@ class RowSearch:
         self._losses: list[float] = []
         self._held: tuple[float, float] | None = None
         """The best context's loss on its own exam, and the standard error of that."""
-        self._on_scout, self._handover = bool(search.scout), 0
+        self._on_proxy, self._handover = search.on_proxy, 0
         self._cut = 0.25
         """The share of the columns to try without."""
         self._next_cut = 1
@@ -90,7 +90,7 @@ class RowSearch:
     @property
     def is_spent(self) -> bool:
         """Whether the later half of the rounds has, even allowing for noise, gained too little on those before."""
-        losses = np.array(self._losses[self._handover :] if self._on_scout == bool(self._search.scout) else [])
+        losses = np.array(self._losses[self._handover :] if self._on_proxy == self._search.on_proxy else [])
         count = len(losses)
         if len(self._open) <= self.size or count < FEWEST_ROUNDS:
             return len(self._open) <= self.size
@@ -143,8 +143,8 @@ class RowSearch:
                 own = problem.measure(rows, labelling.plain(said[at])[exam.judged])
             return np.inf if own is None else -metric.sign * own, losses[at].sum()
 
-        if self._on_scout != bool(self._search.scout):  # one model's losses say nothing of another's
-            self._on_scout, self._held, self._handover = False, None, self.rounds
+        if self._on_proxy != self._search.on_proxy:  # one model's losses say nothing of another's
+            self._on_proxy, self._held, self._handover = False, None, self.rounds
 
         won = min(losses, key=loss)
         self._losses.append(float(losses[won].sum()))

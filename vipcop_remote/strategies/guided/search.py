@@ -99,7 +99,7 @@ class GuidedSearch:
                 rows.use_columns(columns.best)
                 return await off_loop(self.plan)
         if rows.is_spent:
-            self._search.scout = None  # what has stopped paying on one model may still pay on the main one
+            self._search.leave_proxy()  # what has stopped paying on one model may still pay on the main one
         if rows.is_spent:
             raise Stopped("", "plateau")
         await self.row_round(rows)

@@ -12,7 +12,8 @@ from vipcop_remote.scoring.pricing import same_price_rows
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.calibration import calibrated_score
 from vipcop_remote.search.plan import Cost, Plan, Size
-from vipcop_remote.search.state import Search, Strategy
+from vipcop_remote.search.state import Search
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.strategies.guided.rows import RowSearch
 from vipcop_remote.strategies.guided.search import Guided, GuidedSearch
 
@@ -121,10 +122,10 @@ def _next(searches: dict[int, RowSearch], chosen: int, below: list[int]) -> int:
 
 async def _ladder(search: Search, least: int, columns: int) -> dict[int, int]:
     """Sizes, the largest first, and their prices. Under a tariff, each is the largest that its price buys."""
-    session, size, prices = search.session, search.rows, dict[int, int]()
-    queries = session.backend.limits.most_queries(PRICED_QUERIES, search.rows, columns)
+    scorer, size, prices = search.scorer, search.rows, dict[int, int]()
+    queries = scorer.limits.most_queries(PRICED_QUERIES, search.rows, columns)
     while not prices or size >= least:
-        price = await session.price(Shape(size, queries, columns))
+        price = await scorer.price(Shape(size, queries, columns))
         if not price or price < min(prices.values(), default=price + 1):
             prices[size] = price
         size //= 2

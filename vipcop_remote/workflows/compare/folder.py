@@ -42,7 +42,7 @@ def claim(folder: Path, journal: Journal, started: Started) -> None:
     """Record how this comparison starts, or check that it is the one already here."""
     earlier = earlier_start(folder)
     findings = _earlier_findings(folder)
-    if earlier and (journal.is_blank() or (findings and journal.grand_total()[0] < findings.calls)):
+    if earlier and (journal.is_blank() or (findings and journal.attempts.spent_in_all_parts()[0] < findings.calls)):
         raise JournalLost(folder, has_result=findings is not None)
     if journal.is_unused():
         journal.start_afresh()

@@ -21,7 +21,7 @@ from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.start import context_size, query_count
-from vipcop_remote.search.state import Strategy
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.strategies.baselines.full import Full
 from vipcop_remote.strategies.registry import choose_strategy, options_of
 from vipcop_remote.workflows.compare.money import Price

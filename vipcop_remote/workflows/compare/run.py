@@ -26,6 +26,7 @@ from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.session import Session, open_session
 from vipcop_remote.scoring.sources import require_one_token_host
+from vipcop_remote.scoring.tracker import Clock
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
 from vipcop_remote.strategies.registry import options_of
 from vipcop_remote.workflows.compare.conclude import conclude
@@ -70,6 +71,13 @@ class Comparison:
         return framed(self.report())
 
 
+@dataclass(frozen=True)
+class Draws:
+    """Journalled state: the random draws that the first budget allowed."""
+
+    draws: int = 0
+
+
 class Comparing:
     """Construction checks every option and types the data. It blocks, and calls no model."""
 
@@ -89,23 +97,31 @@ class Comparing:
             cells = await self._open(stack)
             journal = await self._journal(stack)
             affordable = affordable_draws(cells, self._budget, self._design.draws)
-            if (draws := journal.freeze("draws", affordable)) < affordable:
+            if (draws := journal.freeze(Draws(affordable)).draws) < affordable:
                 log.warning("This comparison began with %d random draws, and keeps to that number.", draws)
             cells = [cell for cell in cells if cell.draw < draws]
-            earlier, seconds, began = journal.grand_total(), journal.fact("seconds") or 0, time.monotonic()
+            earlier, seconds, began = (
+                journal.attempts.spent_in_all_parts(),
+                journal.load(Clock).seconds,
+                time.monotonic(),
+            )
             left = self._budget.seconds and max(self._budget.seconds - seconds, 1e-9)
             total = Ledger(replace(self._budget, seconds=left), "The comparison's", *earlier)
             try:
                 await run_cells(cells, self._sessions, journal, total, self._design.on_progress)
             except asyncio.CancelledError:
                 if self._folder:
-                    self._save(interrupted_findings(self._folder, journal.grand_total(), total.calls - earlier[0]))
+                    self._save(
+                        interrupted_findings(
+                            self._folder, journal.attempts.spent_in_all_parts(), total.calls - earlier[0]
+                        )
+                    )
                 raise
             finally:
                 if total.calls > earlier[0]:
-                    journal.set_fact("seconds", seconds + time.monotonic() - began)
+                    journal.save(Clock(seconds + time.monotonic() - began))
             findings = await conclude(
-                self._design, cells, self._sessions, journal.grand_total(), total.calls - earlier[0]
+                self._design, cells, self._sessions, journal.attempts.spent_in_all_parts(), total.calls - earlier[0]
             )
             if self._folder:
                 findings = worth_keeping(self._folder, findings)
@@ -158,7 +174,7 @@ class Comparing:
             **({"keep": self._problem.roles.keep} if self._problem.roles.keep else {}),
         }
         data = digest(*(table.problem.fingerprint for table in self._tables.values()))
-        models = [ModelRecord.of(session.backend, session.line.connection) for session in self._sessions]
+        models = [ModelRecord.of(session.backend, session.connection) for session in self._sessions]
         started = Started(data, plain(settings), models)
         remote = any(model.host for model in models)
         task = self._problem.task
@@ -170,5 +186,5 @@ class Comparing:
             claim(self._folder, journal, started)
             log.info("Comparison folder: %s", self._folder)
         for family, backend in backends.items():
-            warn_if_outdated(backend, task, journal.part(family).held_version())
+            warn_if_outdated(backend, task, journal.part(family).answers.required_version())
         return journal

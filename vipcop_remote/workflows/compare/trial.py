@@ -10,13 +10,14 @@ from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import BackendError, Stopped, StopReason, VipcopError
 from vipcop_remote.scoring.budget import Budget, Ledger
 from vipcop_remote.scoring.journal import Journal
-from vipcop_remote.scoring.session import Session, open_session
+from vipcop_remote.scoring.session import Session
 from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.driver import SearchOutcome, run_strategy
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.start import start_search
-from vipcop_remote.search.state import Search, Strategy
+from vipcop_remote.search.state import Search
+from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.search.trials import try_out
 from vipcop_remote.workflows.compare.noise import Noisy
 
@@ -72,7 +73,13 @@ class Trial:
     async def start(self, session: Session) -> Search:
         ground = self.ground
         search = await start_search(
-            ground.data.problem, session, ground.max_rows, ground.max_columns, ground.seed, 1, ground.queries
+            ground.data.problem,
+            session,
+            ground.max_rows,
+            ground.max_columns,
+            seed=ground.seed,
+            check_calls=1,
+            queries=ground.queries,
         )
         search.holdout = ground.holdout
         if self.draw:
@@ -83,16 +90,13 @@ class Trial:
         self, model: Session, journal: Journal, share: Budget, total: Ledger, on_answer: Callable[[], None]
     ) -> None:
         """A failure is recorded and not raised, so that the other cells go on."""
-        async with open_session(
-            model.line.connection, model.backend, journal.part(self.part), share, within=total
-        ) as session:
-            session.on_answer = on_answer
-            session.line.earlier_quota_stop = model.line.earlier_quota_stop
+        async with model.open_child(journal.part(self.part), share, within=total) as session:
+            session.add_listener(on_answer)
             try:
                 await self._measure(await self.start(session))
             except (Stopped, BackendError) as failure:
                 self.failure = failure
-            self.spend = session.account.spend()
+            self.spend = session.tracker.spend()
 
     async def _measure(self, search: Search) -> None:
         plan = self.source.plan if self.source else None

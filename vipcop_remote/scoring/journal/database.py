@@ -1,7 +1,9 @@
-"""The SQLite file under a journal, and its faults as errors that say what is wrong."""
+"""The SQLite file under a journal, and the parts that it is divided into."""
 
 import sqlite3
 from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,13 @@ from vipcop_remote.errors import RunFolderError
 FORMAT = 1
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS attempts (
-    id INTEGER PRIMARY KEY, part TEXT, tokens INTEGER, state TEXT, seconds REAL DEFAULT 0, bytes INTEGER DEFAULT 0
+    id INTEGER PRIMARY KEY, part TEXT, tokens INTEGER, state TEXT,
+    seconds REAL DEFAULT 0, bytes INTEGER DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS attempts_by_state ON attempts (part, state);
 CREATE TABLE IF NOT EXISTS outcomes (
-    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB, PRIMARY KEY (key, part)
+    part TEXT, key TEXT, round INTEGER, failure TEXT, too_large INTEGER, answer BLOB,
+    PRIMARY KEY (key, part)
 );
 CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (part, round, key);
 CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
@@ -22,7 +26,11 @@ CREATE TABLE IF NOT EXISTS facts (part TEXT, name TEXT, value, PRIMARY KEY (part
 PRAGMA user_version = {FORMAT};
 """
 # The operating system drops the lock when a process dies. A commit to the log survives `kill -9`.
-_SETTINGS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+_SETTINGS = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+"""
 
 Statement = tuple[str, Sequence[object]]
 """SQL, and the values of its parameters."""
@@ -36,11 +44,15 @@ class JournalDamaged(RunFolderError):
     """The file no longer holds what was written to it."""
 
     def __init__(self, path: Path | None) -> None:
-        super().__init__(f"The journal {path} is damaged, so its answers cannot be trusted. Use a new run folder.")
+        problem = f"The journal {path} is damaged, so its answers cannot be trusted."
+        super().__init__(f"{problem} Use a new run folder.")
 
 
 class Database:
-    """A file that one process holds at a time. With no path, a temporary one that vanishes on `close`."""
+    """A SQLite file that one process holds at a time. Every fault is a `RunFolderError`.
+
+    With no path, it is a temporary file that vanishes on `close`.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -49,7 +61,8 @@ class Database:
                 path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(path or "", timeout=0)
         except (OSError, sqlite3.Error) as error:
-            raise RunFolderError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from error
+            cause = getattr(error, "strerror", error)
+            raise RunFolderError(f"Cannot write {path}: {cause}.") from error
         try:
             self._prepare()
         except BaseException:
@@ -63,7 +76,7 @@ class Database:
             raise self._explained("read", error) from error
 
     def write(self, *statements: Statement) -> int:
-        """Carry out all the statements or none. The result is the number of the last row that was inserted."""
+        """Run the statements in one transaction, and return the id of the last inserted row."""
         try:
             with self._connection:
                 cursors = [self._connection.execute(*statement) for statement in statements]
@@ -78,7 +91,8 @@ class Database:
         try:
             self._connection.executescript(_SETTINGS)
             if self.read("PRAGMA user_version")[0][0] > FORMAT:
-                raise RunFolderError(f"{self.path} was written by a newer vipcop-remote. Upgrade to open it.")
+                problem = f"{self.path} was written by a newer vipcop-remote."
+                raise RunFolderError(f"{problem} Upgrade to open it.")
             if self.read("PRAGMA quick_check(1)") != [("ok",)]:
                 raise JournalDamaged(self.path)
             self._connection.executescript(_TABLES)
@@ -94,7 +108,48 @@ class Database:
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return JournalDamaged(self.path)
         where = self.path or "in the temporary folder"
-        return RunFolderError(f"Cannot {action} the journal {where}: {error}. Is the disk full or read-only?")
+        problem = f"Cannot {action} the journal {where}: {error}."
+        return RunFolderError(f"{problem} Is the disk full or read-only?")
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows of a database that belong to one session. In its queries, ?1 is the part's name.
+
+    Parts that are named "family/member" hold answers of the same model.
+    """
+
+    database: Database
+    name: str = ""
+
+    @property
+    def family(self) -> "Part":
+        return Part(self.database, self.name.partition("/")[0])
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        return self.database.read(query, (self.name, *values))
+
+    def write(self, query: str, *values: object) -> int:
+        return self.database.write(self.statement(query, *values))
+
+    def statement(self, query: str, *values: object) -> Statement:
+        return query, (self.name, *values)
+
+    def read_fact(self, name: str) -> Any:
+        rows = self.read("SELECT value FROM facts WHERE part = ?1 AND name = ?2", name)
+        return rows[0][0] if rows else None
+
+    def fact_statement(self, name: str, value: object) -> Statement:
+        return self.statement("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3)", name, value)
+
+
+def read_closed_file(path: Path, query: str, *values: object) -> list[Any]:
+    """Query a journal without holding it. No rows if it is missing, damaged or in use."""
+    with suppress(OSError, UnicodeDecodeError, sqlite3.Error):
+        if path.exists():
+            with closing(sqlite3.connect(path, timeout=0)) as connection:
+                return connection.execute(query, values).fetchall()
+    return []
 
 
 def discard(path: Path) -> None:
