@@ -83,6 +83,7 @@ def build_problem(
         classes=target.classes,
         columns=columns,
         target=target.name,
+        target_column=target.column,
         metric=choose_metric(metric, y[labelled], target.classes),
         original_rows=original_rows,
         usable=usable,

@@ -9,7 +9,7 @@ import pandas as pd
 from vipcop_remote.core.context import Ints
 from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.schema.categories import positions_among
-from vipcop_remote.core.schema.formats import GAP, STYLE, Style, read_numbers, unparsable
+from vipcop_remote.core.schema.formats import MISSING, STYLE, Style, read_numbers, unparsable
 from vipcop_remote.core.schema.text import distinct_values, word_for
 
 _NUMBER_TYPES = (int, float, np.number, np.bool_)
@@ -60,7 +60,7 @@ def codes_among(labels: pd.Series, classes: Labels) -> Ints:
 
 
 def is_gap_word(label: object) -> bool:
-    return isinstance(label, str) and bool(GAP.fullmatch(label.strip()))
+    return isinstance(label, str) and bool(MISSING.fullmatch(label.strip()))
 
 
 def _is_blank(label: object) -> bool:

@@ -50,6 +50,8 @@ class Problem:
     """One for each of the user's own rows."""
     copies: Ints | None = None
     """If some rows are copies of others, the position of each row's original, which may be its own."""
+    target_column: Column | None = None
+    """For regression, how the labels were parsed."""
 
     def cells(self, rows: Ints, columns: Ints, dtype: type = float) -> np.ndarray:
         """A copy of part of `x`, gathered a column at a time, which is how `x` is stored."""

@@ -36,6 +36,8 @@ class Target:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Notes that the user must see before anything is paid for."""
+    column: Column | None = None
+    """For regression, how the labels were parsed, so that later ones are parsed alike."""
 
 
 def read_target(tables: Sequence[pd.Series], metric: MetricLike, task: Task | None) -> Target:
@@ -105,16 +107,25 @@ def _quantity(name: str, tables: Sequence[pd.Series], column: Column) -> Target:
     if column.kind != "number":
         raise InputError(f"Regression needs numbers, and the target {name!r} holds {column.kind} values.")
     column = replace(column, offset=0.0)  # metrics and predictions are in the user's own numbers
-    parts = [column.encode(labels)[:, None].copy() for labels in tables]
+    parts = []
     rescaled = []
-    for labels, part in zip(tables, parts, strict=True):
-        rescaled += settle_percentages([column], labels.to_frame(name), part)
-    numbers = np.concatenate(parts).ravel()
+    for labels in tables:
+        part, messages = parse_numeric_labels(column, labels)
+        parts.append(part)
+        rescaled += messages
+    numbers = np.concatenate(parts)
     if (np.abs(numbers) > FLOAT32_MAX).any():
         raise _infinite(name)
     if np.nanmin(numbers) == np.nanmax(numbers):
         raise _constant(name, tables[0].iloc[[np.nanargmin(numbers)]].tolist()[0])
-    return Target(name, numbers, None, warnings=rescaled)
+    return Target(name, numbers, None, warnings=rescaled, column=column)
+
+
+def parse_numeric_labels(column: Column, labels: pd.Series) -> tuple[Floats, list[str]]:
+    """Regression labels on the training scale, and a warning if any had to be rescaled."""
+    numbers = column.encode(labels)[:, None].copy()
+    messages = settle_percentages([column], labels.to_frame(column.name), numbers)
+    return numbers.ravel(), messages
 
 
 def _classes(name: str, tables: Sequence[pd.Series]) -> Target:

@@ -106,6 +106,8 @@ class Summary:
     """What tells a user's metric from another of its name. Empty for a named metric, and None before format 3."""
     positive_class: int | None = None
     """Its position in `classes`, where the metric had to choose one."""
+    target_column: Column | None = None
+    """For regression, how the training labels were parsed. None before format 3."""
 
     @property
     def ran_its_course(self) -> bool:

@@ -41,6 +41,7 @@ def assemble(
         greater_is_better=bool(problem.metric.greater_is_better),
         seed=setup.settings["seed"],
         target=problem.target,
+        target_column=problem.target_column,
         classes=None if problem.classes is None else problem.classes.tolist(),
         table_rows=problem.original_rows,
         table_columns=names[: problem.original_columns],

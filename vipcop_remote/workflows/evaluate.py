@@ -9,11 +9,12 @@ import pandas as pd
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import METRICS, Labels, Metric, MetricLike, choose_metric, task_of
 from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column, as_words
-from vipcop_remote.core.schema.formats import GAP
+from vipcop_remote.core.schema.formats import MISSING
 from vipcop_remote.data.building import groups_of
 from vipcop_remote.data.frames import as_frame, as_labels, some
 from vipcop_remote.data.overlap import copies_in, rows_in_context
-from vipcop_remote.data.target import codes_among
+from vipcop_remote.data.target import codes_among, parse_numeric_labels
+from vipcop_remote.data.warning import warn_every_time
 from vipcop_remote.errors import InputError
 from vipcop_remote.report.words import counted, printable, score
 from vipcop_remote.runs.folder import SavedRun
@@ -166,12 +167,15 @@ def _read_labels(saved: SavedRun, labels: pd.Series) -> tuple[Labels, np.ndarray
     """The numbers or class codes, which rows have a label, and any new classes. Those are coded after the run's."""
     classes = saved.classes
     if classes is None:
-        numbers = Column(saved.summary.target, "number").encode(labels)
+        column = saved.summary.target_column or Column(saved.summary.target, "number")
+        numbers, rescaled = parse_numeric_labels(column, labels)
+        for message in rescaled:
+            warn_every_time(message)
         return numbers, np.abs(numbers) <= FLOAT32_MAX, []
 
     y = codes_among(labels, classes)
     words = as_words(labels)
-    is_gap = words.fillna("").map(lambda word: bool(GAP.fullmatch(word))).to_numpy(bool)
+    is_gap = words.fillna("").map(lambda word: bool(MISSING.fullmatch(word))).to_numpy(bool)
     is_new = (y < 0) & ~is_gap
     codes, new_classes = pd.factorize(words[is_new])
     if is_new.any() and not (y >= 0).any():

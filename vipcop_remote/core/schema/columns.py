@@ -12,8 +12,8 @@ from vipcop_remote.core.context import Floats
 from vipcop_remote.core.schema.categories import loosely, positions_among
 from vipcop_remote.core.schema.durations import DURATIONS, HOURS_FIRST, duration_spelling, read_durations
 from vipcop_remote.core.schema.formats import (
-    GAP,
     ISO,
+    MISSING,
     NUMBERS,
     Style,
     find_spelling,
@@ -93,9 +93,9 @@ class Column:
     def of_categories(cls, name: str, values: pd.Series) -> "Column":
         """A column that the user declared categorical. Among numbers, `NA` and the like are still gaps."""
         codes, words = distinct_words(values)
-        filled = [word for word in words if not GAP.fullmatch(word)]
+        filled = [word for word in words if not MISSING.fullmatch(word)]
         if len(filled) < len(words) and not unparsable(filled, "number"):
-            words = ["" if GAP.fullmatch(word) else word for word in words]
+            words = ["" if MISSING.fullmatch(word) else word for word in words]
         return _category_column(name, codes, words)
 
     @classmethod
@@ -115,11 +115,11 @@ class Column:
     @classmethod
     def _infer_from_words(cls, name: str, values: pd.Series, words: list[str]) -> "Column | None":
         """A column of numbers, dates or durations, if that is what its distinct words are."""
-        first = list(itertools.islice(itertools.filterfalse(GAP.fullmatch, words), FEWEST_READ))
+        first = list(itertools.islice(itertools.filterfalse(MISSING.fullmatch, words), FEWEST_READ))
         has_digits = any(character.isdigit() for word in first for character in word)
         if not has_digits and unparsable(first, "number"):  # plain words, so the rest need no look
             return None
-        filled = list(itertools.filterfalse(GAP.fullmatch, words))
+        filled = list(itertools.filterfalse(MISSING.fullmatch, words))
         if not filled:
             return None
         kinds: tuple[Literal["number", "date"], ...] = ("number", "date")
@@ -223,7 +223,7 @@ class Column:
             words = [word.lstrip("0") or "0" if word.isdigit() else word for word in words]
         if self.kind == "number" and self.magnitudes == [1, 1]:  # a flag of 0 and 1 may come as False and True
             words = [loosely(word) if word in ("False", "True") else word for word in words]
-        filled = [word for word in words if not GAP.fullmatch(word)]
+        filled = [word for word in words if not MISSING.fullmatch(word)]
         if self.duration and unparsable(filled[:1], "number"):
             return self._read_durations(words)
         spelling = find_spelling(self.name, filled, self.kind, known)
@@ -234,7 +234,7 @@ class Column:
     def _read_durations(self, words: list[str]) -> Floats:
         numbers = read_durations(words, self.spelling or HOURS_FIRST)
         for at in np.flatnonzero(np.isnan(numbers)):
-            if not GAP.fullmatch(words[at]):
+            if not MISSING.fullmatch(words[at]):
                 raise self._refuse(words[at])
         return numbers
 

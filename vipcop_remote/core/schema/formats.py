@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from vipcop_remote.core.context import Floats
 from vipcop_remote.errors import InputError
 
-GAP = re.compile(r"(?i)|na|n/a|nan|nat|<na>|null|none|[?.-]|#(n/a|div/0!|value!|ref!|num!|name\?|null!)")
+MISSING = re.compile(r"(?i)|na|n/a|nan|nat|<na>|null|none|[?.-]|#(n/a|div/0!|value!|ref!|num!|name\?|null!)")
 STYLE = "vipcop_style"
 SAMPLED_ROWS = 200
 NUMBERS = ("1,234.5", "1.234,5")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from vipcop_remote.core.schema.formats import GAP
+from vipcop_remote.core.schema.formats import MISSING
 from vipcop_remote.data.frames import folded
 from vipcop_remote.errors import InputError
 
@@ -104,7 +104,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_gap(cell: str) -> bool:
-    return bool(GAP.fullmatch(cell.strip()))
+    return bool(MISSING.fullmatch(cell.strip()))
 
 
 def _filled(row: Row) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from vipcop_remote.core.schema.columns import word_for
-from vipcop_remote.core.schema.formats import GAP, SAMPLED_ROWS, unparsable
+from vipcop_remote.core.schema.formats import MISSING, SAMPLED_ROWS, unparsable
 from vipcop_remote.data.frames import some
 from vipcop_remote.data.io.grids import column_names_of, data_rows, header_metadata, positions
 from vipcop_remote.data.io.headers import HEADER_LINES, HeaderSearch
@@ -71,7 +71,7 @@ def _as_text(rows: list[list[Any]], header: list[str], decimal: str | None) -> p
         if decimal == ",":
             pairs = zip(cells, words, strict=True)
             numbers = [word.replace(".", ",") if isinstance(cell, float) else word for cell, word in pairs]
-            if not unparsable([word for word in map(word_for, numbers) if not GAP.fullmatch(word)], "number"):
+            if not unparsable([word for word in map(word_for, numbers) if not MISSING.fullmatch(word)], "number"):
                 words = numbers
         return pa.array([word if word.strip() else None for word in words], pa.string())
 
