@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 
 from tests.fakes.models import Spy
 from vipcop_remote import ContextClassifier, VipcopError, load, optimize
-from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.core.schema.inference import infer_column
 from vipcop_remote.data.building import build_problem
 
 RNG = np.random.default_rng(0)
@@ -47,7 +47,7 @@ def notes_on(cells, y=Y, name="a", **roles):
     ],
 )
 def test_times_dates_and_decimals_are_quantities(cells, numbers):
-    column = Column.infer("a", pd.Series(cells))
+    column = infer_column("a", pd.Series(cells))
     assert np.array_equal(column.encode(pd.Series(cells)) + column.offset, numbers, equal_nan=True)
 
 
@@ -57,14 +57,14 @@ def test_a_duration_is_the_same_in_each_form(seconds):
     typed = pd.to_timedelta(objects)
     forms = [objects, typed, objects.map(str), typed.astype(str)]
     for trained in forms:
-        column = Column.infer("a", trained)
+        column = infer_column("a", trained)
         for new in forms:
             assert column.decode(column.encode(new)).tolist() == seconds
 
 
 def test_dates_that_may_start_with_a_short_year_are_not_guessed():
     with pytest.raises(VipcopError, match="the year could be first"):
-        Column.infer("a", pd.Series(["24-01-05", "24-02-27"]))
+        infer_column("a", pd.Series(["24-01-05", "24-02-27"]))
 
 
 def test_an_empty_time_column_is_named():
@@ -74,7 +74,7 @@ def test_an_empty_time_column_is_named():
 
 def test_a_time_of_day_is_not_a_plain_number():
     with pytest.raises(VipcopError, match="'12:30' cannot be read"):
-        Column.infer("a", pd.Series([1.5, 2])).encode(pd.Series(["12:30"]))
+        infer_column("a", pd.Series([1.5, 2])).encode(pd.Series(["12:30"]))
 
 
 @pytest.mark.parametrize("dtype", [float, int, bool, str, "datetime64[D]"])

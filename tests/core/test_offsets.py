@@ -8,7 +8,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from vipcop_backends.server.decode import from_json
 from vipcop_remote import load, optimize
-from vipcop_remote.core.schema.columns import Column, encode, infer_columns
+from vipcop_remote.core.schema.columns import encode
+from vipcop_remote.core.schema.inference import infer_column, infer_columns
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.runs.records import to_json
 
@@ -40,7 +41,7 @@ def test_every_difference_survives(kind):
 
 @pytest.mark.parametrize("kind", LARGE)
 def test_a_saved_context_encodes_to_the_same_numbers(kind):
-    column = Column.infer("a", LARGE[kind])
+    column = infer_column("a", LARGE[kind])
     numbers = column.encode(LARGE[kind])
     assert np.array_equal(column.encode(column.decode(numbers)), numbers)
 
@@ -70,7 +71,7 @@ def test_an_ordinary_column_has_no_offset(values):
 @given(st.integers(-(10**15), 10**15), st.lists(st.none() | st.integers(0, 999), min_size=1), st.sampled_from([0, -1]))
 def test_decoding_gives_back_the_whole_numbers(base, steps, sentinel):
     values = pd.Series([sentinel, *(step and base + step for step in steps)], dtype=float)
-    column = Column.infer("a", values)
+    column = infer_column("a", values)
     assert np.array_equal(column.decode(column.encode(values)), values, equal_nan=True)
 
 

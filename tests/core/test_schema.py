@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from vipcop_remote import VipcopError
-from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.core.schema.inference import infer_column
 
 VALUES = st.one_of(
     st.lists(st.none() | st.floats(-1e30, 1e30), min_size=1).map(lambda values: pd.Series(values, dtype=float)),
@@ -18,7 +18,7 @@ VALUES = st.one_of(
 
 @given(VALUES)
 def test_a_saved_context_encodes_to_the_same_numbers(values):
-    column = Column.infer("a", values)
+    column = infer_column("a", values)
     numbers = column.encode(values)
     assert np.array_equal(column.encode(column.decode(numbers)), numbers, equal_nan=True)
 
@@ -45,7 +45,7 @@ def test_a_saved_context_encodes_to_the_same_numbers(values):
     ],
 )
 def test_text_is_typed_by_what_it_holds(words, kind, numbers):
-    column = Column.infer("a", pd.Series(words))
+    column = infer_column("a", pd.Series(words))
     assert column.kind == kind
     assert np.array_equal(column.encode(pd.Series(words)), numbers, equal_nan=True)
 
@@ -60,9 +60,9 @@ def test_text_is_typed_by_what_it_holds(words, kind, numbers):
 )
 def test_what_is_ambiguous_or_stray_is_named_and_not_guessed(words, named):
     with pytest.raises(VipcopError, match=f"'price'.*'{named}'"):
-        Column.infer("price", pd.Series(words))
+        infer_column("price", pd.Series(words))
 
 
 def test_new_rows_are_read_in_the_training_tables_spelling():
-    assert Column.infer("a", pd.Series(["1,5"])).encode(pd.Series(["2,693"])) == [2.693]
-    assert Column.infer("a", pd.Series(["13/01/1970"])).encode(pd.Series(["02/01/1970"])) == [86400]
+    assert infer_column("a", pd.Series(["1,5"])).encode(pd.Series(["2,693"])) == [2.693]
+    assert infer_column("a", pd.Series(["13/01/1970"])).encode(pd.Series(["02/01/1970"])) == [86400]

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from vipcop_remote import VipcopError, load, optimize
-from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.core.schema.formats import STYLE, Style
+from vipcop_remote.core.schema.inference import infer_column
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.errors import VipcopWarning
 from vipcop_remote.workflows.queries import encode_queries
@@ -42,22 +42,22 @@ def read(result, cells):
     ],
 )
 def test_a_category_is_known_in_another_type_or_spelling(trained, new):
-    assert Column.infer("a", pd.Series(trained)).encode(pd.Series(new)).tolist() == [0, 1]
+    assert infer_column("a", pd.Series(trained)).encode(pd.Series(new)).tolist() == [0, 1]
 
 
 def test_a_spelling_that_fits_two_categories_is_neither():
-    assert np.isnan(Column.infer("a", pd.Series(["007", "07"])).encode(pd.Series([7]))).all()
+    assert np.isnan(infer_column("a", pd.Series(["007", "07"])).encode(pd.Series([7]))).all()
 
 
 def test_beyond_the_commonest_categories_a_rare_one_is_not_taken_for_its_twin():
-    column = Column.infer("a", pd.Series([f"{each:05}" for each in range(1000)] * 2 + ["7"]))
+    column = infer_column("a", pd.Series([f"{each:05}" for each in range(1000)] * 2 + ["7"]))
     assert np.array_equal(column.encode(pd.Series([8, "7", "00007"])), [8, np.nan, 7], equal_nan=True)
 
 
 @given(st.lists(st.text("017.-aA", min_size=1, max_size=4), min_size=1, unique=True))
 def test_distinct_categories_stay_distinct(words):
     values = pd.Series(words, dtype="category")
-    assert len(set(Column.infer("a", values).encode(values))) == len(words)
+    assert len(set(infer_column("a", values).encode(values))) == len(words)
 
 
 def test_a_group_is_known_in_another_spelling():
@@ -142,5 +142,5 @@ def test_a_column_that_is_empty_in_training_blocks_nothing(empty):
 def test_dates_with_the_year_first_stay_so_in_a_file_that_has_the_day_first():
     new = pd.Series(["01-02-03"])
     new.attrs = {STYLE: Style(day_first=True)}
-    column = Column.infer("a", pd.Series(["99-01-25", "98-01-26"]))
+    column = infer_column("a", pd.Series(["99-01-25", "98-01-26"]))
     assert column.decode(column.encode(new))[0] == pd.Timestamp("2001-02-03", tz="UTC")

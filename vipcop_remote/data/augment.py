@@ -1,4 +1,4 @@
-"""Made rows and columns, as extra candidates for a search (the paper's Saug and Faug)."""
+"""Synthetic rows and columns, as extra candidates for a search (the paper's Saug and Faug)."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +11,28 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.errors import InputError, whole_number
 
-MOST_CELLS = 500_000_000
-_BLOCK_CELLS = 4_000_000
+MOST_CELLS = 500_000_000  # 4 GB
+_BLOCK_CELLS = 4_000_000  # rows are mixed a few columns at a time, so that the copies stay small
 
 
 @dataclass(frozen=True)
 class Augment:
-    """Top the candidates up to `rows` with mixed rows, and to `columns` with random projections."""
+    """How many candidates a search should have. Synthetic ones make up what the table lacks.
+
+    Args:
+        rows: Add mixtures of two training rows (mixup) until there are this many rows.
+        columns: Add random projections of the columns until there are this many columns.
+
+    Raises:
+        InputError: A count is negative, or not a whole number.
+
+    Example:
+        >>> from vipcop_remote import optimize
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))
+        >>> result = optimize(X, X[:, 0] > 0, max_rows=40, budget=8, augment=Augment(columns=5))
+        >>> int(result.made.columns.sum())
+        2
+    """
 
     rows: int = 0
     columns: int = 0
@@ -27,56 +42,72 @@ class Augment:
         whole_number("Augment's columns", self.columns, least=0)
 
 
-PRESETS = {"rows": Augment(rows=50_000), "columns": Augment(columns=100), "both": Augment(50_000, 100)}
+PRESETS = {
+    "rows": Augment(rows=50_000),
+    "columns": Augment(columns=100),
+    "both": Augment(rows=50_000, columns=100),
+}
 
 
 def choose_augment(augment: Any) -> Augment:
+    """From what a user passes as `augment`: an `Augment`, a preset's name, or None."""
     if augment is None or isinstance(augment, Augment):
         return augment or Augment()
     if not isinstance(augment, str) or augment not in PRESETS:
-        raise InputError(f"Unknown augmentation {augment!r}. Choose from {', '.join(PRESETS)}, or pass an Augment.")
+        choices = ", ".join(PRESETS)
+        raise InputError(f"Unknown augmentation {augment!r}. Choose from {choices}, or pass an Augment.")
     return PRESETS[augment]
 
 
 def augmented(problem: Problem, augment: Augment, rng: np.random.Generator) -> Problem:
-    """The split problem with made items after the user's own. Only training rows go into them."""
-    rows, columns = max(0, augment.rows - len(problem.train)), max(0, augment.columns - len(problem.usable))
-    if rows and (cells := (len(problem.x) + rows) * (len(problem.columns) + columns)) > MOST_CELLS:
+    """Add synthetic rows and columns to a split problem. Only training rows go into them."""
+    rows = max(0, augment.rows - len(problem.train))
+    columns = max(0, augment.columns - len(problem.usable))
+    cells = (len(problem.x) + rows) * (len(problem.columns) + columns)
+    if rows and cells > MOST_CELLS:
         raise InputError(f"Augmenting would make {cells:,} cells, and the limit is {MOST_CELLS:,}. Ask for fewer rows.")
+    # The projection is fitted before any row is added, and applied after.
+    projection = None
     if columns:
         projection = Projection.draw(problem.x, problem.train, problem.usable, columns, rng)
     if rows:
         problem = _with_mixed_rows(problem, rows, rng)
-    return _with_projections(problem, projection) if columns else problem
+    return _with_projections(problem, projection) if projection else problem
 
 
 def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> Problem:
-    """A row takes its class, its categories and its gaps from the heavier of its two parents."""
-    own, (total, width) = problem.original_rows, problem.x.shape
-    parents, weight = rng.choice(problem.train, (2, count)), rng.uniform(0.5, 1, count)
+    """A row takes its class, categories and missing values from the heavier of its two parents."""
+    heavy_parents, light_parents = rng.choice(problem.train, (2, count))
+    weight = rng.uniform(0.5, 1, count)
+    first = problem.original_rows  # the new rows go here, before any validation or test table
+    total, width = problem.x.shape
+
     x = np.empty((total + count, width), order="F")
-    x[:own], x[own + count :] = problem.x[:own], problem.x[own:]
-    categorical = np.isin(np.arange(width), categorical_positions(problem.columns))
+    x[:first] = problem.x[:first]
+    x[first + count :] = problem.x[first:]
+    is_categorical = np.isin(np.arange(width), categorical_positions(problem.columns))
     step = max(1, _BLOCK_CELLS // count)
-    for block in (slice(start, start + step) for start in range(0, width, step)):
-        heavier, lighter = problem.x[:, block].T[:, parents[0]], problem.x[:, block].T[:, parents[1]]
-        lighter = np.where(categorical[block, None] | np.isnan(lighter), heavier, lighter)
-        x[own : own + count, block] = _mix(heavier, lighter, weight).T
-    y = problem.y[parents[0]]
+    for start in range(0, width, step):
+        block = slice(start, start + step)
+        heavy = problem.x[:, block].T[:, heavy_parents]
+        light = problem.x[:, block].T[:, light_parents]
+        light = np.where(is_categorical[block, None] | np.isnan(light), heavy, light)
+        x[first : first + count, block] = _mix(heavy, light, weight).T
+    y = problem.y[heavy_parents]
     if problem.classes is None:
-        y = _mix(y, problem.y[parents[1]], weight)
+        y = _mix(y, problem.y[light_parents], weight)
 
     def moved(rows: Ints) -> Ints:
-        return np.where(rows < own, rows, rows + count)
+        return np.where(rows < first, rows, rows + count)
 
     def inherited(values: Any) -> Any:
-        return None if values is None else np.insert(values, own, values[parents[0]])
+        return None if values is None else np.insert(values, first, values[heavy_parents])
 
     return replace(
         problem,
         x=x,
-        y=np.concatenate([problem.y[:own], y, problem.y[own:]]),
-        train=np.concatenate([problem.train, own + np.arange(count)]),
+        y=np.concatenate([problem.y[:first], y, problem.y[first:]]),
+        train=np.concatenate([problem.train, first + np.arange(count)]),
         validation=moved(problem.validation),
         holdout=moved(problem.holdout),
         synthetic_rows=count,
@@ -86,19 +117,21 @@ def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> 
     )
 
 
-def _mix(heavier: Floats, lighter: Floats, weight: Floats) -> Floats:
-    return heavier + (1 - weight) * (lighter - heavier)
+def _mix(heavy: Floats, light: Floats, weight: Floats) -> Floats:
+    return heavy + (1 - weight) * (light - heavy)
 
 
 def _with_projections(problem: Problem, projection: Projection) -> Problem:
-    made = projection.apply(problem.x)
-    prefix, width = "projection", len(problem.columns)
+    projected = projection.apply(problem.x)
+    count = projected.shape[1]
+    prefix = "projection"
     while any(column.name.startswith(prefix) for column in problem.columns):
         prefix = f"_{prefix}"
+    new_columns = [Column(f"{prefix} {at + 1}", "number") for at in range(count)]
     return replace(
         problem,
-        x=np.concatenate([problem.x.T, made.T]).T,
-        columns=[*problem.columns, *(Column(f"{prefix} {at + 1}", "number") for at in range(made.shape[1]))],
-        usable=np.concatenate([problem.usable, width + np.arange(made.shape[1])]),
+        x=np.concatenate([problem.x.T, projected.T]).T,  # keeps it in column-major order
+        columns=[*problem.columns, *new_columns],
+        usable=np.concatenate([problem.usable, len(problem.columns) + np.arange(count)]),
         projection=projection,
     )

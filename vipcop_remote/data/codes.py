@@ -16,9 +16,10 @@ _CODE_NAME = re.compile(
     r"(?i:(^|[\W_])(id|code|key|zip|zipcode|postcode|sku|type|category|dept|department|region|store)$)"
     r"|[a-z](I[Dd]|Code|Type)$"
 )
-_CALENDAR_NAME = re.compile(r"(?i)(^|[\W_])(hour|day|week|month|year)s?($|[\W_])")  # uneven, yet ordered
+# Such columns have uneven counts, as codes do, and yet are ordered.
+_CALENDAR_NAME = re.compile(r"(?i)(^|[\W_])(hour|day|week|month|year)s?($|[\W_])")
 _FEWEST_ROWS = 5  # of one value, for its labels to say anything
-_GLANCE = 20  # so many rows clear nearly every column of measurements
+_FIRST_ROWS = 20  # so many rows clear nearly every column of measurements
 _SAMPLE = 25_000
 _FEWEST_CODES = 8  # a model tells fewer apart, whatever their order
 _MANY_CODES = 50  # fewer may be days of a month or hours, whose counts are uneven too
@@ -36,8 +37,10 @@ def code_columns(columns: list[Column], x: Floats, y: Floats, usable: Ints) -> l
     step = max(1, len(x) // _SAMPLE)
     sample = x[::step]
     high = _upper_half(y[::step])
-    whole = np.nansum(x[:_GLANCE] % 1, axis=0) == 0
-    return [columns[at].name for at in usable[whole[usable]] if _looks_like_codes(columns[at], sample[:, at], high)]
+    whole = np.nansum(x[:_FIRST_ROWS] % 1, axis=0) == 0
+    candidates = usable[whole[usable]]
+    found = [at for at in candidates if _looks_like_codes(columns[at], sample[:, at], high)]
+    return [columns[at].name for at in found]
 
 
 def _upper_half(y: Floats) -> np.ndarray:
@@ -56,21 +59,22 @@ def _looks_like_codes(column: Column, values: Floats, high: np.ndarray) -> bool:
     if not named and (column.magnitudes[1] < _FEWEST_CODES or _CALENDAR_NAME.search(column.name)):
         return False
     known = ~np.isnan(values)
-    groups, distinct = pd.factorize(values[known], sort=True)
-    counts = np.bincount(groups)
+    value_codes, distinct = pd.factorize(values[known], sort=True)
+    counts = np.bincount(value_codes)
     if len(distinct) < 3 or np.any(distinct % 1):
         return False
     if named:
         return True
-    if len(distinct) < _FEWEST_CODES or 2 * len(distinct) > len(groups):
+    if len(distinct) < _FEWEST_CODES or 2 * len(distinct) > len(value_codes):
         return False
-    if counts.max() > len(groups) / 2:
+    if counts.max() > len(value_codes) / 2:
         return False  # a count that is mostly 0
     dense = len(distinct) >= _LEAST_DENSITY * np.ptp(distinct)
-    same_length = len(str(int(distinct[0] + column.offset))) == len(str(int(distinct[-1] + column.offset)))
+    lowest, highest = (distinct[[0, -1]] + column.offset).tolist()
+    same_length = len(str(int(lowest))) == len(str(int(highest)))
     if not dense and not same_length:
         return False
-    return _counts_jump(distinct, counts) or _labels_jump(groups, counts, high[known])
+    return _counts_jump(distinct, counts) or _labels_jump(value_codes, counts, high[known])
 
 
 def _counts_jump(distinct: Floats, counts: Ints) -> bool:
@@ -80,23 +84,26 @@ def _counts_jump(distinct: Floats, counts: Ints) -> bool:
     if counts[distinct % 5 == 0].sum() > 0.3 * counts.sum():
         return False  # people round quantities
     roots = 2 * np.sqrt(counts)  # by chance alone, these have a variance of 1
-    roots = np.minimum(roots, np.quantile(roots, 0.95))  # one common value, such as 0, proves nothing
+    roots = np.minimum(roots, np.quantile(roots, 0.95))  # one common value proves nothing
     return _jumps(np.diff(roots) ** 2 / 2, roots.var())
 
 
-def _labels_jump(groups: Ints, counts: Ints, high: np.ndarray) -> bool:
+def _labels_jump(value_codes: Ints, counts: Ints, high: np.ndarray) -> bool:
     """Whether the values have different labels, with no regard to their neighbours."""
     common = counts >= _FEWEST_ROWS
     if not 0 < high.mean() < 1 or common.sum() < _FEWEST_CODES:
         return False
-    shares = (np.bincount(groups, high) / counts)[common]
+    shares = (np.bincount(value_codes, high) / counts)[common]
     noise = high.mean() * (1 - high.mean()) / counts[common]
     between_neighbours = np.diff(shares) ** 2 / (noise[1:] + noise[:-1])
     return _jumps(between_neighbours, np.mean((shares - high.mean()) ** 2 / noise))
 
 
 def _jumps(between_neighbours: Floats, overall: float) -> bool:
-    """Both are squared differences, in units of what chance gives."""
+    """Whether neighbours differ beyond chance, and nearly as much as any two values do.
+
+    Both arguments are squared differences, scaled so that chance alone gives 1.
+    """
     typical = float(np.mean(between_neighbours))
     beyond_chance = typical > 1.5 + _SURE * np.sqrt(3 / len(between_neighbours))
     return beyond_chance and typical - 1 > _UNLIKE * (overall - 1)

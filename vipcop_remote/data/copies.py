@@ -1,6 +1,6 @@
-"""Finding rows that are copies of one record, as oversampling or a careless join leaves them.
+"""Finding rows that are copies of one record, as oversampling or a careless join leaves.
 
-If copies fall on both sides of a split, a model scores well by remembering them, and so does pure noise.
+If copies fall on both sides of a split, a model scores well by remembering them, even on noise.
 """
 
 import numpy as np
@@ -8,17 +8,17 @@ import pandas as pd
 
 from vipcop_remote.core.context import Floats, Ints
 
-CHANCE_TWINS = 0.1  # equal rows are copies if chance would give each fewer twins than this
-FEWEST_DISTINCT_ROWS = 50  # with fewer, the table lists every case there is, and new rows will repeat them
+CHANCE_MATCHES = 0.1  # equal rows are copies if chance would give each fewer matches than this
+FEWEST_DISTINCT_ROWS = 50  # with fewer, the table lists every case, and new rows will repeat them
 
 
 def find_copies(x: Floats, y: np.ndarray, rows: Ints, columns: Ints) -> Ints | None:
-    """For each row, the position of the first row that it is a copy of, or its own. None if there are no copies.
+    """For each row, the position of the first row that equals it. None if there are no copies.
 
     Only these ascending `rows`, and their cells in these `columns`, are looked at.
 
-    Rows that are equal by chance are not copies. In a table of a few yes-or-no columns, new rows will equal old
-    ones just as often, so a split that kept them together would understate the score.
+    Rows that are equal by chance are not copies. In a table of a few yes-or-no columns, new rows
+    will equal old ones just as often, so a split that kept them together would understate the score.
     """
     repeated, pattern = _repeated_rows(x, rows, columns)
     if not len(repeated):
@@ -31,12 +31,12 @@ def find_copies(x: Floats, y: np.ndarray, rows: Ints, columns: Ints) -> Ints | N
 
     originals = repeated[first]
     other_labels = np.bincount(pattern, y[repeated] != y[originals[pattern]])
-    twins = _chance_twins(x, rows, columns, originals, sizes)
-    is_copied = (other_labels == 0) & (twins < CHANCE_TWINS)
+    matches = _chance_matches(x, rows, columns, originals, sizes)
+    is_copied = (other_labels == 0) & (matches < CHANCE_MATCHES)
     if not is_copied.any():
         return None
-    # Among many rows, even a small chance makes some twins. This is about twice as many as it would.
-    if (sizes[is_copied] - 1).sum() <= len(rows) * np.median(twins[is_copied]):
+    # Among many rows, even a small chance makes some matches. This is about twice as many as it would.
+    if (sizes[is_copied] - 1).sum() <= len(rows) * np.median(matches[is_copied]):
         return None
 
     copies = np.arange(len(y))
@@ -53,22 +53,22 @@ def _repeated_rows(x: Floats, rows: Ints, columns: Ints) -> tuple[Ints, np.ndarr
         hashes = pd.util.hash_array(hashes ^ cells.view(np.uint64))
         # A few columns tell most rows apart, so drop those after 1, 2, 4, 8... columns.
         if done.bit_count() == 1 or done == len(columns):
-            has_twin = pd.Series(hashes).duplicated(keep=False).to_numpy()
-            rows = rows[has_twin]
-            hashes = hashes[has_twin]
+            is_repeated = pd.Series(hashes).duplicated(keep=False).to_numpy()
+            rows = rows[is_repeated]
+            hashes = hashes[is_repeated]
         if not len(rows):
             break
     return rows, hashes
 
 
-def _chance_twins(x: Floats, rows: Ints, columns: Ints, originals: Ints, sizes: Ints) -> Floats:
-    """How many rows would equal each of the `originals` by chance, if the columns were independent."""
-    twins = np.full(len(originals), float(len(rows)))
+def _chance_matches(x: Floats, rows: Ints, columns: Ints, originals: Ints, sizes: Ints) -> Floats:
+    """How many rows would equal each of the `originals` if the columns were independent."""
+    matches = np.full(len(originals), float(len(rows)))
     for column in columns:
         cells = x[:, column]
         counts = pd.Series(cells.take(rows)).value_counts(dropna=False)
         others = counts.reindex(cells.take(originals)).to_numpy() - sizes
-        twins *= (others + 0.5) / len(rows)
-        if twins.max() * len(rows) < CHANCE_TWINS:
+        matches *= (others + 0.5) / len(rows)
+        if matches.max() * len(rows) < CHANCE_MATCHES:
             break  # further columns would only make it smaller still
-    return twins
+    return matches

@@ -11,9 +11,17 @@ import pyarrow as pa
 
 from vipcop_remote.errors import InputError
 
+_NULLABLE = {
+    pa.type_for_alias(f"{kind}{bits}".lower()): pd.api.types.pandas_dtype(f"{kind}{bits}")
+    for kind in ("Int", "UInt")
+    for bits in (8, 16, 32, 64)
+}
+"""For each of Arrow's integer types, pandas' type that can hold missing values."""
+_MOST_NAMED = 8  # in one message
+
 
 def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
-    """A frame with distinct text names. An array's columns are named by position: "0", "1" and so on."""
+    """A frame with distinct text names. An array's columns are named "0", "1" and so on."""
     if not isinstance(table, pd.DataFrame):
         if hasattr(table, "toarray"):
             raise InputError(f"{role} is a sparse matrix. Pass {role}.toarray().")
@@ -24,7 +32,8 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
     names = [str(name) for name in table.columns]
     if not names:
         raise InputError(f"{role} has no columns.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise InputError(f"{role} has more than one column named {repeated[0]!r}.")
     frame = table.copy(deep=False)
     frame.columns = names
@@ -32,13 +41,13 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
 
 
 def from_arrow(table: Any) -> pd.DataFrame:
-    """An Arrow or Polars table. Whole numbers with gaps stay whole, since a long id does not survive as a float."""
+    """An Arrow or Polars table as a frame. Integers stay integers, as a float would round an id."""
     table = table.to_arrow() if hasattr(table, "to_arrow") else table
     if not isinstance(table, pa.Table):
         return table.to_pandas()
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-    gappy = any(column.null_count and column.type in nullable for column in table.columns)
-    return table.to_pandas(split_blocks=True, types_mapper=nullable.get if gappy else None)
+    integer_columns = (column for column in table.columns if column.type in _NULLABLE)
+    any_missing = any(column.null_count for column in integer_columns)
+    return table.to_pandas(split_blocks=True, types_mapper=_NULLABLE.get if any_missing else None)
 
 
 def _from_array(table: Any) -> pd.DataFrame:
@@ -52,7 +61,7 @@ def _from_array(table: Any) -> pd.DataFrame:
 
 
 def unmasked(array: Any, keep_integers: bool = False) -> np.ndarray:
-    """A plain array, with a gap wherever a masked array hides a value. `np.asarray` would uncover it."""
+    """A plain array in which masked cells are missing values. `np.asarray` would uncover them."""
     plain = np.asarray(array)
     if not np.ma.isMaskedArray(array) or not np.ma.is_masked(array):
         return plain
@@ -68,8 +77,9 @@ def unmasked(array: Any, keep_integers: bool = False) -> np.ndarray:
 
 def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
     """The labels of `table`, aligned by position."""
-    if hasattr(y, "to_pandas"):  # Polars and Arrow have no index to disagree with
-        y, table = y.to_pandas(), range(len(table))
+    both_have_an_index = isinstance(table, pd.DataFrame) and not hasattr(y, "to_pandas")
+    if hasattr(y, "to_pandas"):  # Polars or Arrow
+        y = y.to_pandas()
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if not isinstance(y, pd.Series):
@@ -79,7 +89,7 @@ def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
         if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
             raise InputError(f"{role} must hold one label for each row, and its shape is {array.shape}.")
         y = pd.Series(array.ravel())
-    elif isinstance(table, pd.DataFrame) and len(y) == len(table) and not y.index.equals(table.index):
+    elif both_have_an_index and len(y) == len(table) and not y.index.equals(table.index):
         raise InputError(
             f"The index of {role} differs from its table's, so their rows may not match. "
             f"Reindex it, or pass {role}.to_numpy() to match by position."
@@ -90,7 +100,11 @@ def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
 
 
 def matching(table: Any, names: Sequence[str], wanted: Sequence[str], role: str) -> pd.DataFrame:
-    """The `wanted` columns of new rows: by name where both tables have names, else by position in `names`."""
+    """The `wanted` columns of a new table, in that order.
+
+    They are matched by name if both tables have names, and otherwise by position in `names`,
+    which are all the columns of the training table. `role` is what errors call the table.
+    """
     frame = as_frame(table, role)
     unnamed = not isinstance(table, pd.DataFrame) and not hasattr(table, "to_pandas")
     if unnamed or (are_positions(names) and not set(wanted) <= set(frame.columns)):
@@ -101,7 +115,8 @@ def matching(table: Any, names: Sequence[str], wanted: Sequence[str], role: str)
     known = set(names)
     others = {folded(name): name for name in frame.columns if name not in known}
     found = [name if name in present else others.get(folded(name)) for name in wanted]
-    if missing := [name for name, own in zip(wanted, found, strict=True) if own is None]:
+    missing = [name for name, match in zip(wanted, found, strict=True) if match is None]
+    if missing:
         raise InputError(f"{role} lacks these columns: {some(missing)}.")
     frame = frame if found == list(frame.columns) else frame[found]
     frame.columns = list(wanted)
@@ -114,11 +129,12 @@ def are_positions(names: Sequence[str]) -> bool:
 
 
 def folded(name: str) -> str:
+    """A name without the differences of letter case, Unicode form and surrounding spaces."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:
-    """The name itself, or else the only one that differs from it just in letter case and the spaces around it."""
+    """The name itself, or else the only one of `names` that equals it when both are `folded`."""
     if name in names:
         return name
     wanted = folded(name)
@@ -128,4 +144,6 @@ def find_name(name: str, names: Sequence[str]) -> str | None:
 
 def some(names: Sequence[str]) -> str:
     """The first few of these names, for a message."""
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+    shown = ", ".join(map(repr, names[:_MOST_NAMED]))
+    others = len(names) - _MOST_NAMED
+    return f"{shown} and {others:,} more" if others > 0 else shown

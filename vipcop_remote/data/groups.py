@@ -1,4 +1,4 @@
-"""Finding columns that act as a group, such as a customer's id, though the user did not declare them."""
+"""Finding columns that act as a group, such as a customer's id, but were not declared."""
 
 import numpy as np
 
@@ -10,12 +10,12 @@ LARGEST_GROUP = 0.1  # of the rows; an amount that is mostly zero is no group
 FEWEST_PAIRS = 100  # of rows that share a value
 MOST_COLUMNS_TRIED = 200
 GROUP_EFFECT = 0.2  # how much less the labels must differ within a value than between values
-CLEARLY = 4  # standard errors, since many columns are tried
+STANDARD_ERRORS = 4  # so many, since many columns are tried
 
 
 def undeclared_groups(problem: Problem) -> list[str]:
-    """The columns that act as a group: each has many values, and rows that share a value tend to share a label."""
-    rows = np.random.default_rng(0).permutation(problem.train)  # a sorted file would pair like rows
+    """The columns with many values, where rows that share a value tend to share a label."""
+    rows = np.random.default_rng(0).permutation(problem.train)  # the file may be sorted
     if problem.copies is not None:
         rows = rows[problem.copies[rows] == rows]
     labels = problem.y[rows] if problem.classes is not None else problem.strata[rows]
@@ -32,7 +32,7 @@ def undeclared_groups(problem: Problem) -> list[str]:
 
 
 def _acts_as_group(values: Floats, labels: Ints, ordered: bool) -> bool:
-    """Compare rows that share a value with rows of neighbouring values, so that a smooth trend does not count."""
+    """Compare pairs within a value with pairs from neighbouring values, so that no trend counts."""
     known = ~np.isnan(values)
     order = np.argsort(values[known], kind="stable")
     labels = labels[known][order]
@@ -45,15 +45,15 @@ def _acts_as_group(values: Floats, labels: Ints, ordered: bool) -> bool:
     group, pair = np.nonzero(offsets + 1 < sizes[:-1, None])
     if len(group) < FEWEST_PAIRS or sizes[sizes > 1].sum() < len(labels) / 2:
         return False
-    own = starts[group] + offsets[pair]
+    in_group = starts[group] + offsets[pair]
     in_next_group = starts[group + 1] + offsets[pair] % sizes[group + 1]
 
     def distance(others: Ints) -> Floats:
-        difference = labels[own] - labels[others]
+        difference = labels[in_group] - labels[others]
         return np.square(difference, dtype=float) if ordered else (difference != 0).astype(float)
 
     between = distance(in_next_group)
-    saved = between - distance(own + 1)
+    saved = between - distance(in_group + 1)
     is_large = saved.mean() >= GROUP_EFFECT * between.mean()
-    is_clear = saved.mean() > CLEARLY * saved.std() / np.sqrt(len(saved))
+    is_clear = saved.mean() > STANDARD_ERRORS * saved.std() / np.sqrt(len(saved))
     return bool(is_large and is_clear)

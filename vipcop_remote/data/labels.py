@@ -9,8 +9,10 @@ import pandas as pd
 from vipcop_remote.core.context import Ints
 from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.schema.categories import positions_among
-from vipcop_remote.core.schema.formats import MISSING, STYLE, Style, read_numbers, unparsable
-from vipcop_remote.core.schema.text import distinct_values, word_for
+from vipcop_remote.core.schema.formats import STYLE, Style, unparsable
+from vipcop_remote.core.schema.numbers import parse_numbers
+from vipcop_remote.core.schema.offsets import FLOAT64_WHOLE
+from vipcop_remote.core.schema.text import MISSING, distinct_values, word_for
 
 _NUMBER_TYPES = (int, float, np.number, np.bool_)
 _INTEGER = re.compile(r"[-+]?\d{1,18}")  # any of these fits 64 bits
@@ -23,14 +25,14 @@ def is_from_file(labels: pd.Series) -> bool:
 
 
 def classes_of(labels: pd.Series) -> Labels:
-    """The distinct labels, sorted. Booleans and numbers keep their type, and everything else is text."""
+    """The distinct labels, sorted. Booleans and numbers keep their type, and the rest become text."""
     distinct = [label for label in _distinct(labels)[1] if not _is_blank(label)]
-    filled = [label for label in distinct if not is_gap_word(label)]
+    filled = [label for label in distinct if not is_missing_word(label)]
     if filled and all(isinstance(label, _NUMBER_TYPES) for label in filled):
         return np.unique(np.array(filled))
     words = [label if isinstance(label, str) else word_for(label) for label in filled]
     if not words or unparsable([word.strip() for word in words], "number"):
-        words += [label for label in distinct if is_gap_word(label)]  # among words, NA is one of them
+        words += filter(is_missing_word, distinct)  # among words, NA is one of them
     elif is_from_file(labels):
         numbers = _as_numbers(sorted(set(words)), Style.of(labels))
         if numbers is not None:
@@ -41,7 +43,7 @@ def classes_of(labels: pd.Series) -> Labels:
 def with_new_classes(classes: Labels, labels: pd.Series) -> Labels:
     """These classes, and those that only this further table has."""
     unknown = labels[codes_among(labels, classes) < 0]
-    new = [label for label in classes_of(unknown).tolist() if not is_gap_word(label)]
+    new = [label for label in classes_of(unknown).tolist() if not is_missing_word(label)]
     if not new:
         return classes
     if classes.dtype.kind in "biuf" and not isinstance(new[0], str):
@@ -50,7 +52,7 @@ def with_new_classes(classes: Labels, labels: pd.Series) -> Labels:
 
 
 def codes_among(labels: pd.Series, classes: Labels) -> Ints:
-    """Each label's position in `classes`, however it is typed or cased. It is -1 for any other label, or none."""
+    """Each label's position in `classes`, in any type or case. It is -1 if unknown or missing."""
     codes, distinct = _distinct(labels)
     if classes.dtype.kind in "biuf":
         positions = _among_numbers(distinct, classes, Style.of(labels))
@@ -59,7 +61,7 @@ def codes_among(labels: pd.Series, classes: Labels) -> Ints:
     return np.append(positions, -1).astype(np.int64)[codes]
 
 
-def is_gap_word(label: object) -> bool:
+def is_missing_word(label: object) -> bool:
     return isinstance(label, str) and bool(MISSING.fullmatch(label.strip()))
 
 
@@ -79,12 +81,13 @@ def _as_numbers(words: list[str], style: Style) -> Labels | None:
     if all(map(_INTEGER.fullmatch, words)):
         numbers = np.unique([int(word) for word in words])
     else:
-        numbers = np.unique(read_numbers(words, style.numbers))
-    if len(numbers) < len(words) or np.isnan(numbers).any() or any(map(_PADDED_FRACTION.fullmatch, words)):
+        numbers = np.unique(parse_numbers(words, style.number_format))
+    would_change = len(numbers) < len(words) or any(map(_PADDED_FRACTION.fullmatch, words))
+    if would_change or np.isnan(numbers).any():
         return None
     if numbers.dtype.kind == "i":
         return numbers
-    if np.abs(numbers).max() >= 2**53:
+    if np.abs(numbers).max() >= FLOAT64_WHOLE:
         return None
     return numbers.astype(np.int64) if np.all(numbers == np.round(numbers)) else numbers
 
@@ -98,7 +101,7 @@ def _among_numbers(labels: list[Any], classes: Labels, style: Style) -> Ints:
         word = word_for(label)
         if word in ("True", "False"):
             return word == "True"
-        return int(word) if _INTEGER.fullmatch(word) else read_numbers([word], style.numbers)[0]
+        return int(word) if _INTEGER.fullmatch(word) else parse_numbers([word], style.number_format)[0]
 
     return np.array([positions.get(number_for(label), -1) for label in labels], np.int64)
 

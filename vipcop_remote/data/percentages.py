@@ -15,17 +15,19 @@ from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.core.schema.text import arrow_text, distinct_words
 from vipcop_remote.errors import InputError
 
-_MANY = 20  # so many cells reach about as high as the training values did
+_MANY_CELLS = 20  # so many cells reach about as high as the training values did
 _LEEWAY = 2  # a few cells may lie this many times outside the training values
-_CLOSE = 5  # many cells may peak this many times higher or lower, which still leaves one reading
+_PEAK_LEEWAY = 5  # many cells may peak this many times higher or lower, which still leaves one reading
 
 
 def settle_percentages(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> list[str]:
-    """Put such cells of `x`, the encoded `frame`, on the training scale, and say what was done."""
-    holds_text = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype.kind in "OU"}
+    """Rescale such cells of `x`, the encoded `frame`, in place. Returns what to tell the user."""
+    holds_text = {name for name, dtype in frame.dtypes.items() if dtype.kind in "OU"}
     messages = []
     for at, column in enumerate(columns):
-        if column.percent is None or column.magnitudes is None or not (column.percent or column.name in holds_text):
+        if column.percent is None or column.magnitudes is None:
+            continue
+        if not column.percent and column.name not in holds_text:
             continue
         rows = np.flatnonzero(_has_sign(frame[column.name]) != column.percent)
         numbers = x[rows, at] + column.offset
@@ -33,7 +35,7 @@ def settle_percentages(columns: Sequence[Column], frame: pd.DataFrame, x: Floats
         if len(sizes):
             factor = _factor(column, sizes)
             x[rows, at] = (numbers / 100 if factor < 1 else numbers * factor) - column.offset
-            messages.append(_told(column, sizes[0], factor))
+            messages.append(_message(column, sizes[0], factor))
     return messages
 
 
@@ -52,13 +54,13 @@ def _factor(column: Column, sizes: Floats) -> float:
     assert column.magnitudes is not None
     smallest, largest = column.magnitudes
     factors = [1, 0.01] if column.percent else [1, 100]
-    fitting = [
-        factor
-        for factor in factors
-        if smallest / _LEEWAY <= sizes.min() * factor and sizes.max() * factor <= largest * _LEEWAY
-    ]
-    if len(fitting) != 1 and len(sizes) >= _MANY:
-        fitting = [factor for factor in factors if largest / _CLOSE <= sizes.max() * factor <= largest * _CLOSE]
+    low = smallest / _LEEWAY
+    high = largest * _LEEWAY
+    fitting = [each for each in factors if low <= sizes.min() * each and sizes.max() * each <= high]
+    if len(fitting) != 1 and len(sizes) >= _MANY_CELLS:
+        low = largest / _PEAK_LEEWAY
+        high = largest * _PEAK_LEEWAY
+        fitting = [each for each in factors if low <= sizes.max() * each <= high]
     if len(fitting) == 1:
         return fitting[0]
     if column.percent:
@@ -72,7 +74,7 @@ def _factor(column: Column, sizes: Floats) -> float:
     )
 
 
-def _told(column: Column, example: float, factor: float) -> str:
+def _message(column: Column, example: float, factor: float) -> str:
     if column.percent:
         return (
             f"Column {column.name!r} holds percentages, and some cells have no percent sign. "

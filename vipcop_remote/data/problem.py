@@ -18,11 +18,16 @@ ROWS_FOR_DECILES = 10_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
-    """`x` and `y` hold the user's own rows, then made rows, then rows given apart. All positions index them."""
+    """An encoded table, its labels, and its split.
+
+    `x` and `y` hold the original rows, then any synthetic rows, then the rows of any validation
+    and test tables that the user gave. The original columns likewise come before synthetic ones.
+    Every array of positions indexes `x`.
+    """
 
     x: Floats
     y: Labels
-    """Codes into `classes`, or numbers. Meaningless for a row without a label, which is in no part below."""
+    """Codes into `classes`, or numbers. A row without a label has 0, and is in no part of the split."""
     classes: Labels | None
     columns: list[Column]
     target: str
@@ -33,23 +38,25 @@ class Problem:
     train: Ints
     """The rows that a search may choose."""
     validation: Ints
+    """The rows on which a search scores its contexts."""
     holdout: Ints
+    """The rows that only the final check sees."""
     notes: tuple[str, ...]
     validation_may_differ: bool
     """False where the validation rows are a random part of the same rows as the training ones."""
     synthetic_rows: int = 0
     projection: Projection | None = None
-    """What made the last columns, if any are made."""
+    """What computes the synthetic columns, if there are any."""
     roles: Roles = field(default_factory=Roles)
     kept: Ints = field(default_factory=lambda: NONE)
     """The columns that every context must hold."""
     groups: Ints | None = None
-    """Where rows depend on each other, a number for each row's group or stretch of time."""
+    """Where rows depend on each other, a number for each row's group or block of time."""
     times: Floats | None = None
     ids: pd.Series | None = None
-    """One for each of the user's own rows."""
+    """One for each of the original rows."""
     copies: Ints | None = None
-    """If some rows are copies of others, the position of each row's original, which may be its own."""
+    """If some rows are duplicates, the position of the first row that equals each row."""
     target_column: Column | None = None
     """For regression, how the labels were parsed."""
 
@@ -74,15 +81,17 @@ class Problem:
 
     @property
     def labelled(self) -> Ints:
-        """The rows, own or made, that a final context may hold."""
+        """The rows, original or synthetic, that a final context may hold."""
         rows = np.concatenate([self.train, self.validation, self.holdout])
         return rows[rows < self.original_rows + self.synthetic_rows]
 
     def without_synthetic(self) -> "Problem":
-        return replace(self, train=self.original_train, usable=self.usable[self.usable < self.original_columns])
+        usable = self.usable[self.usable < self.original_columns]
+        return replace(self, train=self.original_train, usable=usable)
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the table and its split. A saved run resumes only if this is unchanged."""
         names = repr((self.columns, None if self.classes is None else self.classes.tolist()))
         return digest(
             names,
@@ -96,9 +105,10 @@ class Problem:
 
     @cached_property
     def strata(self) -> Ints:
-        """Groups that every context should cover: the classes, or the deciles of a numeric target.
+        """Each row's stratum: its class, or its decile of a numeric target.
 
-        Equal values share the decile of their middle rank, so a target that is mostly zero still has two strata.
+        Equal values share the decile of their middle rank, so that a target that is mostly zero
+        still has two strata.
         """
         if self.classes is not None:
             return self.y
@@ -107,7 +117,7 @@ class Problem:
         return np.minimum(middle_rank * 10 // len(known), 9).astype(np.int64)
 
     def class_shares(self, rows: Ints) -> Floats:
-        """Each class's share of these rows. An absent class counts as half a row, so shares can be divided by."""
+        """Each class's share of these rows. An absent class counts as half a row, so none is 0."""
         assert self.classes is not None
         counts = np.maximum(np.bincount(self.y[rows], minlength=len(self.classes)), 0.5)
         return counts / counts.sum()
@@ -116,11 +126,12 @@ class Problem:
         return None if self.groups is None else self.groups[rows]
 
     def clusters_of(self, rows: Ints) -> Ints | None:
-        """What an interval must resample whole: groups, stretches of time, or a row with its copies."""
+        """What a bootstrap must resample whole: groups, blocks of time, or a row and its copies."""
         clusters = self.copies if self.groups is None else self.groups
         return None if clusters is None else clusters[rows]
 
     def can_measure(self, rows: Ints) -> bool:
+        """Whether there are any rows and, in classification, at least two classes among them."""
         return len(rows) > 0 and (self.classes is None or bool(np.ptp(self.y[rows])))
 
     def measure(self, rows: Ints, answer: Floats) -> float | None:

@@ -10,26 +10,42 @@ from vipcop_remote.core.schema.columns import FLOAT32_MAX, fill_missing
 
 @dataclass(frozen=True)
 class Projection:
-    """Each made column is a weighted sum of the standardised `sources`. A gap counts as its column's mean."""
+    """Each synthetic column is a weighted sum of the standardised `sources`.
+
+    A missing value counts as its column's mean.
+    """
 
     sources: list[int]
     centre: list[float]
     scale: list[float]
     weights: list[list[float]]
-    """A list for each made column."""
+    """A list for each synthetic column."""
 
     @classmethod
-    def draw(cls, x: Floats, rows: Ints, sources: Ints, count: int, rng: np.random.Generator) -> "Projection":
+    def draw(
+        cls,
+        x: Floats,
+        rows: Ints,
+        sources: Ints,
+        count: int,
+        rng: np.random.Generator,
+    ) -> "Projection":
+        """Draw `count` projections of the `sources`, standardised as in these `rows` of `x`."""
         (known,) = fill_missing(x[np.ix_(rows, sources)])
         scale = known.std(0)
         weights = rng.normal(scale=count**-0.5, size=(count, len(sources)))
-        return cls(sources.tolist(), known.mean(0).tolist(), np.where(scale > 0, scale, 1).tolist(), weights.tolist())
+        return cls(
+            sources=sources.tolist(),
+            centre=known.mean(0).tolist(),
+            scale=np.where(scale > 0, scale, 1).tolist(),
+            weights=weights.tolist(),
+        )
 
     def apply(self, x: Floats) -> Floats:
         standard = np.nan_to_num((x[:, self.sources] - self.centre) / self.scale)
         return np.clip(standard @ np.array(self.weights).T, -FLOAT32_MAX, FLOAT32_MAX)
 
-    def only(self, made: Ints, columns: Ints) -> "Projection":
-        """These made columns, from a table that holds only the ascending `columns`."""
+    def only(self, synthetic: Ints, columns: Ints) -> "Projection":
+        """Just these synthetic columns, for a table of only the ascending `columns`."""
         sources = np.searchsorted(columns, self.sources).tolist()
-        return replace(self, sources=sources, weights=[self.weights[at] for at in made])
+        return replace(self, sources=sources, weights=[self.weights[at] for at in synthetic])

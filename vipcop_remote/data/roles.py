@@ -15,6 +15,8 @@ Name = str | int
 
 @dataclass(frozen=True)
 class Roles:
+    """The columns that the user named in the options of the same names."""
+
     time: str | None = None
     group: str | None = None
     id: str | None = None
@@ -25,26 +27,19 @@ class Roles:
     @classmethod
     def among(cls, columns: Sequence[str], **given: Any) -> "Roles":
         """The roles that a user gave, checked against a table's columns."""
-
-        def find(role: str, name: Any) -> str:
-            if not isinstance(name, str | Integral):
-                raise InputError(f"{role} takes the name of a column, not a {type(name).__name__}.")
-            if (found := find_name(str(name), columns)) is None:
-                near = difflib.get_close_matches(str(name), columns, 1)
-                hint = f" Did you mean {near[0]!r}?" if near else ""
-                hint = " Name each column on its own." if "," in str(name) else hint
-                raise InputError(f"There is no column {name!r} to use for {role}, besides the target.{hint}")
-            return found
-
         found: dict[str, Any] = {}
         for role, names in given.items():
-            if names is not None and role in ("ignore", "keep", "categorical"):
-                several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-                found[role] = sorted({find(role, name) for name in several})
-            elif names is not None:
-                found[role] = find(role, names)
+            if names is None:
+                continue
+            if role in ("ignore", "keep", "categorical"):
+                is_list = isinstance(names, Iterable) and not isinstance(names, str)
+                several = names if is_list else [names]
+                found[role] = sorted({_find_column(name, columns, role) for name in several})
+            else:
+                found[role] = _find_column(names, columns, role)
         roles = cls(**found)
-        if both := set(roles.keep) & set(roles.ignore):
+        both = set(roles.keep) & set(roles.ignore)
+        if both:
             raise InputError(f"The column {both.pop()!r} cannot be both kept and ignored.")
         return roles
 
@@ -52,6 +47,19 @@ class Roles:
     def withheld(self) -> set[str]:
         """The columns that no model gets."""
         return {*self.ignore, *filter(None, (self.time, self.group, self.id))} - set(self.keep)
+
+
+def _find_column(name: Any, columns: Sequence[str], role: str) -> str:
+    if not isinstance(name, str | Integral):
+        raise InputError(f"{role} takes the name of a column, not a {type(name).__name__}.")
+    found = find_name(str(name), columns)
+    if found is not None:
+        return found
+    near = difflib.get_close_matches(str(name), columns, 1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    if "," in str(name):
+        hint = " Name each column on its own."
+    raise InputError(f"There is no column {name!r} to use for {role}, besides the target.{hint}")
 
 
 def roles_in(options: object) -> dict[str, Any]:

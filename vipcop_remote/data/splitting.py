@@ -1,4 +1,4 @@
-"""Setting rows aside to judge on: at random, by group or by time."""
+"""Splitting a table into training, validation and holdout rows: at random, by group or by time."""
 
 from dataclasses import replace
 
@@ -13,13 +13,20 @@ from vipcop_remote.errors import InputError
 
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION_ROWS = 9000
-STRETCHES = 20  # rows that are near in time count as one unit, and each part of the table has this many
+TIME_BLOCKS = 20  # rows near in time count as one group, and each part of the split has this many
 
 
 def split(problem: Problem, rng: np.random.Generator, seen: np.ndarray | None = None) -> Problem:
-    """Set validation rows aside unless the user gave some, and keep half of them out of the search as a holdout.
+    """Set validation rows aside, unless the user gave some, and keep half of them as a holdout.
 
-    Rows that an earlier run has `seen` are no test of its context, so none of them is set aside.
+    Args:
+        problem: As `build_problem` returns it.
+        rng: The source of every random choice.
+        seen: True for the rows that an earlier run had. They are no fair test of its context,
+            so none of them is set aside.
+
+    Raises:
+        InputError: There are too few rows to validate on.
     """
     problem = with_copies(problem)
     notes = [*problem.notes, *_dependence_notes(problem)]
@@ -32,8 +39,13 @@ def with_copies(problem: Problem) -> Problem:
     return replace(problem, copies=find_copies(problem.x, problem.y, rows, problem.usable))
 
 
-def split_by(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.ndarray | None) -> Problem:
-    """The split itself, where a random one keeps the shares of these `strata`."""
+def split_by(
+    problem: Problem,
+    strata: Ints,
+    rng: np.random.Generator,
+    seen: np.ndarray | None,
+) -> Problem:
+    """The split itself, where a random one is stratified by these `strata`."""
     train = problem.train
     aside = problem.validation
     notes = [*problem.notes]
@@ -62,12 +74,17 @@ def split_by(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.
     if units is None and problem.times is not None:
         units = np.full(len(problem.y), -1)
         for at, rows in enumerate((train, validation, holdout)):
-            units[rows] = at * STRETCHES + stretches(problem.times[rows])
+            units[rows] = at * TIME_BLOCKS + time_blocks(problem.times[rows])
     return replace(problem, train=train, validation=validation, holdout=holdout, groups=units, notes=tuple(notes))
 
 
-def _set_aside(problem: Problem, strata: Ints, rng: np.random.Generator, seen: np.ndarray | None) -> tuple[Ints, Ints]:
-    """The rows to judge on, and the training rows."""
+def _set_aside(
+    problem: Problem,
+    strata: Ints,
+    rng: np.random.Generator,
+    seen: np.ndarray | None,
+) -> tuple[Ints, Ints]:
+    """The rows for validation and the holdout together, and the training rows."""
     rows = problem.train
     share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(rows))
     if seen is None:
@@ -78,22 +95,29 @@ def _set_aside(problem: Problem, strata: Ints, rng: np.random.Generator, seen: n
         aside, train = _cut(problem, rows, share, strata, rng)
         return aside[~seen[aside]], train
     new = rows[~seen[rows]]
-    aside, _ = _cut(problem, new, min(0.5, share * len(rows) / max(1, len(new))), strata, rng)
+    share_of_new = min(0.5, share * len(rows) / max(1, len(new)))
+    aside, _ = _cut(problem, new, share_of_new, strata, rng)
     return aside, np.setdiff1d(rows, aside, assume_unique=True)
 
 
 def lateness(times: Floats) -> Floats:
-    """From 0 for the first row up to nearly 1 for the last."""
+    """Each time's rank, from 0 for the earliest up to nearly 1 for the latest."""
     return np.argsort(np.argsort(times, kind="stable")) / max(1, len(times))
 
 
-def stretches(times: Floats) -> Ints:
-    """For each time, which of the equally full stretches it is in."""
-    return (lateness(times) * STRETCHES).astype(np.int64)
+def time_blocks(times: Floats) -> Ints:
+    """For each time, which of the equally full blocks it is in."""
+    return (lateness(times) * TIME_BLOCKS).astype(np.int64)
 
 
-def _cut(problem: Problem, rows: Ints, share: float, strata: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """About a `share` of the rows, and the rest. A row that would leak from one side to the other is on neither."""
+def _cut(
+    problem: Problem,
+    rows: Ints,
+    share: float,
+    strata: Ints,
+    rng: np.random.Generator,
+) -> tuple[Ints, Ints]:
+    """About a `share` of the rows, and the rest. A row that would leak across is in neither."""
     if not len(rows):
         return NONE, NONE
     if problem.times is not None:
@@ -127,18 +151,21 @@ def _stratified_share(strata: Ints, share: float, rng: np.random.Generator) -> n
 
 
 def _last(keys: np.ndarray, share: float) -> np.ndarray:
-    """The rows with the largest keys, as near to `share` as is possible with equal keys on one side."""
+    """Marks about a `share` of the rows: those with the largest keys. Equal keys stay together."""
     distinct, counts = np.unique(keys, return_counts=True)
     if len(distinct) == 1:
         return np.zeros(len(keys), bool)
-    return keys > distinct[np.abs(counts.cumsum()[:-1] - (1 - share) * len(keys)).argmin()]
+    rows_below_cut = counts.cumsum()[:-1]
+    best_cut = np.abs(rows_below_cut - (1 - share) * len(keys)).argmin()
+    return keys > distinct[best_cut]
 
 
 def _what_is_needed(problem: Problem) -> str:
     if problem.times is not None and problem.groups is not None:
         return "the latest rows need groups that are new. Split by time or by group alone"
     if problem.times is not None or problem.groups is not None:
-        return f"each side of a split by {problem.roles.time or problem.roles.group!r} needs two labels. Add rows"
+        column = problem.roles.time or problem.roles.group
+        return f"each side of a split by {column!r} needs two labels. Add rows"
     if problem.classes is None:
         return "the target needs more rows with different values. Add rows"
     needed = "at least two classes need two different rows or more."
@@ -168,15 +195,22 @@ def _absent_classes(problem: Problem, train: Ints, judged: Ints) -> list[str]:
     absent = problem.classes[np.setdiff1d(problem.y[train], problem.y[judged])]
     if not len(absent):
         return []
-    return [f"The scores ignore these classes, which have no rows to be judged on: {some([*map(str, absent)])}."]
+    names = some([str(label) for label in absent])
+    return [f"The scores ignore these classes, which have no rows to be judged on: {names}."]
 
 
 def leak_notes(problem: Problem) -> list[str]:
-    train, given, notes = problem.train, problem.validation, []
-    if problem.groups is not None and (shared := np.isin(problem.groups[given], problem.groups[train]).sum()):
-        notes.append(f"Validation rows whose group is in the training rows too, which flatters the score: {shared:,}.")
-    if problem.times is not None and (early := (problem.times[given] < problem.times[train].max()).sum()):
-        notes.append(f"Validation rows from before the last training row, which flatters the score: {early:,}.")
-    if problem.copies is not None and (copied := np.isin(problem.copies[given], problem.copies[train]).sum()):
-        notes.append(f"Validation rows that are copies of a training row, which flatters the score: {copied:,}.")
-    return notes
+    """Notes on the ways in which the user's own validation rows depend on the training rows."""
+    train = problem.train
+    given = problem.validation
+    leaks = {}
+    if problem.groups is not None:
+        is_shared = np.isin(problem.groups[given], problem.groups[train])
+        leaks["whose group is in the training rows too"] = is_shared.sum()
+    if problem.times is not None:
+        is_early = problem.times[given] < problem.times[train].max()
+        leaks["from before the last training row"] = is_early.sum()
+    if problem.copies is not None:
+        is_copied = np.isin(problem.copies[given], problem.copies[train])
+        leaks["that are copies of a training row"] = is_copied.sum()
+    return [f"Validation rows {which}, which flatters the score: {count:,}." for which, count in leaks.items() if count]

@@ -1,4 +1,4 @@
-"""Warnings about a table, which are as true of the second table as of the first."""
+"""Warnings about a table. They are shown for every table, and not just for the first."""
 
 import warnings
 

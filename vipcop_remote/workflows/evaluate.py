@@ -9,7 +9,7 @@ import pandas as pd
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import METRICS, Labels, Metric, MetricLike, choose_metric, task_of
 from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column, as_words
-from vipcop_remote.core.schema.formats import MISSING
+from vipcop_remote.core.schema.text import MISSING
 from vipcop_remote.data.building import groups_of
 from vipcop_remote.data.frames import as_frame, as_labels, some
 from vipcop_remote.data.overlap import copies_in, rows_in_context

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from vipcop_backends.remote.wire import to_json
 from vipcop_remote.backend import Request
-from vipcop_remote.core.schema.columns import FLOAT32_MAX, categorical_positions, encode, infer_columns
+from vipcop_remote.core.schema.columns import FLOAT32_MAX, categorical_positions, encode
+from vipcop_remote.core.schema.inference import infer_columns
 from vipcop_remote.errors import InputError, TooLarge
 
 MOST_CELLS = 50_000_000

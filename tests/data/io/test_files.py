@@ -13,7 +13,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 from vipcop_remote import VipcopError
-from vipcop_remote.core.schema.formats import ISO, NUMBERS, plain_dates, plain_numbers, read_dates, read_numbers
+from vipcop_remote.core.schema.dates import ISO, parse_dates, parse_iso_dates
+from vipcop_remote.core.schema.formats import NUMBERS
+from vipcop_remote.core.schema.numbers import parse_numbers, parse_plain_numbers
 from vipcop_remote.data import limits
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.io.outputs import table_writer
@@ -144,9 +146,9 @@ def test_batches_hold_every_row_once(how, size, lengths):
     st.lists(st.text("0123.,-+e N", max_size=5) | st.sampled_from(["NA", "inf", "0x1", "1_0"]), min_size=1, max_size=3)
 )
 def test_the_quick_way_to_read_numbers_agrees_with_the_careful_one(words):
-    for spelling in NUMBERS:
-        quick = plain_numbers(pa.chunked_array([words]), spelling)
-        assert quick is None or np.array_equal(quick, read_numbers(words, spelling), equal_nan=True)
+    for number_format in NUMBERS:
+        quick = parse_plain_numbers(pa.chunked_array([words]), number_format)
+        assert quick is None or np.array_equal(quick, parse_numbers(words, number_format), equal_nan=True)
 
 
 def test_text_stays_text_in_a_spreadsheet():
@@ -207,4 +209,4 @@ def test_an_empty_cell_is_a_row_to_predict_where_there_is_one_column():
 )
 def test_iso_dates_are_the_same_by_the_quick_way_and_the_careful_one(dates, form):
     words = [*(date.strftime(form) for date in dates), "NA"]
-    np.testing.assert_array_equal(plain_dates(pa.chunked_array([words])), read_dates(words, ISO))
+    np.testing.assert_array_equal(parse_iso_dates(pa.chunked_array([words])), parse_dates(words, ISO))

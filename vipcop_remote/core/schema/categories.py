@@ -1,4 +1,4 @@
-"""Finding a known category again, though it now has another type or spelling."""
+"""Finding a known category again, though it now has another type or format."""
 
 import re
 from collections import Counter
@@ -13,17 +13,21 @@ _TRUTHS = {"True": "1", "False": "0"}
 _LONGEST_CODE = 2  # in codes this short, such as "m" and "M", the case is often the meaning
 
 
-def loosely(word: str) -> str:
-    """The same for each spelling of one value: True and 1; 007, 7 and 7.0; Paris and PARIS.
+def normalize(word: str) -> str:
+    """A key that every way of writing one value shares.
 
     Numbers are compared as text, so that long ones keep every digit.
+
+    >>> [normalize(word) for word in ("007", "7.0", "True", "PARIS")]
+    ['7', '7', '1', 'paris']
     """
     if word.isdigit():
         return word.lstrip("0") or "0"
     if word in _TRUTHS:
         return _TRUTHS[word]
     if word[:1] in "+-0123456789":
-        if number := _DECIMAL.fullmatch(word):
+        number = _DECIMAL.fullmatch(word)
+        if number:
             sign, whole, fraction = number.groups("")
             return f"{sign.strip('+')}{whole}.{fraction}".removesuffix(".")
         word = word.removesuffix(" 00:00:00")  # a date, as a timestamp
@@ -31,33 +35,42 @@ def loosely(word: str) -> str:
 
 
 def positions_among(
-    words: Sequence[str], known: Sequence[str], *, apart: Iterable[str] = (), decimal: str | None = None
+    words: Sequence[str],
+    known: Sequence[str],
+    *,
+    apart: Iterable[str] = (),
+    decimal: str | None = None,
 ) -> Ints:
     """Each word's position in `known`, or -1.
 
-    A word that is not there as it stands takes the position of its other spelling, if it has just
-    one. So where "007" and "7" are both known, they stay apart, and "7.0" is neither. Words that
-    are `apart` are values of their own that have no position.
+    A word with no exact match takes the position of the known word that `normalize` makes equal
+    to it, if there is just one. So where "007" and "7" are both known, "7.0" is neither.
+
+    Args:
+        words: The words to look up.
+        known: The categories.
+        apart: Further categories, which have no position and must not get another's.
+        decimal: The decimal mark of `words`, if it is known.
     """
     exact = {word: position for position, word in enumerate(known)}
     positions = np.array([exact.get(word, -1) for word in words], np.int64)
     unmatched = np.flatnonzero(positions < 0).tolist()
     if unmatched:
-        keys = [loosely(word) for word in known]
-        spellings = Counter([*keys, *map(loosely, apart)])
-        alike = {key: position for position, key in enumerate(keys) if spellings[key] == 1}
+        keys = [normalize(word) for word in known]
+        counts = Counter([*keys, *map(normalize, apart)])
+        alike = {key: position for position, key in enumerate(keys) if counts[key] == 1}
         others = [words[at] for at in unmatched]
         if decimal == ",":
             others = [re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", word) for word in others]
-        positions[unmatched] = [alike.get(loosely(word), -1) for word in others]
+        positions[unmatched] = [alike.get(normalize(word), -1) for word in others]
     return positions
 
 
-def twins_among(words: Iterable[str]) -> tuple[str, str] | None:
-    """The first two of these distinct words that may be spellings of one value."""
+def find_variants(words: Iterable[str]) -> tuple[str, str] | None:
+    """The first two of these distinct words that may be one value, written in two ways."""
     seen: dict[str, str] = {}
     for word in words:
-        first = seen.setdefault(loosely(word.strip()), word)
+        first = seen.setdefault(normalize(word.strip()), word)
         if first != word:
             return first, word
     return None

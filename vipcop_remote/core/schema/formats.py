@@ -1,83 +1,26 @@
-"""Numbers and dates as people write them. A column is read in one spelling, and never by a guess between two."""
+"""Finding the format of a column of text. It has just one, which is never a guess between two."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from vipcop_remote.core.context import Floats
+from vipcop_remote.core.schema.dates import DATE_LIKE, DATES, ISO, parse_dates
+from vipcop_remote.core.schema.numbers import DECIMAL_COMMA, DECIMAL_POINT, parse_numbers
 from vipcop_remote.errors import InputError
 
-MISSING = re.compile(r"(?i)|na|n/a|nan|nat|<na>|null|none|[?.-]|#(n/a|div/0!|value!|ref!|num!|name\?|null!)")
 STYLE = "vipcop_style"
-SAMPLED_ROWS = 200
-NUMBERS = ("1,234.5", "1.234,5")
-_DAYS = (
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d.%m.%Y",
-    "%d-%m-%Y",
-    "%m-%d-%Y",
-    "%Y/%m/%d",
-    "%Y.%m.%d",
-    "%d.%m.%y",
-    "%d/%m/%y",
-    "%m/%d/%y",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%d-%b-%Y",
-    "%d-%b-%y",
-    "%b %d, %Y",
-    "%B %d, %Y",
-    "%b %d %Y",
-    "%d-%m-%y",
-    "%m-%d-%y",
-    "%d %b %y",
-    "%d/%b/%Y",
-    "%d/%b/%y",
-    "%b %d, %y",
-    "%y-%m-%d",
-    "%y/%m/%d",
-)
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_MONTHS = (
-    *(f"{month}{mark}{year}" for month in ("%b", "%B") for mark in ("-", " ", "/", "", ", ") for year in ("%Y", "%y")),
-    *(f"%Y{mark}{month}" for month in ("%b", "%B") for mark in "- "),
-    *(f"%m{mark}%Y" for mark in "/-."),
-    "%Y/%m",
-    "%YM%m",
-)
-ISO = "ISO8601"
-QUARTERS = "2024Q1"
-DATES = (ISO, *(day + time for day in _DAYS for time in _TIMES), *_MONTHS, QUARTERS)
-_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}\.?"
-_SHORTENED = re.compile(r"(?i)(?<=\bsep)t\b\.?|(?<=\b[a-z]{3})\.")  # Sept and Apr., as strptime lacks them
-_YEAR = r"(1[89]|2[01])\d\d"
-_QUARTER = re.compile(rf"(?P<year>{_YEAR})[- ]?Q(?P<quarter>[1-4])|Q(?P<first>[1-4])[- /](?P<last>{_YEAR})")
-_DATE_LIKE = re.compile(
-    r"\d{4}-\d\d-\d\d|\d{4}-(0[1-9]|1[0-2])$|\d{1,4}[/-]\d\d?[/-]\d{2,4}|\d\d?\.\d\d?\.\d{4}|(\d\d)?\d\d\.\d\d\.\d\d"
-    r"|\d\d?[ -]\w{3,9}[ -]\d\d|\w{3,9} \d\d?,? \d{4}"
-    rf"|\d\d?/{_MONTH_NAME}/\d\d|{_MONTH_NAME} \d\d?, \d\d"
-    rf"|({_MONTH_NAME}([- /]|, )?(\d\d)?\d\d|{_YEAR}[- ]{_MONTH_NAME}|\d\d?[/-]{_YEAR}|\d\d\.{_YEAR}|{_YEAR}[/M]\d\d?)$"
-    rf"|({_QUARTER.pattern})$"
-)
-_MONEY = re.compile(r"^([-+(]?)[$€£¥] ?| ?[$€£¥](?=\)?$)")
-_NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\u2212(.+)")
-_PLAIN = re.compile(r"(?i)[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?")
-_COMMON_GAPS = pa.array(["", "NA", "N/A", "#N/A", "null", "NULL", "None", "?"])
-_SWAP = str.maketrans(",.", ".,")
-_EPOCH = pd.Timestamp(0, unit="s", tz="UTC").as_unit("us")
+"""The key of a `Style` in the `attrs` of a frame that was read from a file."""
+NUMBERS = (DECIMAL_POINT, DECIMAL_COMMA)
+_FORMATS = {"number": NUMBERS, "date": DATES}
 
 
 @dataclass(frozen=True)
 class Style:
-    """How a table of text writes its numbers and dates, where that is known. Frames carry it in their `attrs`."""
+    """How a whole table writes its numbers and dates. None means that it is not known."""
 
     decimal: str | None = None
     day_first: bool | None = None
@@ -87,154 +30,90 @@ class Style:
         return values.attrs.get(STYLE) or cls()
 
     @classmethod
-    def shown_by(cls, spelling: str | None) -> "Style":
-        """What one column's spelling says about its table."""
-        if spelling in NUMBERS:
-            return cls(decimal=spelling[-2])
-        if spelling and re.match("%d.%m|%m.%d", spelling):
-            return cls(day_first=spelling.startswith("%d"))
+    def shown_by(cls, column_format: str | None) -> "Style":
+        """What one column's format says about its table."""
+        if column_format in NUMBERS:
+            return cls(decimal="." if column_format == DECIMAL_POINT else ",")
+        if column_format and re.match("%d.%m|%m.%d", column_format):
+            return cls(day_first=column_format.startswith("%d"))
         return cls()
 
     def __deepcopy__(self, memo: object) -> "Style":
         return self  # pandas copies `attrs` for every column
 
     @property
-    def numbers(self) -> str:
-        """The likeliest spelling of a number."""
-        return NUMBERS[self.decimal == ","]
+    def number_format(self) -> str:
+        """The likeliest format of a number."""
+        return DECIMAL_COMMA if self.decimal == "," else DECIMAL_POINT
 
-    def spellings(self, kind: str) -> list[str]:
-        """Those that settle a tie."""
+    def formats(self, kind: str) -> list[str]:
+        """The formats of a "number" or a "date" that this style speaks for."""
         if kind == "number":
-            return [each for each in NUMBERS if each[-2] == self.decimal]
-        lead = None if self.day_first is None else "%d" if self.day_first else "%m"
-        return [each for each in DATES if each[:2] == lead]
+            return [self.number_format] if self.decimal else []
+        if self.day_first is None:
+            return []
+        start = "%d" if self.day_first else "%m"
+        return [each for each in DATES if each.startswith(start)]
 
 
-def decimal_mark(table: pd.DataFrame, separator: str | None) -> str | None:
-    """The mark that the first rows of a file of text show, if they show just one."""
-    cells = pa.array(table.iloc[:SAMPLED_ROWS, :500].to_numpy(object, na_value=None).ravel(), pa.string())
+def find_format(name: str, words: list[str], kind: str, preferred: Sequence[str] = ()) -> str | None:
+    """The format in which all these words parse, or None.
 
-    def like(pattern: str) -> list[str]:
-        return cells.filter(pc.match_substring_regex(cells, rf"^\s*[-+]?({pattern})\s*$"))[:1].to_pylist()
+    Args:
+        name: The column's name, for the error.
+        words: The column's distinct words, without missing values.
+        kind: "number" or "date".
+        preferred: Formats to take at once if they fit, in order.
 
-    certain = r"\d[\d{1} ']*[{0}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{0}]\d+"
-    if shown := [marks[0] for marks in (".,", ",.") if like(certain.format(*marks))]:
-        return shown[0] if len(shown) == 1 else None
-    if (pointed := like(r"[1-9]\d{0,2}\.\d{3}")) and separator == ";":  # where semicolons are usual, so is 1.200
-        raise InputError(
-            f"The file has {pointed[0]!r}, where the point could mark decimals or thousands. Give --decimal."
-        )
-    return "." if pointed and not like(r"\d+,\d{3}") else None
-
-
-def plain_numbers(words: pa.ChunkedArray, spelling: str) -> Floats | None:
-    """What `read_numbers` gives, many times faster, where every word is a bare number or a common gap. Else None."""
-    words = _without_gaps(words)
-    if pc.any(pc.match_substring_regex(words, r"^[-+]?0\d" if spelling == NUMBERS[0] else r"^[-+]?0\d|\.")).as_py():
+    Raises:
+        InputError: Two formats fit, neither is preferred, and they give different values.
+    """
+    if kind == "date" and words and not DATE_LIKE.match(words[0]):
         return None
-    try:
-        return pc.cast(
-            words if spelling == NUMBERS[0] else pc.replace_substring(words, ",", "."), pa.float64()
-        ).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-
-
-def plain_dates(words: pa.ChunkedArray) -> Floats | None:
-    """What `read_dates` gives, many times faster, where every word is an ISO date or a common gap. Else None."""
-    words = _without_gaps(words)
-    for zone in (None, "UTC"):  # all have an offset, or none has
-        with suppress(pa.ArrowInvalid):
-            return seconds(pc.cast(words, pa.timestamp("ns", zone)).to_pandas())
-    return None
-
-
-def _without_gaps(words: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(pc.is_in(words, _COMMON_GAPS), None, words)
-
-
-def read_numbers(words: Sequence[str], spelling: str) -> Floats:
-    """NaN where a word is no number in this spelling. Leading zeros make a code, not a number."""
-
-    def read(word: str) -> float:
-        if _PLAIN.fullmatch(word):
-            return float(word)
-        if word.endswith("%"):
-            return read(word[:-1].rstrip().rstrip("%")) / 100
-        word = _MONEY.sub(r"\1", word)
-        if negative := _NEGATIVE.fullmatch(word):
-            word = f"-{negative[negative.lastindex or 0]}"
-        return float(re.sub("[, ']", "", word)) if _PLAIN.fullmatch(word) or _GROUPED.fullmatch(word) else np.nan
-
-    return np.array([read(word if spelling == NUMBERS[0] else word.translate(_SWAP)) for word in words], float)
-
-
-def read_dates(words: Sequence[str], spelling: str) -> Floats:
-    """Seconds since 1970, or NaN where a word is no date in this spelling."""
-    if spelling == QUARTERS:
-        return read_dates([_first_day_of_quarter(word) for word in words], ISO)
-    if "%b" in spelling:
-        words = [_SHORTENED.sub("", word) for word in words]
-    shaped = pd.Series([word if _DATE_LIKE.match(word) else None for word in words], dtype=object)
-    if not shaped.any():
-        return np.full(len(words), np.nan)
-    dates = seconds(pd.to_datetime(shaped, format=spelling, utc=True, errors="coerce"))
-    if (day := re.sub(" %[HI].*", "", spelling)) != spelling:  # spreadsheets leave midnight out
-        return np.where(np.isnan(dates), read_dates(words, day), dates)
-    return dates
-
-
-def _first_day_of_quarter(word: str) -> str:
-    found = _QUARTER.fullmatch(word)
-    if not found:
-        return ""
-    month = 3 * int(found["quarter"] or found["first"]) - 2
-    return f"{found['year'] or found['last']}-{month:02}-01"
-
-
-def seconds(dates: pd.Series) -> Floats:
-    since = pd.to_datetime(dates, utc=True).dt.as_unit("us") - _EPOCH
-    return (since / pd.Timedelta(1, "s").as_unit("us")).to_numpy(float, na_value=np.nan)
-
-
-def find_spelling(name: str, words: list[str], kind: str, known: Sequence[str] = ()) -> str | None:
-    """The spelling in which all these words are of this `kind`, if any. The `known` ones settle a tie."""
-    read: Callable[[Sequence[str], str], Floats] = read_numbers if kind == "number" else read_dates
-    if kind == "date" and words and not _DATE_LIKE.match(words[0]):
-        return None
-    readings = {}
-    for spelling in dict.fromkeys([*known, *(NUMBERS if kind == "number" else DATES)]):
-        if not np.isnan(read(words[:5], spelling)).any() and not np.isnan(values := read(words, spelling)).any():
-            # With no comma in sight, a point is a decimal point.
-            if spelling in (*known, ISO) or (spelling == NUMBERS[0] and not any("," in word for word in words)):
-                return spelling
-            readings[spelling] = values
-    if not readings:
-        return None
-    first, *others = readings
-    for other in others:
-        # Nearly any 25-03-04 could start with the year. That is a real doubt only if it brings the dates closer.
-        if other.startswith("%y") and np.ptp(readings[other]) >= np.ptp(readings[first]):
+    parsed = {}
+    for candidate in dict.fromkeys([*preferred, *_FORMATS[kind]]):
+        if np.isnan(_parse(words[:5], kind, candidate)).any():
+            continue  # a few words rule out nearly every format
+        values = _parse(words, kind, candidate)
+        if np.isnan(values).any():
             continue
-        differ = np.flatnonzero(readings[other] != readings[first])
+        if candidate in preferred or candidate == ISO:
+            return candidate
+        if candidate == DECIMAL_POINT and not any("," in word for word in words):
+            return candidate  # with no comma in sight, a point is a decimal point
+        parsed[candidate] = values
+    if not parsed:
+        return None
+
+    first, *rivals = parsed
+    for rival in rivals:
+        # Nearly any 25-03-04 could start with the year. That is likely only if the dates get closer.
+        if rival.startswith("%y") and np.ptp(parsed[rival]) >= np.ptp(parsed[first]):
+            continue
+        differ = np.flatnonzero(parsed[rival] != parsed[first])
         if len(differ):
-            raise InputError(f"In column {name!r}, {words[differ[0]]!r} is ambiguous: {_doubt(other)}")
+            raise InputError(
+                f"In column {name!r}, {words[differ[0]]!r} is ambiguous: {_ambiguity(rival)}, "
+                "or in Python by converting the column."
+            )
     return first
 
 
-def _doubt(rival: str) -> str:
-    """Why a word could also be in this spelling, and what settles it."""
-    in_python = "or in Python by converting the column."
-    if rival in NUMBERS:
-        return f"the comma could mark decimals or thousands. Settle it with --decimal ',' or --decimal '.', {in_python}"
-    if rival.startswith("%y"):
-        return f"the year could be first. If so, write all its digits. If not, give --day-first, {in_python}"
-    return f"the day could be the month. Settle it with --day-first or --month-first, {in_python}"
-
-
 def unparsable(words: list[str], kind: str) -> list[str]:
-    """The words that are not of this `kind`, in the spelling that fits most of them."""
-    read, spellings = (read_numbers, NUMBERS) if kind == "number" else (read_dates, DATES)
-    best = min(spellings, key=lambda spelling: np.isnan(read(words[:50], spelling)).sum())
-    return [word for word, value in zip(words, read(words, best), strict=True) if np.isnan(value)]
+    """The words that are not of this `kind`, in the format that fits most of the first ones."""
+    best = min(_FORMATS[kind], key=lambda each: np.isnan(_parse(words[:50], kind, each)).sum())
+    return [words[at] for at in np.flatnonzero(np.isnan(_parse(words, kind, best)))]
+
+
+def _parse(words: Sequence[str], kind: str, text_format: str) -> Floats:
+    parse = parse_numbers if kind == "number" else parse_dates
+    return parse(words, text_format)
+
+
+def _ambiguity(rival: str) -> str:
+    """Why a word could also be in this format, and what settles it."""
+    if rival in NUMBERS:
+        return "the comma could mark decimals or thousands. Settle it with --decimal ',' or --decimal '.'"
+    if rival.startswith("%y"):
+        return "the year could be first. If so, write all its digits. If not, give --day-first"
+    return "the day could be the month. Settle it with --day-first or --month-first"

@@ -44,15 +44,26 @@ def offset_for(numbers: Floats) -> float:
     return float(np.round(centre / unit) * unit)
 
 
-def plainly_unblurred(sample: Floats) -> np.ndarray:
-    """For each column of a sample, whether it surely needs no offset. Wide tables need this quick test."""
+def surely_need_no_offset(sample: Floats) -> np.ndarray:
+    """A quick test for each column of a sample: its values lie far apart, or float32 is exact."""
     with np.errstate(over="ignore", invalid="ignore"):
         first = np.sort(sample[:_GLANCE], axis=0)
         apart = np.diff(first, axis=0) > _TOLERATED_BLUR * np.abs(first[1:])
-        spread_out = apart.sum(0) >= 0.75 * _GLANCE
-        varied = np.fmax.reduce(sample, initial=-np.inf) > np.fmin.reduce(sample, initial=np.inf)
-        blurred = np.abs(sample - sample.astype(np.float32)) > 0
-    return spread_out | (varied & ~blurred.any(0))
+        needs_none = apart.sum(0) >= 0.75 * _GLANCE
+        rest = sample[:, ~needs_none]
+        varied = np.fmax.reduce(rest, initial=-np.inf) > np.fmin.reduce(rest, initial=np.inf)
+        blurred = np.abs(rest - rest.astype(np.float32)) > 0
+    needs_none[~needs_none] = varied & ~blurred.any(0)
+    return needs_none
+
+
+def offset_for_long_integers(values: pd.Series) -> float:
+    """The offset for integers so long and so close that even float64 takes them for one number."""
+    integers = long_integers(values)
+    if integers is None or integers.nunique() < 2:
+        return 0.0
+    lowest = float(integers.min())
+    return lowest if float(integers.max()) - lowest <= np.spacing(abs(lowest)) else 0.0
 
 
 def long_integers(values: pd.Series) -> pd.Series | None:
@@ -66,7 +77,7 @@ def long_integers(values: pd.Series) -> pd.Series | None:
 
 
 def exact_difference(integers: pd.Series, offset: float) -> Floats:
-    """`integers - offset`, for integers with more digits than float64 keeps, such as nanoseconds."""
+    """`integers - offset`, for integers too long for float64, such as nanoseconds."""
     whole = integers.to_numpy(integers.dtype.numpy_dtype, na_value=0)
     high, low = np.divmod(whole, 2**32)
     difference = (high * 2.0**32 - offset) + low

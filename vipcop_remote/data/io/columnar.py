@@ -47,22 +47,22 @@ class Columnar:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         size = max(100, _CELLS_AT_ONCE // max(20, self.shape[1]))
-        if self._is_one_parquet:  # this reader holds less of a large row group than a dataset's does
+        if self._is_one_parquet:  # this holds less of a large row group than a dataset does
             with pq.ParquetFile(self._path, buffer_size=1 << 16, pre_buffer=False) as file:
                 yield from file.iter_batches(size)
         else:
             yield from self._dataset.to_batches(batch_size=size, batch_readahead=1, fragment_readahead=1)
 
     def _as_saved(self, table: pa.Table, first_row: int) -> pa.Table:
-        """With pandas' categories as categories, and its index as a column only if that is one of the names."""
+        """Restore pandas' categories. Its index becomes a column only if it is one of the names."""
         table = _with_uuids_as_text(table)
         about = table.schema.pandas_metadata
         if not about:
             return table
         # Parquet itself remembers only categories of text.
-        categories = {each.get("field_name") for each in about["columns"] if each["pandas_type"] == "categorical"}
+        pandas_types = {each.get("field_name"): each["pandas_type"] for each in about["columns"]}
         for at, field in enumerate(table.schema):
-            if field.name in categories and not pa.types.is_dictionary(field.type):
+            if pandas_types.get(field.name) == "categorical" and not pa.types.is_dictionary(field.type):
                 table = table.set_column(at, field.name, table[at].dictionary_encode())
         for index in reversed(about["index_columns"]):
             if isinstance(index, str):
@@ -104,16 +104,16 @@ def _parts(folder: Path) -> pyarrow.dataset.Dataset:
 def _unpacked_bytes(path: str) -> int:
     """Text in a dictionary is stored once, and takes memory for every row that has it."""
     about = pq.read_metadata(path)
-    total = 0
-    for group in range(about.num_row_groups):
-        total += about.row_group(group).total_byte_size
+    groups = [about.row_group(at) for at in range(about.num_row_groups)]
+    total = sum(group.total_byte_size for group in groups)
     for at in range(about.num_columns):
         if total > HARMLESS_BYTES:
-            break  # measuring on would read a large file twice, and its batches are measured as they come
+            break  # a large file is not read twice: its batches are measured as they come
         column = about.schema.column(at)
-        if column.physical_type != "BYTE_ARRAY" or column.max_repetition_level or "Decimal" in str(column.logical_type):
+        is_text = column.physical_type == "BYTE_ARRAY" and "Decimal" not in str(column.logical_type)
+        if not is_text or column.max_repetition_level:
             continue
-        chunks = [about.row_group(group).column(at) for group in range(about.num_row_groups)]
+        chunks = [group.column(at) for group in groups]
         at_most = sum(chunk.num_values * chunk.total_uncompressed_size for chunk in chunks)
         has_dictionary = all(chunk.has_dictionary_page and "DELTA" not in str(chunk.encodings) for chunk in chunks)
         if has_dictionary and at_most > HARMLESS_BYTES / about.num_columns:
@@ -125,6 +125,7 @@ def _text_bytes(path: str, name: str) -> int:
     total = 0
     with pq.ParquetFile(path, read_dictionary=[name]) as file:
         for batch in file.iter_batches(_CELLS_AT_ONCE, columns=[name]):
-            if pa.types.is_dictionary(batch[0].type):
-                total += pc.sum(pc.binary_length(batch[0].dictionary).take(batch[0].indices)).as_py() or 0
+            cells = batch[0]
+            if pa.types.is_dictionary(cells.type):
+                total += pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0
     return total

@@ -1,19 +1,23 @@
-"""What settles how a file is read, where the file itself does not: the user's options, or else the run's own file."""
+"""What settles how a file is read, where the file does not: the user's options, or else the run's."""
 
 from dataclasses import dataclass
 
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from vipcop_remote.core.schema.formats import SAMPLED_ROWS, Style, decimal_mark
+from vipcop_remote.core.schema.formats import Style
 from vipcop_remote.errors import InputError
 
-_SAMPLED_COLUMNS = 500  # as many as `decimal_mark` looks at
+# The decimal mark is found from the top left corner of a table.
+SAMPLED_ROWS = 200
+_SAMPLED_COLUMNS = 500
+# Numbers in which the mark {0} cannot stand for thousands: 1.5, 1.2345, 0.123 and 1234.567.
+_CERTAIN = r"\d[\d{1} ']*[{0}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{0}]\d+"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a user can say to settle how a file is read."""
+    """The options with which a user says how a file is to be read."""
 
     encoding: str | None = None
     sheet: str | None = None
@@ -24,7 +28,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Usual:
-    """How a run's training file was read: the options that were given, and the style that its cells showed."""
+    """How a run's training file was read: the options given, and the style that its cells showed."""
 
     options: Reading
     style: Style
@@ -36,18 +40,30 @@ class Usual:
         return self.style.day_first if self.options.day_first is None else self.options.day_first
 
     def decimal_mark(self, table: pa.Table, separator: str | None) -> str | None:
-        """The mark that a new table of text shows, or else the usual one."""
-        columns = range(min(table.num_columns, _SAMPLED_COLUMNS))
-        top = table[:SAMPLED_ROWS].select(columns).to_pandas(types_mapper=pd.ArrowDtype)
+        """The mark that a table of text shows, or else the training file's."""
+        corner = table.select(range(min(table.num_columns, _SAMPLED_COLUMNS)))[:SAMPLED_ROWS]
+        cells = pa.chunked_array([each.combine_chunks() for each in corner.columns], pa.string())
         usual = self.options.decimal or self.style.decimal
-        if usual is None:
-            return decimal_mark(top, separator)
-        try:
-            return decimal_mark(top, ";") or usual  # between semicolons, 1.200 alone settles nothing
-        except InputError:
-            if separator == "," and usual == "," and not self.options.decimal:
-                raise  # commas between the cells speak for a decimal point, and the run against it
+        shown = [marks[0] for marks in (".,", ",.") if _first_like(cells, _CERTAIN.format(*marks))]
+        if shown:
+            return shown[0] if len(shown) == 1 else usual
+
+        doubtful = _first_like(cells, r"[1-9]\d{0,2}\.\d{3}")
+        if not doubtful:
             return usual
+        # Where semicolons separate the cells, 1.200 often means 1200. Where commas do, it seldom does.
+        is_unsettled = separator == ";" and usual is None
+        is_disputed = separator == "," and usual == "," and not self.options.decimal
+        if is_unsettled or is_disputed:
+            raise InputError(
+                f"The file has {doubtful!r}, where the point could mark decimals or thousands. Give --decimal."
+            )
+        return usual or (None if _first_like(cells, r"\d+,\d{3}") else ".")
 
 
 NOTHING_USUAL = Usual(Reading(), Style())
+
+
+def _first_like(cells: pa.ChunkedArray, pattern: str) -> str | None:
+    found = cells.filter(pc.match_substring_regex(cells, rf"^\s*[-+]?({pattern})\s*$"))
+    return found[0].as_py() if len(found) else None

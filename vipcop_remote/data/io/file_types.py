@@ -58,19 +58,19 @@ _NOT_READ = {
 
 
 def format_of(path: Path) -> Format:
-    """A folder is taken for Parquet parts, and whatever has no mark of its own for delimited text."""
+    """A folder is Parquet parts, and a file with no signature is delimited text."""
     if path.is_dir():
         return "parquet"
     head = _head(path).removeprefix(codecs.BOM_UTF8)
-    for name, mark in _NOT_READ.items():
-        if re.match(mark, head):
+    for name, signature in _NOT_READ.items():
+        if re.match(signature, head):
             raise InputError(f"The file is {name}, which is not read. {SAVE_AS}")
-    kind: Format = next((kind for kind, mark in _READ.items() if re.match(mark, head)), "delimited")
-    if kind == "delimited" and path.suffix.lower() in (".parquet", ".pq"):
-        return "parquet"  # a damaged one, as its reader will say
-    if kind not in ("json lines", "delimited") and _compression(path):
-        raise InputError(f"The file is a gzipped {kind} file. Unpack it.")
-    return kind
+    for kind, signature in _READ.items():
+        if re.match(signature, head):
+            if kind != "json lines" and _compression(path):
+                raise InputError(f"The file is a gzipped {kind} file. Unpack it.")
+            return kind
+    return "delimited"
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,12 @@ class TextFile:
 
     @classmethod
     def of(cls, path: Path, encoding: str | None, usual: str | None) -> "TextFile":
-        """With no `encoding`, text that is not Unicode is in the `usual` one, or else Western Windows."""
-        _require_modest_gzip(path)
-        head = _head(path)
+        """By default, text that is not Unicode is in the `usual` encoding, or Western Windows."""
+        if _compression(path):
+            _require_modest_gzip(path)
         if encoding:
             return cls(path, encoding)
+        head = _head(path)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return cls(path, "utf-16")
         if re.match(rb"([^\x00]\x00){2}", head):
@@ -122,8 +123,6 @@ def _head(path: Path) -> bytes:
 
 
 def _require_modest_gzip(path: Path) -> None:
-    if not _compression(path):
-        return
     unpacked = 0
     with _unpacked(path) as stream:
         while block := stream.read(_BLOCK_BYTES):

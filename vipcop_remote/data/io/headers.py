@@ -1,11 +1,11 @@
-"""Finding the header among the first rows of a grid of text. A row that could be data is never taken for it."""
+"""Finding the header among the first rows of a file. A row that could be data is never taken for it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from vipcop_remote.core.schema.formats import MISSING
+from vipcop_remote.core.schema.text import MISSING
 from vipcop_remote.data.frames import folded
 from vipcop_remote.errors import InputError
 
@@ -27,17 +27,17 @@ class HeaderSearch:
     present: bool | None = None
     """Whether it has a header, if the user said."""
     usually_absent: bool = False
-    """Whether the run's file had no header. Then one that shows none is read without, rather than refused."""
+    """Whether the run's file had no header. Then a file that shows none is not refused."""
     by_position: bool = False
-    """Whether the run's columns have no names. Then a file that starts with what can only be data needs no header."""
+    """Whether the run's columns have no names. Then a file may start with what is plainly data."""
 
     @cached_property
     def words(self) -> set[str]:
-        """The names that mark a header. Those that are numbers do not, as any cell may equal one."""
+        """The names that mark a header. Numbers do not, as any cell may equal one."""
         return {folded(name) for name in self.names if not _is_value(name)}
 
     def count_named(self, row: Row) -> int:
-        return len(self.words & set(map(folded, row)))
+        return len(self.words.intersection(_all_folded(row)))
 
     def find(self, rows: Sequence[Row]) -> int | None:
         """The header's position among these rows, or None if there is no header."""
@@ -50,7 +50,8 @@ class HeaderSearch:
             return at
         columns = _columns_under(rows, at)
         if not self._is_header(rows[at], columns):
-            if self.usually_absent or (self.by_position and _are_unordered_numbers(_tops_of_values(rows[at], columns))):
+            is_plainly_data = _are_unordered_numbers(_above_values(rows[at], columns))
+            if self.usually_absent or (self.by_position and is_plainly_data):
                 return None
             raise InputError(
                 f"The file starts with a row that could be data: {_shown(rows[at])}. {_NO_HEADER} "
@@ -69,21 +70,22 @@ class HeaderSearch:
         named = {at: self.count_named(row) for at, row in enumerate(rows) if _filled(row)}
         best, *later_ones = [at for at, count in named.items() if count == max(named.values())]
         for later in later_ones:
-            if _filled(rows[later]) > _filled(rows[best]) and self._heads_better(rows, later, best):
+            if _filled(rows[later]) > _filled(rows[best]) and self._is_better_header(rows, later, best):
                 best = later
         return best
 
-    def _heads_better(self, rows: Sequence[Row], later: int, earlier: int) -> bool:
+    def _is_better_header(self, rows: Sequence[Row], later: int, earlier: int) -> bool:
         row = rows[later]
         columns = _columns_under(rows, later)
-        tops = _tops_of_values(row, columns)
-        if tops and not any(map(_is_value, tops)):
+        cells = _above_values(row, columns)
+        if cells and not any(map(_is_value, cells)):
             return True
         if self.count_named(_unrepeated(row, columns)) < self.count_named(row):
             return False  # the name is a value of its column, as "spam" is under the header "spam"
         if 2 * _filled(rows[earlier]) < _filled(row):
             return True
-        moved = [cell for cell, above in zip(row, rows[earlier], strict=False) if folded(cell) != folded(above)]
+        pairs = zip(row, rows[earlier], strict=False)
+        moved = [cell for cell, above in pairs if folded(cell) != folded(above)]
         return self.count_named(moved) > 0 and not any(map(_is_value, row))
 
     def _is_header(self, row: Row, columns: Sequence[Row]) -> bool:
@@ -92,23 +94,34 @@ class HeaderSearch:
             return True
         if _counts_up([cell for cell in row if _is_value(cell)]) and any(map(_is_value, unrepeated)):
             return True
-        tops = _tops_of_values(row, columns)
-        if tops:
-            return not any(map(_is_value, tops))
-        # Words above words show nothing. Where names were asked for, the caller finds any that are missing.
+        cells = _above_values(row, columns)
+        if cells:
+            return not any(map(_is_value, cells))
+        # Words above words show nothing. If names are sought, the caller reports the missing ones.
         return bool(self.words)
+
+
+def column_names(top_row: Row, is_header: bool) -> list[str]:
+    if not is_header:
+        return [str(at) for at in range(len(top_row))]
+    return [name.strip() or f"Unnamed: {at}" for at, name in enumerate(top_row)]
+
+
+def _all_folded(cells: Row) -> Iterator[str]:
+    """`folded` for each cell, in one call, as a row may have thousands."""
+    return map(str.strip, folded("\0".join(cells)).split("\0"))
 
 
 def _is_value(cell: str) -> bool:
     return bool(_VALUE.fullmatch(cell.strip()))
 
 
-def _is_gap(cell: str) -> bool:
+def _is_missing(cell: str) -> bool:
     return bool(MISSING.fullmatch(cell.strip()))
 
 
 def _filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def _shown(row: Row) -> str:
@@ -116,29 +129,31 @@ def _shown(row: Row) -> str:
 
 
 def _columns_under(rows: Sequence[Row], at: int) -> list[Row]:
-    """The cells under each cell of this row. They line up at the right, as they do under R's short header."""
+    """The cells under each cell of this row. They line up at the right, for R's short header."""
     width = len(rows[at])
     below = [row[-width:] for row in rows[at + 1 :] if len(row) >= width]
-    return [[row[position] for row in below] for position in range(width)]
+    return list(zip(*below, strict=True)) if below else [()] * width
 
 
 def _holds_values(column: Row) -> bool:
-    cells = [cell for cell in column if not _is_gap(cell)]
+    cells = [cell for cell in column if not _is_missing(cell)]
     return 2 * sum(map(_is_value, cells)) > len(cells)
 
 
-def _tops_of_values(row: Row, columns: Sequence[Row]) -> list[str]:
-    """The row's cells that stand above numbers or dates. A header has words there, and data has more of the same."""
-    return [cell for cell, column in zip(row, columns, strict=True) if not _is_gap(cell) and _holds_values(column)]
+def _above_values(row: Row, columns: Sequence[Row]) -> list[str]:
+    """The row's cells that stand above numbers or dates. A header has words there."""
+    pairs = zip(row, columns, strict=True)
+    return [cell for cell, column in pairs if not _is_missing(cell) and _holds_values(column)]
 
 
 def _unrepeated(row: Row, columns: Sequence[Row]) -> list[str]:
-    return [cell for cell, column in zip(row, columns, strict=True) if folded(cell) not in map(folded, column)]
+    pairs = zip(row, columns, strict=True)
+    return [cell for cell, column in pairs if folded(cell) not in _all_folded(column)]
 
 
 def _is_data(row: Row, columns: Sequence[Row]) -> bool:
-    tops = _tops_of_values(row, columns)
-    return bool(tops) and all(map(_is_value, tops)) and 2 * _filled(row) > len(row)
+    cells = _above_values(row, columns)
+    return bool(cells) and all(map(_is_value, cells)) and 2 * _filled(row) > len(row)
 
 
 def _are_unordered_numbers(cells: Row) -> bool:

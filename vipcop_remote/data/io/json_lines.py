@@ -29,8 +29,10 @@ def json_lines(file: TextFile) -> Iterator[pa.Table]:
     if all(is_nested.values()) or (count == 1 and any(map(_holds_rows, record.values()))):
         raise InputError(f"{_NOT_LINES}. {SAVE_AS}")
     records = _records(file)
-    while some := list(itertools.islice(records, max(1, _CELLS_AT_ONCE // len(is_nested)))):
-        yield pa.table({key: _column([each.get(key) for each in some], nested) for key, nested in is_nested.items()})
+    size = max(1, _CELLS_AT_ONCE // len(is_nested))
+    for _ in range(0, count, size):
+        batch = list(itertools.islice(records, size))
+        yield pa.table({key: _column(batch, key, nested) for key, nested in is_nested.items()})
 
 
 def _records(file: TextFile) -> Iterator[dict[str, Any]]:
@@ -51,7 +53,8 @@ def _holds_rows(value: object) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
 
 
-def _column(values: list[Any], nested: bool) -> pa.Array:
+def _column(records: list[dict[str, Any]], key: str, nested: bool) -> pa.Array:
+    words = [None if record.get(key) is None else str(record[key]) for record in records]
     if nested:  # as lists, which are refused like Parquet's unless the column is left out
-        return pa.array([None if value is None else [str(value)] for value in values], pa.list_(pa.string()))
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
+        return pa.array([[word] if word else None for word in words], pa.list_(pa.string()))
+    return pa.array(words, pa.string())

@@ -20,7 +20,7 @@ from vipcop_remote.errors import InputError, VipcopWarning
 
 EXCEL_ROWS = 1_048_575
 EXCEL_DIGITS = 15  # a spreadsheet rounds any number that has more
-EXCEL_LETTERS = 32_767  # in one cell
+EXCEL_CHARACTERS = 32_767  # in one cell
 # A sign before a plain word or number, as in -5, -xY_3 or +49 30 1234, can call nothing.
 _FORMULA = r"^(?![-+][\w .-]*\Z)(?=[-+=@\t\r])"
 _CONTROL_CHARACTER = r"[\x00-\x1f\x7f-\x9f]"
@@ -34,32 +34,37 @@ def require_room(path: Path | None, rows: int) -> None:
 
 @contextmanager
 def table_writer(path: Path | None) -> Iterator[Write]:
-    """Parquet, Excel, TSV or CSV by the file's ending, where text may end in .gz. None is CSV on standard output."""
+    """Yield a function that appends a frame's rows to `path`.
+
+    The ending of `path` chooses Parquet, Excel, TSV or CSV. Text may also end in .gz.
+    With no path, CSV goes to standard output.
+    """
     if path is None:
         with standard_output() as file:
-            if isinstance(file, io.TextIOWrapper):  # a pipe gets what a file would, whatever the locale
-                file.reconfigure(encoding=None if file.isatty() else "utf-8", errors="backslashreplace")
-            yield _text(file, ",", file.isatty())
+            if isinstance(file, io.TextIOWrapper):
+                encoding = None if file.isatty() else "utf-8"  # a pipe gets UTF-8 in any locale
+                file.reconfigure(encoding=encoding, errors="backslashreplace")
+            yield _text_writer(file, ",", file.isatty())
         return
     name = path.name.lower()
     if name.endswith((".xls", ".ods", ".feather", ".arrow", ".json", ".jsonl", ".ndjson")):
         raise InputError(f"Cannot write {path}. End the name in .csv, .tsv, .parquet or .xlsx.")
     with replacing(path) as scratch, ExitStack() as stack:
         if name.endswith((".parquet", ".pq")):
-            yield _parquet(scratch, stack)
+            yield _parquet_writer(scratch, stack)
         elif name.endswith(".xlsx"):
-            yield stack.enter_context(_excel(scratch))
+            yield stack.enter_context(_excel_writer(scratch))
         else:
             opener: Any = gzip.open if name.endswith(".gz") else open
             file = stack.enter_context(opener(scratch, "wt", encoding="utf-8", newline=""))
             separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-            yield _text(file, separator, path.is_char_device())
+            yield _text_writer(file, separator, path.is_char_device())
 
 
-def _text(file: TextIO, separator: str, is_terminal: bool) -> Write:
+def _text_writer(file: TextIO, separator: str, is_terminal: bool) -> Write:
     has_header = False
 
-    def inert(cells: pd.Series) -> pd.Series:
+    def harmless(cells: pd.Series) -> pd.Series:
         if cells.dtype == object:
             cells = cells.map(_as_text, na_action="ignore")
         words = _without_formulas(cells.astype("string[python]"))
@@ -69,12 +74,14 @@ def _text(file: TextIO, separator: str, is_terminal: bool) -> Write:
 
     def write(table: pd.DataFrame) -> None:
         nonlocal has_header
-        words = {name: inert(column) for name, column in table.items() if column.dtype.kind not in "iufbM"}
-        header = False if has_header else list(inert(table.columns.to_series()))
-        # The csv module leaves a lone carriage return unquoted, and readers take it for the end of a row.
+        text_columns = [name for name in table if table[name].dtype.kind not in "iufbM"]
+        words = {name: harmless(table[name]) for name in text_columns}
+        header = False if has_header else list(harmless(table.columns.to_series()))
+        # The csv module leaves a lone carriage return unquoted, which readers take for a new row.
         has_return = any(column.str.contains("\r", regex=False).any() for column in words.values())
         quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
-        table.assign(**words).to_csv(file, index=False, sep=separator, header=header, quoting=quoting)
+        table = table.assign(**words)
+        table.to_csv(file, index=False, sep=separator, header=header, quoting=quoting)
         has_header = True
 
     return write
@@ -103,11 +110,12 @@ def _without_formulas(words: pd.Series) -> pd.Series:
     return safe
 
 
-def _parquet(path: Path, stack: ExitStack) -> Write:
+def _parquet_writer(path: Path, stack: ExitStack) -> Write:
     writers: list[pq.ParquetWriter] = []
 
     def write(table: pd.DataFrame) -> None:
-        batch = pa.Table.from_pandas(table, writers[0].schema if writers else None, preserve_index=False)
+        schema = writers[0].schema if writers else None
+        batch = pa.Table.from_pandas(table, schema, preserve_index=False)
         if not writers:
             writers.append(stack.enter_context(pq.ParquetWriter(path, batch.schema)))
         writers[0].write_table(batch)
@@ -116,15 +124,17 @@ def _parquet(path: Path, stack: ExitStack) -> Write:
 
 
 @contextmanager
-def _excel(path: Path) -> Iterator[Write]:
+def _excel_writer(path: Path) -> Iterator[Write]:
     import xlsxwriter
 
     as_text = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", **as_text}
-    packed = io.BytesIO()  # a zip that fails on a full disk fails again, noisily, when it is collected
+    # In memory, since a zip file that fails on a full disk fails again, noisily, when collected.
+    packed = io.BytesIO()
     book = xlsxwriter.Workbook(packed, options)
     sheet = book.add_worksheet()
-    sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # else "{=...}" is a formula
+    # Without this, text such as "{=A1}" would be written as a formula.
+    sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
     written = 0
 
     def write(table: pd.DataFrame) -> None:
@@ -151,6 +161,6 @@ def _excel_cell(value: object) -> object:
     if isinstance(value, Decimal) and len(value.as_tuple().digits) <= EXCEL_DIGITS:
         return value
     text = _as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
-    if len(text) > EXCEL_LETTERS:
-        raise InputError(f"A cell of a sheet holds {EXCEL_LETTERS:,} characters, and {text[:20]!r}... has more.")
+    if len(text) > EXCEL_CHARACTERS:
+        raise InputError(f"A cell of a sheet holds {EXCEL_CHARACTERS:,} characters, and {text[:20]!r}... has more.")
     return text

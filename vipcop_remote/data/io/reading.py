@@ -17,12 +17,12 @@ from vipcop_remote.core.schema.formats import STYLE, Style
 from vipcop_remote.data.frames import find_name, from_arrow, some
 from vipcop_remote.data.io.columnar import Columnar
 from vipcop_remote.data.io.conventions import NOTHING_USUAL, Reading as Reading, Usual
-from vipcop_remote.data.io.delimited import SEPARATOR, delimited
+from vipcop_remote.data.io.delimited import Delimited
 from vipcop_remote.data.io.file_types import TextFile, format_of
-from vipcop_remote.data.io.grids import NO_HEADER, empty_rows
+from vipcop_remote.data.io.grids import empty_rows
 from vipcop_remote.data.io.headers import HeaderSearch
 from vipcop_remote.data.io.json_lines import json_lines
-from vipcop_remote.data.io.workbooks import workbook
+from vipcop_remote.data.io.workbooks import Sheet
 from vipcop_remote.data.limits import require_shape, require_within
 from vipcop_remote.errors import InputError
 
@@ -30,7 +30,7 @@ STANDARD_INPUT = "-"
 
 
 class TableFile:
-    """A file, known by its first bytes. `names` are columns that it should have, which is how its header is found."""
+    """A table in any format. `names` are columns that it should have, which mark its header."""
 
     def __init__(self, path: Path, shown: str, names: Collection[str], reading: Reading, usual: Usual) -> None:
         self.shown = shown
@@ -40,15 +40,16 @@ class TableFile:
         self._reading = reading
         self._usual = usual
         self._decimal = reading.decimal
-        with self._explained():
+        with self._with_clear_errors():
             require_within("The file", "bytes", path.stat().st_size)
             self._format = format_of(path)
-            self._columnar = Columnar(path, self._format, names) if self._format in ("parquet", "feather") else None
+            is_columnar = self._format in ("parquet", "feather")
+            self._columnar = Columnar(path, self._format, names) if is_columnar else None
 
     def read(self) -> pd.DataFrame:
         pieces = []
         rows = 0
-        with self._explained():
+        with self._with_clear_errors():
             if self._columnar:
                 require_shape("The file", *self._columnar.shape)
             for piece in self._pieces():
@@ -60,73 +61,74 @@ class TableFile:
     def batches(self, rows: int, every_column: bool = False) -> Iterator[pd.DataFrame]:
         """Frames of the named columns and this many rows, but for the last. There is at least one.
 
-        A frame's index says which rows are empty in every column of the file, named or not.
+        A frame's index is True for the rows that are empty in every column, named or not.
         """
         held = []
-        given = False
-        with self._explained():
+        any_given = False
+        with self._with_clear_errors():
             for piece in self._pieces():
-                self.lacks_header = NO_HEADER in (piece.schema.metadata or {})
                 names = piece.column_names
                 wanted = set(names) if every_column else {find_name(name, names) for name in self._names}
                 kept = piece.select([at for at, name in enumerate(names) if name in wanted] or [0])
-                held.append(kept.append_column("", pa.array(empty_rows(piece))))
+                held.append(kept.append_column("is empty", pa.array(empty_rows(piece))))
                 while sum(map(len, held)) >= rows:
                     whole = pa.concat_tables(held)
-                    yield self._marked_frame(whole[:rows])
+                    yield self._frame_indexed_by_emptiness(whole[:rows])
                     held = [whole[rows:]]
-                    given = True
-            if any(map(len, held)) or not given:
-                yield self._marked_frame(pa.concat_tables(held))
+                    any_given = True
+            if any(map(len, held)) or not any_given:
+                yield self._frame_indexed_by_emptiness(pa.concat_tables(held))
 
     def _pieces(self) -> Iterator[pa.Table]:
-        """At least one, if only for the columns."""
-        usual = self._usual
-        search = HeaderSearch(self._names, self._reading.header, usual.options.header is False, usual.by_position)
+        """The table in pieces of any length. There is at least one, if only for the columns."""
+        search = HeaderSearch(
+            self._names,
+            present=self._reading.header,
+            usually_absent=self._usual.options.header is False,
+            by_position=self._usual.by_position,
+        )
         if self._columnar:
             yield from self._columnar.pieces()
         elif self._format == "workbook":
-            table = workbook(self._path, search, self._reading.sheet, self._settle_decimal)
+            sheet = Sheet(self._path, search, self._reading.sheet)
+            self.lacks_header = not sheet.has_header
+            self._settle_decimal(sheet.first_text())
+            table = sheet.read(self._decimal)
             self._settle_decimal(table)
             yield table
         elif self._format == "json lines":
             self._decimal = "."
             yield from json_lines(self._text())
         else:
+            file = Delimited(self._text(), search)
+            self.lacks_header = not file.has_header
             rows = 0
-            for piece in delimited(self._text(), search):
+            for piece in file.pieces():
                 if len(piece) and not rows:
-                    self._settle_decimal(piece, piece.schema.metadata[SEPARATOR].decode())
+                    self._settle_decimal(piece, file.separator)
                 rows += len(piece)
                 yield piece
 
     def _text(self) -> TextFile:
         return TextFile.of(self._path, self._reading.encoding, self._usual.options.encoding)
 
-    def _settle_decimal(self, table: pa.Table, separator: str | None = None) -> str | None:
+    def _settle_decimal(self, table: pa.Table, separator: str | None = None) -> None:
         self._decimal = self._decimal or self._usual.decimal_mark(table, separator)
-        return self._decimal
 
-    def _marked_frame(self, table: pa.Table) -> pd.DataFrame:
+    def _frame_indexed_by_emptiness(self, table: pa.Table) -> pd.DataFrame:
         last = table.num_columns - 1
         return self._frame(table.remove_column(last)).set_axis(table[last].to_numpy())
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:
         day_first = self._usual.day_first if self._reading.day_first is None else self._reading.day_first
         style = Style(self._decimal, day_first)
-        if not self._columnar:
-            frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-            frame.attrs = {STYLE: style}
-            return frame
-        frame = from_arrow(table)
-        for at, column in enumerate(table.columns):
-            if column.null_count and pa.types.is_integer(column.type):  # or else the id 7 becomes 7.0
-                frame.isetitem(at, pd.array(column, pd.ArrowDtype(column.type)))
-        frame.attrs = {} if style == Style() else {STYLE: style}
+        frame = from_arrow(table) if self._columnar else table.to_pandas(types_mapper=pd.ArrowDtype)
+        # Labels with a style are text from a file, where "7" may mean the number.
+        frame.attrs = {} if self._columnar and style == Style() else {STYLE: style}
         return frame
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _with_clear_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -143,7 +145,7 @@ class TableFile:
 def open_table(
     path: Path | str, names: Collection[str], reading: Reading, usual: Usual = NOTHING_USUAL
 ) -> Iterator[TableFile]:
-    """A file, a folder of parts, or "-" for standard input. What can be read only once, as a pipe, is copied first."""
+    """Open a file, a folder of parts, or "-" for standard input. A pipe is copied to a file first."""
     piped = str(path) == STANDARD_INPUT
     path = Path(path)
     if not piped and not path.exists():
@@ -162,9 +164,13 @@ def open_table(
 
 
 def read_labelled(
-    path: Path | str, target: str, reading: Reading, others: Collection[str] = (), usual: Usual = NOTHING_USUAL
+    path: Path | str,
+    target: str,
+    reading: Reading,
+    others: Collection[str] = (),
+    usual: Usual = NOTHING_USUAL,
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """A file's other columns, and its `target` column. It may have the `others` too."""
+    """Read a file as X and y. `others` are further columns that help to find its header."""
     with open_table(path, [target, *others], reading, usual) as file:
         table = file.read()
     names = [str(name) for name in table.columns]

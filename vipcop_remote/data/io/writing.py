@@ -16,7 +16,7 @@ _STANDARD_OUTPUT = 1  # its file descriptor
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file whose contents go to `path` if the block succeeds, so that `path` is never partly written.
+    """Yield a scratch file, whose contents go to `path` only if the block succeeds.
 
     A link is followed, a pipe or a device is written into, and a file keeps its permissions.
     A write that fails, as on a full disk, raises an `InputError` and leaves what was at `path`.
@@ -24,7 +24,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
-        deliver = _poured_into if _is_stream(path) else _renamed_to
+        deliver = _copied_into if _is_stream(path) else _renamed_to
         with deliver(path) as scratch:
             yield scratch
     except OSError as error:
@@ -55,7 +55,7 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _poured_into(path: Path) -> Iterator[Path]:
+def _copied_into(path: Path) -> Iterator[Path]:
     with path.open("ab") as stream, tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder, path.name)
         scratch.touch()
@@ -70,7 +70,7 @@ def _renamed_to(path: Path) -> Iterator[Path]:
     scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        # The old file may be private, so its successor is private until it has the old one's permissions.
+        # The old file may be private, so the new one is too until it gets the old one's permissions.
         scratch.touch(mode=0o600 if target.exists() else 0o666)
         yield scratch
         if target.exists():
@@ -83,7 +83,7 @@ def _renamed_to(path: Path) -> Iterator[Path]:
 def _copy_permissions(old: Path, new: Path) -> None:
     if hasattr(os, "chown"):
         about = old.stat()
-        with suppress(OSError):  # a user may give a file to a group of theirs, and only root to another owner
+        with suppress(OSError):  # anyone may change the group, but only root the owner
             os.chown(new, -1, about.st_gid)
             os.chown(new, about.st_uid, -1)
     shutil.copymode(old, new)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vipcop_remote.core.context import Floats, Ints
-from vipcop_remote.core.schema.categories import twins_among
+from vipcop_remote.core.schema.categories import find_variants
 from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.codes import code_columns, is_named_like_codes
 from vipcop_remote.data.frames import some
@@ -22,15 +22,23 @@ _FEW_UNITS = 10  # more kinds of ending make an address or a product code
 _YEAR_2050 = 2_524_608_000
 
 
-def doubts(frame: pd.DataFrame, columns: list[Column], x: Floats, y: Floats, usable: Ints, roles: Roles) -> list[str]:
-    """`x` and `y` are the training table's."""
-    notes = _near_twins([columns[at] for at in usable])
-    declared = {*roles.categorical, *frame.columns[frame.dtypes.map(_is_categorical).to_numpy(bool)]}
-    numeric = [column for column in columns if column.name not in declared and _is_mostly_numeric(column)]
+def column_notes(
+    frame: pd.DataFrame,
+    columns: list[Column],
+    x: Floats,
+    y: Floats,
+    usable: Ints,
+    roles: Roles,
+) -> list[str]:
+    """Notes for the report. `x` and `y` are the encoded `frame` and its labels."""
+    notes = _note_on_variants([columns[at] for at in usable if columns[at].categories])
+    declared = {*roles.categorical, *frame.select_dtypes("category").columns}
+    undeclared = [column for column in columns if column.categories and column.name not in declared]
+    numeric = [column.name for column in undeclared if _is_mostly_numeric(column)]
     if numeric:
         notes.append(
             "Mostly numbers, but not read as numbers, since some cells have a unit or other text: "
-            f"{some([column.name for column in numeric])}. Their order is lost. "
+            f"{some(numeric)}. Their order is lost. "
             "Make every cell a plain number, or if they are codes, give categorical= or --categorical."
         )
     codes = code_columns(columns, x, y, usable)
@@ -45,18 +53,16 @@ def doubts(frame: pd.DataFrame, columns: list[Column], x: Floats, y: Floats, usa
     return notes
 
 
-def _is_categorical(dtype: object) -> bool:
-    return isinstance(dtype, pd.CategoricalDtype)
-
-
-def _near_twins(columns: list[Column]) -> list[str]:
-    """A note on categories that differ so little that one may be a slip."""
+def _note_on_variants(columns: list[Column]) -> list[str]:
+    """A note on categories that differ so little that one may be a typo."""
     found = []
     for column in columns:
-        twins = twins_among(column.categories)
-        if twins:
-            found.append(f"{twins[0][:40]!r} and {twins[1][:40]!r} in {column.name!r}")
-    return [f"Kept apart, though they may be two spellings of one value: {'; '.join(found[:5])}."] if found else []
+        variants = find_variants(column.categories)
+        if variants:
+            found.append(f"{variants[0][:40]!r} and {variants[1][:40]!r} in {column.name!r}")
+    if not found:
+        return []
+    return [f"Kept apart, though they may be one value written in two ways: {'; '.join(found[:5])}."]
 
 
 def _is_mostly_numeric(column: Column) -> bool:
@@ -64,7 +70,7 @@ def _is_mostly_numeric(column: Column) -> bool:
 
 
 def are_mostly_numbers(words: list[str]) -> bool:
-    """Whether these distinct words look like measurements, some with a unit, a bound or a remark."""
+    """Whether these distinct words look like measurements, some with a unit or a bound."""
     if len(words) < _MANY_VALUES:
         return False
     if any(word.isdigit() and len(word) > 1 and word.startswith("0") for word in words):
@@ -75,4 +81,5 @@ def are_mostly_numbers(words: list[str]) -> bool:
 
 
 def _may_be_last_century(column: Column, values: Floats) -> bool:
-    return "%y" in (column.spelling or "") and bool(np.nanmax(values) + column.offset > _YEAR_2050)
+    has_short_years = "%y" in (column.spelling or "")
+    return has_short_years and bool(np.nanmax(values) + column.offset > _YEAR_2050)
