@@ -70,12 +70,19 @@ def split_by(
             validation = earlier
     notes += _absent_classes(problem, train, holdout if len(holdout) else validation)
 
-    units = problem.groups
-    if units is None and problem.times is not None:
-        units = np.full(len(problem.y), -1)
+    groups = problem.groups
+    if groups is None and problem.times is not None:
+        groups = np.full(len(problem.y), -1)
         for at, rows in enumerate((train, validation, holdout)):
-            units[rows] = at * TIME_BLOCKS + time_blocks(problem.times[rows])
-    return replace(problem, train=train, validation=validation, holdout=holdout, groups=units, notes=tuple(notes))
+            groups[rows] = at * TIME_BLOCKS + time_blocks(problem.times[rows])
+    return replace(
+        problem,
+        train=train,
+        validation=validation,
+        holdout=holdout,
+        groups=groups,
+        notes=tuple(notes),
+    )
 
 
 def _set_aside(

@@ -71,7 +71,9 @@ class Delimited:
             column_names=self._names,
             encoding=self._file.encoding,
         )
-        parse = pyarrow.csv.ParseOptions(self.separator, newlines_in_values=True, invalid_row_handler=on_odd_row)
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_odd_row
+        )
         types = dict.fromkeys(self._names, pa.string())
         convert = pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
         quotes_checked = False

@@ -76,12 +76,15 @@ def _as_text(cells: list[Any], decimal: str | None) -> pa.Array:
 def _choose_sheet(path: Path, search: HeaderSearch, name: str | None) -> Any:
     from python_calamine import CalamineError, CalamineWorkbook
 
+    is_ods = zipfile.is_zipfile(path) and zipfile.Path(path, "content.xml").exists()
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         if name is not None and name not in book.sheet_names:
             raise InputError(f"The file has no sheet {name!r}, only {some(book.sheet_names)}.")
-        sheets = {each: book.get_sheet_by_name(each) for each in ([name] if name else book.sheet_names)}
+        sheets = {}
+        for each in [name] if name else book.sheet_names:
+            sheets[each] = book.get_sheet_by_name(each, load_merged_cells=not is_ods)
     except CalamineError as error:
         raise InputError(f"The file is not an Excel workbook ({error}).") from error
     found = {each: max(map(search.count_named, _top_rows(sheets[each])), default=-1) for each in sheets}
