@@ -63,6 +63,6 @@ def test_what_is_ambiguous_or_stray_is_named_and_not_guessed(words, named):
         infer_column("price", pd.Series(words))
 
 
-def test_new_rows_are_read_in_the_training_tables_spelling():
+def test_new_rows_are_read_in_the_training_tables_format():
     assert infer_column("a", pd.Series(["1,5"])).encode(pd.Series(["2,693"])) == [2.693]
     assert infer_column("a", pd.Series(["13/01/1970"])).encode(pd.Series(["02/01/1970"])) == [86400]

@@ -9,7 +9,7 @@ from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.splitting import split
 
 
-def made(x, y, augment):
+def augmented_problem(x, y, augment):
     rng = np.random.default_rng(0)
     return augmented(split(build_problem(x, y), rng), augment, rng)
 
@@ -17,17 +17,19 @@ def made(x, y, augment):
 def test_a_mixed_row_takes_its_label_and_category_from_the_heavier_training_parent():
     y = np.arange(60) % 3
     frame = pd.DataFrame(np.eye(60)).assign(kind=np.array(["a", "b", "c", "d"])[np.arange(60) % 4])
-    problem = made(frame, y, Augment(rows=500))
+    problem = augmented_problem(frame, y.astype(str), Augment(rows=500))
     rows = problem.x[60:]
     heavier = rows[:, :60].argmax(1)
-    assert len(problem.train) == 500 and np.allclose(rows[:, :60].sum(1), 1)
-    assert np.array_equal(problem.y[60:], y[heavier]) and np.array_equal(rows[:, 60], heavier % 4)
+    assert len(problem.train) == 500
+    assert np.allclose(rows[:, :60].sum(1), 1)
+    assert np.array_equal(problem.y[60:], y[heavier])
+    assert np.array_equal(rows[:, 60], heavier % 4)
     assert not rows[:, np.concatenate([problem.validation, problem.holdout])].any()
 
 
 def test_a_mixed_rows_number_is_mixed_as_its_features_are():
     x, _ = table(100)
-    problem = made(x, 2 * x[:, 0], Augment(rows=300))
+    problem = augmented_problem(x, 2 * x[:, 0], Augment(rows=300))
     assert np.allclose(problem.y, 2 * problem.x[:, 0])
 
 

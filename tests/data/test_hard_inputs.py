@@ -1,13 +1,14 @@
 """Small inputs that break tools of this kind."""
 
 import asyncio
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.fakes.models import Spy, messy, table
-from vipcop_remote import Budget, Limits, VipcopError, aoptimize, load, optimize
+from vipcop_remote import Budget, Limits, VipcopError, VipcopWarning, aoptimize, load, optimize
 
 X, Y = table(300)
 SMALL = {"max_rows": 40, "budget": Budget(calls=11)}
@@ -26,9 +27,12 @@ def notes(result):
 def test_the_original_labels_come_back(labels, wrap):
     x, codes = table(200, classes=len(labels), noise=0)
     y = [labels[code] for code in codes]
-    optimize(x, wrap(y), strategy="balanced", max_rows=100, run_dir="run")
+    is_doubtful = labels == ["007", "7"] or (labels == [2, 185, 46] and wrap is not pd.Categorical)
+    with pytest.warns(VipcopWarning, match="classes") if is_doubtful else nullcontext():
+        optimize(x, wrap(y), strategy="balanced", max_rows=100, run_dir="run")
     result = load("run")
-    assert result.classes.tolist() == sorted(labels) and type(result.classes.tolist()[0]) is type(labels[0])
+    assert result.classes.tolist() == sorted(labels)
+    assert type(result.classes.tolist()[0]) is type(labels[0])
     assert np.mean(result.predict(x) == np.array(y)) > 0.8
     assert np.array_equal(result.classes[result.predict_proba(x).argmax(1)], result.predict(x))
 
@@ -38,7 +42,8 @@ def test_codes_are_fixed_by_the_training_table_and_an_unseen_category_is_missing
     spy = Spy()
     result = optimize(frame, labels, backend=spy, **SMALL)
     new = frame[:3].assign(colour=["red", "purple", None], joined=[pd.Timestamp("1970-01-02"), pd.NaT, pd.NaT])
-    result.predict(new)
+    with pytest.warns(VipcopWarning, match="Unseen categories in 'colour'"):
+        result.predict(new)
     request = spy.requests[-1]
     assert request.categorical == (1, 3, 4)
     assert np.array_equal(request.queries[:, [1, 5]], [[2, 86400], [np.nan] * 2, [np.nan] * 2], equal_nan=True)
@@ -47,20 +52,25 @@ def test_codes_are_fixed_by_the_training_table_and_an_unseen_category_is_missing
 def test_useless_columns_are_named_and_never_chosen():
     frame = pd.DataFrame({"empty": np.nan, "one": 1, "word": "a", "useful": X[:, 0], "row_id": np.arange(300) * 3})
     result = optimize(frame.assign(code=[f"c{at}" for at in range(300)]), Y, max_columns=2, **SMALL)
-    assert list(result.columns) == [3] and result.column_values.argmax() == 3
-    assert "constant: 'empty', 'one', 'word'" in notes(result) and "ids: 'row_id', 'code'" in notes(result)
+    assert list(result.columns) == [3]
+    assert result.column_values.argmax() == 3
+    assert "constant: 'empty', 'one', 'word'" in notes(result)
+    assert "ids: 'row_id', 'code'" in notes(result)
 
 
 def test_a_leak_is_named_and_kept():
     result = optimize(pd.DataFrame({"a": X[:, 0], "copy": np.where(Y, "y", "n")}), Y, **SMALL)
-    assert "leak: 'copy'" in notes(result) and "copy" in result.column_names
+    assert "leak: 'copy'" in notes(result)
+    assert "copy" in result.column_names
 
 
-def test_huge_values_become_gaps_and_the_column_is_named():
+def test_huge_values_become_missing_and_the_column_is_named():
     frame, spy = pd.DataFrame(X.copy(), columns=list("abcd")), Spy()
     frame.loc[::3, "c"] = np.resize([np.inf, -np.inf, 1e300], 100)
     result = optimize(frame, Y, backend=spy, **SMALL)
-    assert "missing, in 'c'" in notes(result) and np.isfinite(result.predict_proba(frame)).all()
+    assert "missing, in 'c'" in notes(result)
+    with pytest.warns(VipcopWarning, match="'c' count as missing"):
+        assert np.isfinite(result.predict_proba(frame)).all()
     assert all(np.nanmax(np.abs(np.vstack([each.x, each.queries]))) < 9 for each in spy.requests)
 
 
@@ -81,7 +91,9 @@ def test_a_table_that_fits_is_used_whole_for_no_calls(max_rows):
 def test_rows_that_fit_are_all_used_after_a_column_search():
     x, y = table(120, columns=30)
     result = optimize(x, y, max_rows=120, max_columns=8)
-    assert len(result.rows) == 120 and {0, 1} <= set(result.columns) and result.calls <= 32
+    assert len(result.rows) == 120
+    assert {0, 1} <= set(result.columns)
+    assert result.calls <= 32
 
 
 def test_a_table_barely_over_the_limit_still_fills_the_context():
@@ -91,7 +103,8 @@ def test_a_table_barely_over_the_limit_still_fills_the_context():
 def test_ten_validation_rows_that_lack_a_class():
     y = Y.copy()
     y[:2] = 2
-    result = optimize(X[:290], y[:290], validation=(X[290:], y[290:]), strategy="vipcop", max_rows=30)
+    options = {"task": "classification", "strategy": "vipcop", "max_rows": 30}
+    result = optimize(X[:290], y[:290], validation=(X[290:], y[290:]), **options)
     assert np.isfinite(result.row_values).all()
     assert {each.verdict for each in result.summary.check.comparisons} == {"too little data to tell"}
 
@@ -100,7 +113,8 @@ def test_a_mostly_zero_target_is_covered():
     y = np.where(X[:, 0] > np.quantile(X[:, 0], 0.97), X[:, 0] * 10, 0)
     spy = Spy()
     result = optimize(X, y, backend=spy, **SMALL)
-    assert y[result.rows].max() > 0 and all(request.y.max() > 0 for request in spy.requests)
+    assert y[result.rows].max() > 0
+    assert all(request.y.max() > 0 for request in spy.requests)
 
 
 def test_new_rows_are_matched_by_name():
@@ -118,7 +132,8 @@ def test_new_rows_are_matched_by_name():
 def test_missing_labels_are_left_out_and_positions_keep_their_meaning():
     y = np.where(np.arange(300) % 3 == 0, np.nan, Y)
     result = optimize(X, y, **SMALL)
-    assert not np.isnan(y[result.rows]).any() and "missing label: 100" in notes(result)
+    assert not np.isnan(y[result.rows]).any()
+    assert "missing label: 100" in notes(result)
     assert np.array_equal(result.context_table().to_numpy(), np.column_stack([X, y])[result.rows])
 
 
@@ -149,7 +164,7 @@ class Narrow(Spy):
         ({"backend": "gpt"}, "Unknown backend 'gpt'"),
         ({"backend": Narrow()}, "at most 30 rows, and this context has 40"),
         ({"max_rows": 0}, "max_rows"),
-        ({"y": np.arange(300) % 9, "max_rows": 5}, "5 rows cannot hold all 9"),
+        ({"y": np.arange(300) % 9, "task": "classification", "max_rows": 5}, "5 rows cannot hold all 9"),
         ({"budget": 32}, "must be a Budget"),
         ({"budget": Budget(tokens=1000)}, "no price"),
     ],

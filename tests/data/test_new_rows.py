@@ -41,11 +41,11 @@ def read(result, cells):
         (["007", "7"], ["007", 7]),
     ],
 )
-def test_a_category_is_known_in_another_type_or_spelling(trained, new):
+def test_a_category_is_known_in_another_type_or_format(trained, new):
     assert infer_column("a", pd.Series(trained)).encode(pd.Series(new)).tolist() == [0, 1]
 
 
-def test_a_spelling_that_fits_two_categories_is_neither():
+def test_a_word_that_fits_two_categories_is_neither():
     assert np.isnan(infer_column("a", pd.Series(["007", "07"])).encode(pd.Series([7]))).all()
 
 
@@ -60,7 +60,7 @@ def test_distinct_categories_stay_distinct(words):
     assert len(set(infer_column("a", values).encode(values))) == len(words)
 
 
-def test_a_group_is_known_in_another_spelling():
+def test_a_group_is_known_in_another_format():
     frame = pd.DataFrame({"a": [1.0, 2, 3, 4], "who": ["007", "008", "009", "9"]})
     later = frame.assign(who=[7, 8, 9, 10])
     problem = build_problem(frame, [0, 1, 0, 1], (later, [0, 1, 0, 1]), group="who")

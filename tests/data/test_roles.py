@@ -29,7 +29,8 @@ def test_no_time_or_group_is_on_both_sides(seed, roles):
     frame, y = panel(300, seed)
     problem = split(build_problem(frame, y, **roles), np.random.default_rng(seed))
     train, validation, holdout = (frame.iloc[rows] for rows in (problem.train, problem.validation, problem.holdout))
-    assert 200 < len(train) < 270 and len(train) + len(validation) + len(holdout) == 300
+    assert 200 < len(train) < 270
+    assert len(train) + len(validation) + len(holdout) == 300
     if "time" in roles:
         assert train["day"].max() < validation["day"].min() <= validation["day"].max() < holdout["day"].min()
     else:
@@ -55,7 +56,8 @@ def test_groups_expose_a_score_that_only_memorises_and_widen_the_interval():
     frame = pd.DataFrame(rng.normal(size=(200, 4))[who] + 0.02 * rng.normal(size=(3000, 4))).assign(who=who)
     y = (rng.random(200) < 0.5)[who]
     naive, honest = (optimize(frame, y, max_rows=400, **roles) for roles in ({"ignore": "who"}, {"group": "who"}))
-    assert naive.summary.check.value > 0.95 and honest.summary.check.value < 0.8
+    assert naive.summary.check.value > 0.95
+    assert honest.summary.check.value < 0.8
     assert np.median(honest.row_values) < 0.7 < np.median(naive.row_values)
     by_row, by_group = honest.evaluate(frame.drop(columns="who"), y), honest.evaluate(frame, y)
     assert by_group.value - by_group.low > 2 * (by_row.value - by_row.low)
@@ -65,7 +67,9 @@ def test_under_drift_the_context_comes_from_recent_rows():
     x, y = table(4000)
     frame = pd.DataFrame(x).assign(when=np.arange(4000))
     result = optimize(frame, y ^ (frame["when"] < 2000), time="when", max_rows=100)
-    assert np.median(result.rows) > 2300 and result.summary.check.value > 0.85 and "by time ('when')" in str(result)
+    assert np.median(result.rows) > 2300
+    assert result.summary.check.value > 0.85
+    assert "by time ('when')" in str(result)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -91,7 +95,8 @@ def test_ids_are_carried_into_the_outputs():
 def test_a_comparison_takes_the_same_roles():
     (frame, y), spy = panel(), Spy()
     compare(frame, y, backends=[spy], time="day", ignore=["a"], max_rows=60, draws=1, budget=Budget(calls=14))
-    assert spy.requests and not any(np.isin(each.x, frame["a"]).any() for each in spy.requests)
+    assert spy.requests
+    assert not any(np.isin(each.x, frame["a"]).any() for each in spy.requests)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +130,7 @@ def test_polars_and_arrow_give_what_pandas_does(convert):
     assert np.array_equal(result.predict_proba(other), expected.predict_proba(frame))
 
 
-def test_free_text_is_left_out_and_rare_categories_of_many_become_gaps():
+def test_free_text_is_left_out_and_rare_categories_of_many_become_missing():
     (x, y), rng = table(6000), np.random.default_rng(0)
     words = {"remark": [f"it was order number {at % 4000}" for at in range(6000)], "town": rng.zipf(1.1, 6000) % 3000}
     frame = pd.DataFrame(x).assign(**words, plan=np.resize(["Pro", "basic", "pro"], 6000)).astype({"town": "category"})
@@ -133,4 +138,6 @@ def test_free_text_is_left_out_and_rare_categories_of_many_become_gaps():
     assert "free text, which a model cannot read from codes: 'remark'" in str(result)
     assert "1,000 commonest categories are used, and the rest count as missing, in 'town'" in str(result)
     assert "'Pro' and 'pro' in 'plan'" in str(result)
-    assert np.array_equal(*(result.predict_proba(frame[:9].assign(plan=word)) for word in ("basic", "BASIC")))
+    common = frame[frame["town"] == 1][:9]
+    answers = [result.predict_proba(common.assign(plan=word)) for word in ("basic", "BASIC")]
+    assert np.array_equal(*answers)

@@ -57,7 +57,9 @@ def test_a_runs_page_says_what_the_terminal_and_json_say_and_keeps_text_as_text(
         "Least",
         "The",
     ]
-    assert MARKUP in page.inner_text("table") and MARKUP in page.title() and not page.locator("img").count()
+    assert MARKUP in page.inner_text("table")
+    assert MARKUP in page.title()
+    assert not page.locator("img").count()
 
 
 def test_a_notebook_shows_the_same_page(show, marked_up):
@@ -70,14 +72,16 @@ def test_a_comparisons_page(show, marked_up):
     comparison = compare(*marked_up, max_rows=60, draws=2, run_dir="both")
     page = show("both/report.html", 360)
     assert page.inner_text("h1") == str(comparison).splitlines()[0]
-    assert page.locator("tr").count() == 1 + len(comparison.table()) and not page.locator("img").count()
+    assert page.locator("tr").count() == 1 + len(comparison.table())
+    assert not page.locator("img").count()
 
 
 def test_the_version_to_share_holds_no_rows(marked_up):
     optimize(*marked_up, max_rows=60, budget=Budget(calls=7), run_dir="run")
     run("report", "run", "--share")
     assert "secret" in Path("run/report.html").read_text()
-    assert "secret" not in Path("run/share.html").read_text() and "<table" not in Path("run/share.html").read_text()
+    assert "secret" not in Path("run/share.html").read_text()
+    assert "<table" not in Path("run/share.html").read_text()
 
 
 @pytest.mark.parametrize(

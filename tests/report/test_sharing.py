@@ -25,7 +25,7 @@ def test_the_shared_page_keeps_a_note_and_drops_the_cells_in_it():
     result = optimize(*patients(), backend=Spy(), max_rows=40, budget=Budget(calls=5))
     assert "Lupus" in result.report()
     assert "upus" not in result.report(share=True)
-    assert "differ only in case" in result.report(share=True)
+    assert "one value written in two ways" in result.report(share=True)
 
 
 def test_the_shared_page_drops_an_error_that_echoes_a_cell():

@@ -27,9 +27,10 @@ class Augment:
         InputError: A count is negative, or not a whole number.
 
     Example:
-        >>> from vipcop_remote import optimize
+        >>> from vipcop_remote import Budget, optimize
         >>> X = np.random.default_rng(0).normal(size=(100, 3))
-        >>> result = optimize(X, X[:, 0] > 0, max_rows=40, budget=8, augment=Augment(columns=5))
+        >>> options = {"max_rows": 40, "budget": Budget(calls=8)}
+        >>> result = optimize(X, X[:, 0] > 0, augment=Augment(columns=5), **options)
         >>> int(result.made.columns.sum())
         2
     """

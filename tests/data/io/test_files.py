@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, strategies as st
 
-from vipcop_remote import VipcopError
+from vipcop_remote import VipcopError, VipcopWarning
 from vipcop_remote.core.schema.dates import ISO, parse_dates, parse_iso_dates
 from vipcop_remote.core.schema.formats import NUMBERS
 from vipcop_remote.core.schema.numbers import parse_numbers, parse_plain_numbers
@@ -78,7 +78,8 @@ SAVED = {
 @pytest.mark.parametrize("how", SAVED)
 def test_each_gives_the_clean_table(how):
     problem = read(SAVED[how])
-    assert np.array_equal(problem.x, CLEAN.x) and np.array_equal(problem.y, CLEAN.y)
+    assert np.array_equal(problem.x, CLEAN.x)
+    assert np.array_equal(problem.y, CLEAN.y)
     assert [(each.name, each.categories) for each in problem.columns] == [
         (each.name, each.categories) for each in CLEAN.columns
     ]
@@ -139,7 +140,8 @@ def test_batches_hold_every_row_once(how, size, lengths):
     read(SAVED[how])
     with open_table("table", ["ZIP"], Reading()) as file:
         batches = list(file.batches(size))
-    assert list(map(len, batches)) == lengths and pd.concat(batches).to_dict("list") == {"zip": list(FRAME["zip"])}
+    assert list(map(len, batches)) == lengths
+    assert pd.concat(batches).to_dict("list") == {"zip": list(FRAME["zip"])}
 
 
 @given(
@@ -153,10 +155,15 @@ def test_the_quick_way_to_read_numbers_agrees_with_the_careful_one(words):
 
 def test_text_stays_text_in_a_spreadsheet():
     words = ["=1+1", "{=A1}", "@x", "007", "https://example.com", "-5"]
-    for name in ("out.xlsx", "out.tsv.gz"):
+
+    def write_in_two_parts(name):
         with table_writer(Path(name)) as write:
             for part in (words[:2], words[2:]):
                 write(pd.DataFrame({"=id": part, "n": -1.5}))
+
+    write_in_two_parts("out.xlsx")
+    with pytest.warns(VipcopWarning, match="leading apostrophe"):
+        write_in_two_parts("out.tsv.gz")
     rows = list(openpyxl.load_workbook("out.xlsx").active.rows)
     assert [(row[0].value, row[0].data_type) for row in rows] == [(word, "s") for word in ["=id", *words]]
     written = pd.read_csv("out.tsv.gz", sep="\t", dtype=str).to_dict("list")
