@@ -30,16 +30,20 @@ async def test_a_new_scorer_moves_to_a_servers_new_model_and_sets_the_old_answer
 
 def test_one_reply_from_a_stale_replica_loses_no_paid_answer():
     class Replicas(Spy):
-        host, limits, stale = "replicas", Limits(queries=60), None
+        host = "replicas"
+        limits = Limits(queries=60)
+        stale = None
 
         async def predict(self, request):
             return Reply(await super().predict(request), "old" if len(self.requests) == self.stale else "new")
 
-    result = search(backend := Replicas(), calls=3)
+    backend = Replicas()
+    result = search(backend, calls=3)
     backend.stale = 3 + 9
     with pytest.raises(VipcopError, match="model changed"):
         result.predict(X)
-    assert len(result.predict(X)) == 600 and len(backend.requests) == 3 + 10 + 1
+    assert len(result.predict(X)) == 600
+    assert len(backend.requests) == 3 + 10 + 1
 
 
 async def test_a_scorer_that_has_given_old_answers_refuses_new_ones_but_only_once():
@@ -58,7 +62,8 @@ async def test_a_refused_context_is_reported_the_same_way_on_a_second_run():
     with Hosted(script=refuse_the_second) as service:
         for _ in range(2):
             good, bad = await scored(service, [FIRST, SECOND])
-            assert good.value and bad.error
+            assert good.value
+            assert bad.error
 
 
 def test_each_prediction_has_its_whole_budget():
@@ -78,7 +83,8 @@ def test_a_comparison_does_not_mix_two_versions_of_a_model():
     with Hosted(script=upgrade) as service:
         options = {"strategies": [], "draws": 1, "largest": False, "boosting": False, "max_rows": 40}
         findings = compare(X, Y, backends=[service.connect(concurrency=1)], **options).findings
-    assert findings.stop_reason == "backend_failed" and len(findings.entries) == 1
+    assert findings.stop_reason == "backend_failed"
+    assert len(findings.entries) == 1
     assert "model changed" in " ".join(findings.notes)
 
 
@@ -88,4 +94,5 @@ def test_a_smaller_run_that_borrows_answers_is_held_to_their_model():
         service.version = "11.0"
         with pytest.warns(VipcopWarning, match="since announced 11.0"):
             smaller = search(service.connect(), calls=11)
-    assert smaller.stop_reason == "backend_failed" and "changed from 10.5.0" in str(smaller)
+    assert smaller.stop_reason == "backend_failed"
+    assert "changed from 10.5.0" in str(smaller)

@@ -39,7 +39,8 @@ async def test_with_a_fifth_of_requests_faulty_nothing_is_lost_wrong_or_left(fak
         connection = service.connect(concurrency=12, timeout=0.7)
         assert await values(connection) == pytest.approx(await values(Spy()))
         assert len(CONTEXTS) <= service.billed <= connection.calls
-        assert not getattr(service, "uploads", None) and not getattr(service, "tokens_at_storage", 0)
+        assert not getattr(service, "uploads", None)
+        assert not getattr(service, "tokens_at_storage", 0)
 
 
 @pytest.mark.parametrize("told", [True, False])
@@ -65,7 +66,8 @@ async def test_retry_after_pauses_every_worker(header):
 
     with Hosted(script=script, latency=0.3) as service:
         await values(service.connect(concurrency=2), CONTEXTS[:4])
-    assert len(arrivals) == 5 and min(arrivals[2:]) - arrivals[0] >= 0.95
+    assert len(arrivals) == 5
+    assert min(arrivals[2:]) - arrivals[0] >= 0.95
 
 
 def test_a_long_wait_is_shown_and_the_deadline_ends_it(caplog):
@@ -73,13 +75,17 @@ def test_a_long_wait_is_shown_and_the_deadline_ends_it(caplog):
         service.script = lambda request: service.billed >= 4 and Outgoing(429, {}, {"Retry-After": "1800"})
         result = optimize(X, Y, backend=service.connect(), max_rows=40, budget=Budget(calls=32, seconds=3))
     assert "Waiting 1800 s" in caplog.text
-    assert (result.stop_reason, result.calls, len(result.rows)) == ("deadline", 4, 40)
+    assert result.stop_reason == "deadline"
+    assert result.calls == 4
+    assert len(result.rows) == 40
 
 
 def test_a_spent_quota_stops_resumably_and_nothing_more_is_uploaded(fake):
     with fake(quota=10) as service:
         stopped = search(service.connect(concurrency=1), run_dir="run")
-        assert (stopped.stop_reason, stopped.calls) == ("quota", 10) and RESET in str(stopped)
+        assert stopped.stop_reason == "quota"
+        assert stopped.calls == 10
+        assert RESET in str(stopped)
         assert sum("delete" not in path for path in service.log[service.quota_hit_at :]) <= 1  # already on its way
         assert not getattr(service, "uploads", None)
         service.quota = None
@@ -100,14 +106,17 @@ def test_a_service_that_falters_and_then_stays_down_gives_the_best_so_far(fake):
 
     with fake(script=script) as service:
         result = search(service.connect(), calls=200, run_dir="run")
-    assert result.stop_reason == "backend_failed" and "502" in str(result)
-    assert len(result.rows) == 40 and result.calls == len(seen) < 35
+    assert result.stop_reason == "backend_failed"
+    assert "502" in str(result)
+    assert len(result.rows) == 40
+    assert result.calls == len(seen) < 35
 
 
 def test_a_refused_token_fails_at_once(fake):
     with fake() as service, pytest.raises(VipcopError, match=r"401.*token") as caught:
         search(service.connect(token="wrong-key", concurrency=1))
-    assert len(service.log) <= 2 and "wrong-key" not in str(caught.value)
+    assert len(service.log) <= 2
+    assert "wrong-key" not in str(caught.value)
 
 
 def test_an_unreachable_server_is_named(fake):
@@ -121,8 +130,11 @@ def test_an_unreachable_server_is_named(fake):
 def test_a_model_that_fails_on_some_contexts_is_searched_round():
     spy = Spy(lambda number, _, answer: 1 / 0 if number in (2, 7, 8) else answer)
     first = search(spy, run_dir="run")
-    assert first.summary.spend.failed_calls == 3 and "no answer for them: 3" in str(first) and first.summary.check
-    assert search(spy, run_dir="run").contexts == first.contexts and len(spy.requests) == first.calls
+    assert first.summary.spend.failed_calls == 3
+    assert "no answer for them: 3" in str(first)
+    assert first.summary.check
+    assert search(spy, run_dir="run").contexts == first.contexts
+    assert len(spy.requests) == first.calls
 
 
 def test_a_pool_spreads_calls_and_routes_round_a_dead_replica():
@@ -131,15 +143,19 @@ def test_a_pool_spreads_calls_and_routes_round_a_dead_replica():
             pass
         second.script = lambda request: second.billed >= 4 and Outgoing(drop=True)
         result = search(connect([gone.url, first.url, second.url]), calls=40)
-    assert second.billed >= 4 and first.billed > 20 and result.summary.check
+    assert second.billed >= 4
+    assert first.billed > 20
+    assert result.summary.check
     assert result.summary.spend.failed_calls <= 5
 
 
 def test_a_cap_on_the_connection_spans_searches_and_predictions(fake):
     with fake() as service:
         connection = service.connect(budget=Budget(calls=22))
-        first, second = search(connection, calls=15), search(connection, calls=15, seed=1)
-        assert (first.calls, second.calls) == (15, 7)
+        first = search(connection, calls=15)
+        second = search(connection, calls=15, seed=1)
+        assert first.calls == 15
+        assert second.calls == 7
         with pytest.raises(VipcopError, match="backend's budget of 22 calls"):
             first.predict(X)
         assert service.billed == 22
@@ -152,7 +168,8 @@ def test_predictions_are_batched_and_resumed(fake):
         if fake is not Hosted:
             many = np.tile(X, (250, 1))
         planned = result.dry_run(many).calls
-        assert planned >= 3 and service.billed == 3
+        assert planned >= 3
+        assert service.billed == 3
         with pytest.raises(VipcopError, match="budget of 2 calls"):
             result.predict(many, budget=Budget(calls=2))
         service.quota = 5
@@ -161,7 +178,8 @@ def test_predictions_are_batched_and_resumed(fake):
         service.quota = None
         assert result.dry_run(many).calls == planned - 2
         probabilities = result.predict_proba(many)
-        assert len(result.predict(many)) == len(many) and service.billed == 3 + planned
+        assert len(result.predict(many)) == len(many)
+        assert service.billed == 3 + planned
         assert np.allclose(probabilities[-600:], result.predict_proba(X))
 
 
@@ -177,7 +195,9 @@ def test_contexts_that_always_fail_are_left_out_and_do_not_stop_the_run(concurre
 
     with Hosted(script=script) as service:
         result = search(service.connect(concurrency=concurrency), calls=40)
-    assert result.stop_reason == "budget" and result.summary.check and "no answer for them: 2" in str(result)
+    assert result.stop_reason == "budget"
+    assert result.summary.check
+    assert "no answer for them: 2" in str(result)
 
 
 async def test_a_scorer_stopped_by_the_quota_keeps_its_paid_answers(fake):
@@ -190,6 +210,8 @@ async def test_a_scorer_stopped_by_the_quota_keeps_its_paid_answers(fake):
 
 
 def test_models_on_different_hosts_never_share_answers():
-    first, second = Spy(), Spy(lambda _, __, answer: answer[:, ::-1])
-    first.host, second.host = "a", "b"
+    first = Spy()
+    second = Spy(lambda _, __, answer: answer[:, ::-1])
+    first.host = "a"
+    second.host = "b"
     assert search(first, calls=3).calls == search(second, calls=3).calls == len(second.requests) == 3

@@ -39,7 +39,8 @@ async def test_scorers_on_different_loops_share_a_connections_limit():
     spy = Spy(delay=0.01)
     connection = connect(spy, concurrency=3)
     await asyncio.gather(values(connection), asyncio.to_thread(asyncio.run, values(connection)))
-    assert spy.peak == 3 and connection.calls == 24
+    assert spy.peak == 3
+    assert connection.calls == 24
 
 
 async def test_a_context_is_paid_for_once_however_it_is_asked():
@@ -102,7 +103,8 @@ async def test_a_stalled_call_times_out_and_is_tried_again():
 
 
 async def test_cancelling_leaves_no_task_and_no_held_slot():
-    spy, before = Spy(delay=60), asyncio.all_tasks()
+    spy = Spy(delay=60)
+    before = asyncio.all_tasks()
     connection = connect(spy, concurrency=3)
     task = asyncio.create_task(values(connection))
     while spy.active < 3:  # noqa: ASYNC110
@@ -110,9 +112,13 @@ async def test_cancelling_leaves_no_task_and_no_held_slot():
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert asyncio.all_tasks() == before and spy.active == 0 and connection.calls == 3
-    spy.delay, spy.peak = 0.01, 0
-    assert None not in await values(connection) and spy.peak == 3
+    assert asyncio.all_tasks() == before
+    assert spy.active == 0
+    assert connection.calls == 3
+    spy.delay = 0.01
+    spy.peak = 0
+    assert None not in await values(connection)
+    assert spy.peak == 3
 
 
 async def test_a_caller_that_is_cancelled_does_not_take_another_callers_answers_with_it():
@@ -145,3 +151,62 @@ async def test_a_bad_context_is_refused_before_any_call(rows, columns, message):
     with pytest.raises(VipcopError, match=message):
         await values(spy, [CONTEXTS[0], Context(rows, columns)])
     assert not spy.requests
+
+
+async def test_a_score_names_the_rows_that_it_was_measured_on():
+    async with scorer(Spy()) as each:
+        (score,) = await each.score(CONTEXTS[:1])
+    assert np.array_equal(each.problem.x[score.queries], X[300:])
+
+
+async def test_one_list_of_queries_serves_every_context():
+    spy = Spy()
+    async with scorer(spy, metric="log_loss") as each:
+        scores = await each.score(CONTEXTS[:2], range(260, 300))
+    for score, request in zip(scores, spy.requests, strict=True):
+        assert np.array_equal(request.queries, X[260:300])
+        assert score.value == pytest.approx(log_loss(Y[260:300], score.answer))
+
+
+async def test_each_context_can_have_its_own_queries():
+    queries = [[250, 260, 270], [280, 399]]
+    async with scorer(Spy()) as each:
+        scores = await each.score(CONTEXTS[:2], queries)
+    assert [score.queries.tolist() for score in scores] == queries
+    assert [len(score.answer) for score in scores] == [3, 2]
+
+
+async def test_the_same_queries_are_paid_for_once_however_they_are_given():
+    async with scorer(Spy()) as each:
+        for queries in (None, range(300, 400), np.arange(300, 400, dtype=np.int32)):
+            await each.score(CONTEXTS[:1], queries)
+    assert each.calls == 1
+
+
+@pytest.mark.parametrize(
+    ("queries", "message"),
+    [
+        ([0, 400], "row 400"),
+        ([], "non-empty"),
+        ([-1], "from 0"),
+        (Y > 0, "integer"),
+        (7, "list"),
+        ([[1], [2], [3]], "3 lists of queries for 2 contexts"),
+    ],
+)
+async def test_bad_queries_are_refused_before_any_call(queries, message):
+    spy = Spy()
+    async with scorer(spy) as each:
+        with pytest.raises(VipcopError, match=message):
+            await each.score(CONTEXTS[:2], queries)
+    assert not spy.requests
+
+
+async def test_a_scorer_works_only_inside_its_block():
+    each = scorer(Spy())
+    with pytest.raises(VipcopError, match="Open the scorer first"):
+        await each.score(CONTEXTS)
+    async with each:
+        await each.score(CONTEXTS[:1])
+    with pytest.raises(VipcopError, match="Open the scorer first"):
+        await each.score(CONTEXTS)

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import threading
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
@@ -68,12 +69,14 @@ async def test_one_ctrl_c_waits_for_a_function_that_is_always_slow():
     assert result.summary.spend.lost_calls == 0
 
 
-@pytest.mark.filterwarnings("ignore:Waiting for answers")
 @pytest.mark.parametrize("is_local", [True, False])
 async def test_one_ctrl_c_abandons_a_stalled_model_with_no_host(is_local):
     task, stop = await search_until_a_slow_call(None, 3600, is_local)
-    stop()
-    assert (await task).stop_reason == "interrupted"
+    # Only a model that may be calling a paid service is waited for, with a warning.
+    with nullcontext() if is_local else pytest.warns(VipcopWarning, match="Ctrl-C again"):
+        stop()
+        result = await task
+    assert result.stop_reason == "interrupted"
 
 
 @pytest.mark.parametrize(("disposition", "code"), [(signal.SIG_DFL, 130), (signal.SIG_IGN, 0)], ids=["plain", "nohup"])

@@ -30,7 +30,8 @@ def test_meaningless_answers_stop_the_search_and_give_no_verdict(fault, strategy
 
 def test_columns_in_the_order_of_first_appearance_are_noticed():
     spy = Spy(lambda _, request, answer: answer[:, pd.unique(request.y)])
-    assert optimize(*table(3000, classes=4), backend=spy, max_rows=100).stop_reason == "at_chance"
+    result = optimize(*table(3000, classes=4), backend=spy, task="classification", max_rows=100)
+    assert result.stop_reason == "at_chance"
 
 
 def test_a_regression_with_the_wrong_sign_is_noticed():
