@@ -14,7 +14,22 @@ Task = Literal["classification", "regression"]
 
 
 class Context:
-    """Integer positions of rows and columns, in the order that the model gets them."""
+    """The rows and columns that a model learns from, in the order that it gets them.
+
+    Args:
+        rows: Positions in the table, counted from 0.
+        columns: Positions in the table, counted from 0.
+
+    Raises:
+        InputError: Either is empty, or holds anything but integers of 0 or more.
+
+    Example:
+        >>> context = Context(rows=[4, 0, 7], columns=range(2))
+        >>> context
+        Context(3 rows, 2 columns)
+        >>> context.rows.tolist()
+        [4, 0, 7]
+    """
 
     __slots__ = ("columns", "rows")
 
@@ -37,10 +52,11 @@ class Context:
 
 
 def digest(*parts: str | NDArray[np.generic]) -> str:
-    """A name for some text and arrays that is the same in every process."""
+    """A hash of some text and arrays that is the same in every process."""
     total = hashlib.sha256()
     for part in parts:
-        data = np.frombuffer(part.encode(), np.uint8) if isinstance(part, str) else np.ascontiguousarray(part)
+        array = np.frombuffer(part.encode(), np.uint8) if isinstance(part, str) else part
+        data = np.ascontiguousarray(array)
         total.update(f"{data.dtype}{data.shape}".encode())
         total.update(data.data)
     return total.hexdigest()[:32]
@@ -48,7 +64,8 @@ def digest(*parts: str | NDArray[np.generic]) -> str:
 
 def _positions(name: str, given: ArrayLike) -> Ints:
     positions = np.asarray(given)
-    if positions.ndim != 1 or not positions.size or positions.dtype.kind not in "iu" or positions.min() < 0:
+    is_list = positions.ndim == 1 and positions.size > 0
+    if not is_list or positions.dtype.kind not in "iu" or positions.min() < 0:
         raise InputError(f"A context's {name} must be a non-empty list of integer positions, counted from 0.")
     positions = positions.astype(np.int64)
     positions.flags.writeable = False

@@ -1,4 +1,4 @@
-"""The crossings between blocking and async code."""
+"""Calling async code from blocking code and the reverse, and what Ctrl-C does to either."""
 
 import asyncio
 import contextvars
@@ -16,17 +16,18 @@ _interrupt: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("in
 
 
 class Hangup(KeyboardInterrupt):
-    """The terminal was closed. That stops work as Ctrl-C does, but is never the second Ctrl-C that hurries it."""
+    """The terminal was closed. It acts as a first Ctrl-C, but never as the second, which aborts."""
 
 
 def interrupted() -> bool:
-    """Whether the cancellation in progress is a Ctrl-C in a blocking call, and not an async caller's."""
+    """Whether the current cancellation comes from Ctrl-C, and not from an async caller."""
     return _interrupt.get(threading.Event()).is_set()
 
 
 def interruptible(work: Coroutine[Any, Any, T]) -> tuple[asyncio.Task[T], Callable[[], None]]:
     """A task for this work, and a function that acts on it as Ctrl-C does on a blocking call."""
-    context, interrupt = contextvars.copy_context(), threading.Event()
+    context = contextvars.copy_context()
+    interrupt = threading.Event()
     context.run(_interrupt.set, interrupt)
     task = asyncio.create_task(work, context=context)
 
@@ -38,8 +39,9 @@ def interruptible(work: Coroutine[Any, Any, T]) -> tuple[asyncio.Task[T], Callab
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finish this work even if cancelled. An interrupt is then moot, and any other cancellation goes on."""
-    task, cancelled = asyncio.ensure_future(work), None
+    """Finish this work even if cancelled. Then Ctrl-C is dropped, and any other cancellation raised."""
+    task = asyncio.ensure_future(work)
+    cancelled = None
     while not task.done():
         try:
             await asyncio.wait([task])
@@ -51,14 +53,16 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 
 
 async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run blocking work in a thread of its own, so that a stalled model holds up neither a pool nor the loop's exit."""
+    """Like `asyncio.to_thread`, but a stalled model holds up neither a pool nor the loop's exit."""
     return await asyncio.wrap_future(_in_thread(functools.partial(function, *args, **kwargs)))
 
 
 def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """The blocking form of an async function. It has its own loop and thread, so it works inside a running loop.
+    """The blocking form of an async function.
 
-    Ctrl-C cancels the function and waits for it to tidy up. It may return a result all the same: see `interrupted`.
+    It runs its own event loop in its own thread, so it also works inside a running loop, as in
+    a notebook. Ctrl-C cancels the function and waits for it to clean up. The function can ask
+    `interrupted`, and return its best result so far.
     """
 
     @functools.wraps(function)
@@ -91,7 +95,7 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:
-    """A daemon thread, unlike an executor's, does not keep the process alive for a model that has stalled."""
+    """Run in a daemon thread. An executor's would keep the process alive for a stalled model."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -101,5 +105,6 @@ def _in_thread(work: Callable[[], T]) -> Future[T]:
             except BaseException as error:
                 outcome.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="vipcop", daemon=True).start()
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(run,), name="vipcop", daemon=True).start()
     return outcome

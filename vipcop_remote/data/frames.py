@@ -80,6 +80,9 @@ def as_labels(y: Any, table: Any, role: str = "y") -> pd.Series:
     both_have_an_index = isinstance(table, pd.DataFrame) and not hasattr(y, "to_pandas")
     if hasattr(y, "to_pandas"):  # Polars or Arrow
         y = y.to_pandas()
+    if isinstance(y, pd.Categorical):  # as an array, its whole numbers could pass for a quantity
+        y = pd.Series(y)
+        both_have_an_index = False
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if not isinstance(y, pd.Series):

@@ -18,14 +18,29 @@ T = TypeVar("T")
 @contextmanager
 def progress_bar(console: Console) -> Iterator[Callable[[Progress], None]]:
     """A listener that draws on a terminal, and does nothing elsewhere."""
-    columns = (progress.SpinnerColumn(), "{task.description}", progress.BarColumn(), "{task.fields[calls]}")
-    options = {"transient": True, "disable": not console.is_terminal, "redirect_stdout": False}
-    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=console, **options) as bar:  # type: ignore[arg-type]
+    bar = progress.Progress(
+        progress.SpinnerColumn(),
+        "{task.description}",
+        progress.BarColumn(),
+        "{task.fields[calls]}",
+        progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    )
+    with bar:
         task = bar.add_task("Preparing", total=None, calls="")
 
         def show(now: Progress) -> None:
-            calls = f"{now.calls}{f'/{now.most_calls}' if now.most_calls else ''} calls"
-            bar.update(task, description=now.stage, completed=now.calls, total=now.most_calls, calls=calls)
+            limit = f"/{now.most_calls}" if now.most_calls else ""
+            bar.update(
+                task,
+                description=now.stage,
+                completed=now.calls,
+                total=now.most_calls,
+                calls=f"{now.calls}{limit} calls",
+            )
 
         yield show
 

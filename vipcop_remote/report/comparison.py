@@ -4,7 +4,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
+from vipcop_remote.report.words import (
+    STOPS,
+    counted,
+    duration,
+    fact_lines,
+    interval,
+    printable,
+    score,
+    signed,
+    size,
+)
 from vipcop_remote.runs.findings import LARGEST, Entry, Findings, Transfer
 from vipcop_remote.search.verdicts import Gain
 
@@ -18,7 +28,9 @@ def gain_of(entry: Entry | Transfer, baseline: str) -> Gain | None:
 
 
 def ranked(findings: Findings) -> list[Entry]:
-    return sorted(findings.entries, key=lambda entry: entry.value, reverse=findings.greater_is_better)
+    """The entries, best first."""
+    descending = findings.greater_is_better
+    return sorted(findings.entries, key=lambda entry: entry.value, reverse=descending)
 
 
 def entry_name(entry: Entry) -> str:
@@ -26,37 +38,48 @@ def entry_name(entry: Entry) -> str:
 
 
 def conclusion(findings: Findings) -> list[str]:
-    """The best use of a model, what is as good, and how the reference did."""
+    """Sentences on the best entry, those that are as good, and gradient boosting."""
     entries = [entry for entry in ranked(findings) if entry.model is not None]
     if not entries:
         return ["Nothing finished for every seed."]
-    best, model = entries[0], findings.models[entries[0].model or 0]
-    sentences = [f"The best {findings.metric} is {score(best.value)}, from {best.strategy} on {model.name}."]
-    close = [entry_name(each) for each in entries[1:] if (gain := gain_of(each, "best")) and gain.verdict != "worse"]
-    if len(entries) > 1:
-        sentences.append(
-            f"Not measurably worse: {', '.join(close)}." if close else "Every other choice is measurably worse."
-        )
+    best, *others = entries
+    model = findings.models[best.model or 0]
+    value = score(best.value)
+    sentences = [f"The best {findings.metric} is {value}, from {best.strategy} on {model.name}."]
+
+    close = [entry_name(entry) for entry in others if _is_close_to_best(entry)]
+    if close:
+        sentences.append(f"Not measurably worse: {', '.join(close)}.")
+    elif others:
+        sentences.append("Every other choice is measurably worse.")
+
     for entry in findings.entries:
-        if entry.model is None and (gain := gain_of(entry, "best")):
-            outcome = (
-                "cannot be told apart on so few rows" if gain.verdict.startswith("too") else f"does {gain.verdict}"
-            )
-            sentences.append(
-                f"Gradient boosting on the whole table, with no model calls, {outcome}: {score(entry.value)}."
-            )
+        gain = gain_of(entry, "best")
+        if entry.model is not None or gain is None:
+            continue
+        outcome = f"does {gain.verdict}"
+        if gain.verdict == "too little data to tell":
+            outcome = "cannot be told apart on so few rows"
+        sentences.append(f"Gradient boosting on the whole table, with no model calls, {outcome}: {score(entry.value)}.")
     return sentences
 
 
+def _is_close_to_best(entry: Entry) -> bool:
+    gain = gain_of(entry, "best")
+    return gain is not None and gain.verdict != "worse"
+
+
 def model_lines(findings: Findings) -> list[tuple[str, str]]:
-    return [
-        (
-            letter(at),
-            f"{model.name}; version {model.card.version or 'unknown'}, "
-            f"ensemble size {model.card.ensemble or 'unknown'}, licence: {model.card.licence or 'unknown'}",
+    """Each model's letter and description."""
+    lines = []
+    for at, model in enumerate(findings.models):
+        card = model.card
+        text = (
+            f"{model.name}; version {card.version or 'unknown'}, "
+            f"ensemble size {card.ensemble or 'unknown'}, licence: {card.licence or 'unknown'}"
         )
-        for at, model in enumerate(findings.models)
-    ]
+        lines.append((letter(at), text))
+    return lines
 
 
 def gain_text(gain: Gain | None) -> str:
@@ -64,7 +87,9 @@ def gain_text(gain: Gain | None) -> str:
 
 
 def entry_cells(entry: Entry) -> dict[str, str]:
-    shape = f"{entry.rows:,} x {entry.columns:,}" + (f" x {entry.contexts}" if entry.contexts > 1 else "")
+    shape = f"{entry.rows:,} x {entry.columns:,}"
+    if entry.contexts > 1:
+        shape += f" x {entry.contexts}"
     junk = entry.junk_rows if entry.junk_rows is not None else entry.junk_columns
     return {
         "Model": letter(entry.model),
@@ -106,15 +131,15 @@ def transfer_cells(transfer: Transfer) -> dict[str, str]:
 
 
 def tables(findings: Findings) -> list[tuple[str, list[str], list[list[str]]]]:
-    """The title, the headings and the rows of each table. A column that is empty throughout is left out."""
+    """The title, the headings and the rows of each table. Empty columns are left out."""
+    entries = ranked(findings)
+    scores = f"{findings.metric} on {findings.holdout_rows:,} rows that chose nothing"
+    costs = f"Cost of {findings.monthly_rows or 0:,} predictions a month"
+    transfers = "Transfer: a context found on one model, used on another"
     titled = {
-        f"{findings.metric} on {findings.holdout_rows:,} rows that chose nothing": [
-            *map(entry_cells, ranked(findings))
-        ],
-        f"Cost of {findings.monthly_rows or 0:,} predictions a month": [
-            bill_cells(each) for each in ranked(findings) if each.bill
-        ],
-        "Transfer: a context found on one model, used on another": [*map(transfer_cells, findings.transfers)],
+        scores: [entry_cells(entry) for entry in entries],
+        costs: [bill_cells(entry) for entry in entries if entry.bill],
+        transfers: [transfer_cells(transfer) for transfer in findings.transfers],
     }
     found = []
     for title, rows in titled.items():
@@ -125,51 +150,56 @@ def tables(findings: Findings) -> list[tuple[str, list[str], list[list[str]]]]:
 
 
 def comparison_facts(findings: Findings) -> list[tuple[str, str]]:
+    """The headings and texts of the list that ends a report."""
+    task = (
+        f"{findings.task} of {findings.target!r}, {counted(len(findings.seeds), 'seed')}; "
+        f"random is the mean of {counted(findings.draws, 'draw')}"
+    )
+    found = [("Task", task)]
+    if any(entry.strategy == LARGEST for entry in findings.entries):
+        meaning = "the largest random context that a model takes for the same price"
+        found.append(("Largest", meaning))
+
+    spent = counted(findings.calls, "call")
     earlier = findings.calls - findings.new_calls
-    spent = counted(findings.calls, "call") + (f" ({earlier:,} paid earlier)" if earlier else "")
-    return [
-        (
-            "Task",
-            f"{findings.task} of {findings.target!r}, {counted(len(findings.seeds), 'seed')}; "
-            f"random is the mean of {counted(findings.draws, 'draw')}",
-        ),
-        *[("Largest", "the largest random context that a model takes for the same price")]
-        * any(entry.strategy == LARGEST for entry in findings.entries),
-        ("Spent", spent + (f", {findings.tokens:,} tokens" if findings.tokens else "")),
-        *([("Stopped", f"{STOPS[findings.stop_reason]}.")] if findings.stop_reason != "finished" else []),
-        *(("Note", note) for note in findings.notes),
-    ]
+    if earlier:
+        spent += f" ({earlier:,} paid earlier)"
+    if findings.tokens:
+        spent += f", {findings.tokens:,} tokens"
+    found.append(("Spent", spent))
+    if findings.stop_reason != "finished":
+        found.append(("Stopped", f"{STOPS[findings.stop_reason]}."))
+    return found + [("Note", note) for note in findings.notes]
 
 
 def describe_findings(findings: Findings, folder: Path | None) -> str:
+    """The report for a terminal."""
     lines = conclusion(findings)
     for title, names, rows in tables(findings):
         widths = [max(map(len, column)) for column in zip(names, *rows, strict=True)]
-        lines += ["", f"{title}:", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in (names, *rows))]
-    saved = [("Saved", f"{folder}, with a report.html")] if folder else []
-    return printable(
-        [
-            *lines,
-            "",
-            *(f"{name + ':':<10}{text}" for name, text in model_lines(findings) + comparison_facts(findings) + saved),
-        ]
-    )
+        lines += ["", f"{title}:"]
+        for row in (names, *rows):
+            lines.append("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    facts = model_lines(findings) + comparison_facts(findings)
+    return printable([*lines, "", *fact_lines(facts, folder)])
 
 
 def entry_table(findings: Findings) -> pd.DataFrame:
+    """A row for each entry, with its model's card, its gains and its costs as columns."""
     rows = []
     for entry in findings.entries:
-        model = None if entry.model is None else findings.models[entry.model]
-        row = {**vars(entry), "model": model and model.name, **(vars(model.card) if model else {})}
-        for gain in row.pop("gains"):
-            row |= {f"{name}_on_{gain.baseline}": getattr(gain, name) for name in ("gain", "low", "high", "verdict")}
-        bill = row.pop("bill")
-        rows.append(
-            row
-            | (
-                {"search_cost": bill.search, "monthly_cost": bill.monthly, "payback_months": bill.payback_months}
-                if bill
-                else {}
-            )
-        )
+        row = dict(vars(entry))
+        del row["gains"], row["bill"]
+        if entry.model is not None:
+            model = findings.models[entry.model]
+            row["model"] = model.name
+            row |= vars(model.card)
+        for gain in entry.gains:
+            for name in ("gain", "low", "high", "verdict"):
+                row[f"{name}_on_{gain.baseline}"] = getattr(gain, name)
+        if entry.bill:
+            row["search_cost"] = entry.bill.search
+            row["monthly_cost"] = entry.bill.monthly
+            row["payback_months"] = entry.bill.payback_months
+        rows.append(row)
     return pd.DataFrame(rows)

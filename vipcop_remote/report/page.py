@@ -17,14 +17,15 @@ from vipcop_remote.runs.summary import Summary
 
 @dataclass(frozen=True)
 class Axis:
-    """Places values between 0 and 100, with round ticks."""
+    """A chart's axis. It maps values to positions from 0 to 100, and has round ticks."""
 
     low: float
     high: float
 
     @classmethod
     def around(cls, values: list[float]) -> "Axis":
-        low, high = min(values), max(values)
+        low = min(values)
+        high = max(values)
         padding = 0.08 * (high - low) or 0.01 * abs(high) or 1
         return cls(low - padding, high + padding)
 
@@ -35,7 +36,9 @@ class Axis:
         rough = (self.high - self.low) / 4
         power = 10 ** math.floor(math.log10(rough))
         step = next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
-        return [at * step for at in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+        first = math.ceil(self.low / step)
+        last = math.floor(self.high / step)
+        return [at * step for at in range(first, last + 1)]
 
 
 @cache
@@ -53,13 +56,15 @@ def _templates() -> Environment:
 
 def run_page(summary: Summary, *, share: bool = False) -> str:
     """The version to `share` leaves out the rows' contents."""
-    return _templates().get_template("run.html").render(summary=shareable(summary) if share else summary)
+    template = _templates().get_template("run.html")
+    return template.render(summary=shareable(summary) if share else summary)
 
 
 def comparison_page(findings: Findings) -> str:
     """It holds no cell of the table, so it can be shared as it is."""
     notes = without_cells(findings.notes, [findings.target, *findings.columns])
-    return _templates().get_template("comparison.html").render(findings=replace(findings, notes=notes))
+    template = _templates().get_template("comparison.html")
+    return template.render(findings=replace(findings, notes=notes))
 
 
 def write_page(path: Path, page: str) -> None:
@@ -70,4 +75,5 @@ def write_page(path: Path, page: str) -> None:
 def framed(page: str) -> str:
     """For a notebook: a frame keeps the page's style and the notebook's apart."""
     style = "width:100%;height:720px;border:0"
-    return f'<iframe sandbox title="vipcop report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+    source = html.escape(page)
+    return f'<iframe sandbox title="vipcop report" style="{style}" srcdoc="{source}"></iframe>'

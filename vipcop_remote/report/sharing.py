@@ -14,7 +14,7 @@ _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 def without_cells(notes: Iterable[str], names: Iterable[str]) -> list[str]:
     """The notes without anything that they quote, but for these `names`.
 
-    A model's error may echo a cell in any form, so a note ends where it would give one as the cause.
+    A model's error may echo a cell in any form, so each note is also cut off before its `CAUSE`.
     """
     allowed = set(map(repr, names))
 
@@ -26,7 +26,8 @@ def without_cells(notes: Iterable[str], names: Iterable[str]) -> list[str]:
 
 def shareable(summary: Summary) -> Summary:
     """The summary without any cell, and without a failed model's own words."""
-    names = [*summary.table_columns, *summary.made_columns, summary.target, *map(str, summary.classes or ())]
+    classes = map(str, summary.classes or ())
+    names = [*summary.table_columns, *summary.made_columns, summary.target, *classes]
     notes = without_cells(summary.notes, names)
     highlights = replace(summary.highlights, best_rows=[], worst_rows=[])
     return replace(summary, notes=notes, highlights=highlights, stop_detail="")

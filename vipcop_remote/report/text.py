@@ -1,13 +1,36 @@
-"""A run's summary in words, for a terminal and for the page, and as `--json` gives it."""
+"""A run's summary as text, for a terminal and for the HTML page, and as `--json` gives it."""
 
 from pathlib import Path
 from typing import Any
 
-from vipcop_remote.report.words import STOPS, counted, duration, interval, printable, score, signed, size
+from vipcop_remote.report.words import (
+    STOPS,
+    counted,
+    duration,
+    fact_lines,
+    interval,
+    printable,
+    score,
+    signed,
+    size,
+)
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.plan import Size
+
+_JSON_FIELDS = (
+    "stop_reason",
+    "stop_detail",
+    "strategy",
+    "task",
+    "metric",
+    "classes",
+    "check",
+    "trace",
+    "sizes",
+    "notes",
+)
 
 
 def baseline_name(summary: Summary, baseline: str) -> str:
@@ -24,27 +47,39 @@ def verdict(summary: Summary) -> str:
         return "The model answers no better than chance on a table that can be learned. Do not rely on this result."
     if not summary.check or not summary.check.comparisons:
         return "The context was not compared with any baseline, so its gain is unknown."
-    told, untold = [], []
-    for gain in summary.check.comparisons:
-        if gain.baseline == summary.check.delivered:
+
+    check = summary.check
+    decided = []
+    undecided = []
+    for gain in check.comparisons:
+        if gain.baseline == check.delivered:
             continue
-        other = f"{'the' if gain.baseline == 'earlier' else 'a'} {baseline_name(summary, gain.baseline)} one"
+        other = f"{_with_article(summary, gain.baseline)} one"
         if gain.verdict == "too little data to tell":
-            untold.append(other)
+            undecided.append(other)
         else:
-            told.append(f"{gain.verdict} {'as' if gain.verdict == 'the same' else 'than'} {other}")
-    single = len(summary.predictor.parts) == 1
-    subject = "the chosen context" + "s" * (not single)
-    opening = "The chosen context is" if single else "Together, the chosen contexts are"
-    sentences = [f"{opening} {', and '.join(told)}."] if told else []
-    if summary.check.delivered:
-        name = baseline_name(summary, summary.check.delivered)
-        article = "the" if name == "earlier" else "a"
-        sentences.insert(0, f"The search did not beat {article} {name} context, so that is the one chosen.")
-    if untold:
-        subject = ("it" if single else "them") if told else subject
-        sentences.append(f"There is too little data to tell {subject} from {' or '.join(untold)}.")
+            link = "as" if gain.verdict == "the same" else "than"
+            decided.append(f"{gain.verdict} {link} {other}")
+
+    is_single = len(summary.predictor.parts) == 1
+    subject = "the chosen context" if is_single else "the chosen contexts"
+    sentences = []
+    if check.delivered:
+        winner = _with_article(summary, check.delivered)
+        sentences.append(f"The search did not beat {winner} context, so that is the one chosen.")
+    if decided:
+        opening = "The chosen context is" if is_single else "Together, the chosen contexts are"
+        sentences.append(f"{opening} {', and '.join(decided)}.")
+        subject = "it" if is_single else "them"
+    if undecided:
+        others = " or ".join(undecided)
+        sentences.append(f"There is too little data to tell {subject} from {others}.")
     return " ".join(sentences)
+
+
+def _with_article(summary: Summary, baseline: str) -> str:
+    article = "the" if baseline == "earlier" else "a"
+    return f"{article} {baseline_name(summary, baseline)}"
 
 
 def spending(spend: Spend) -> str:
@@ -54,84 +89,94 @@ def spending(spend: Spend) -> str:
         "paid earlier": spend.calls - spend.new_calls,
     }
     details = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    parts = [counted(spend.calls, "call") + (f" ({details})" if details else "")]
-    parts += [counted(spend.tokens, "token")] if spend.tokens else []
-    parts += [f"{size(spend.bytes_sent)} sent"] if spend.bytes_sent else []
-    return ", ".join([*parts, duration(spend.seconds)])
+    calls = counted(spend.calls, "call")
+    parts = [f"{calls} ({details})" if details else calls]
+    if spend.tokens:
+        parts.append(counted(spend.tokens, "token"))
+    if spend.bytes_sent:
+        parts.append(f"{size(spend.bytes_sent)} sent")
+    parts.append(duration(spend.seconds))
+    return ", ".join(parts)
 
 
 def facts(summary: Summary) -> list[tuple[str, str]]:
+    """The headings and texts of the list that ends a report."""
+    task = f"{summary.task} of {summary.target!r}"
+    if summary.classes:
+        task += f", {len(summary.classes)} classes"
+    found = [("Context", _context_line(summary)), ("Task", task)]
+
+    roles = {"time": summary.roles.time, "group": summary.roles.group}
+    split = " and ".join(f"{role} ({name!r})" for role, name in roles.items() if name)
+    if split and summary.check:
+        found.append(("Split", f"by {split}"))
+
+    model = summary.model.name
+    if summary.model_version:
+        model += f", version {summary.model_version}"
+    found.append(("Model", model))
+    found.append(("Spent", spending(summary.spend)))
+    if summary.search_model and summary.search_spend:
+        found.append(("First on", f"{summary.search_model.name}: {spending(summary.search_spend)}"))
+    found.append(("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()))
+    return found + [("Note", note) for note in summary.notes]
+
+
+def _context_line(summary: Summary) -> str:
     parts = summary.predictor.parts
-    rows = f"{len(parts[0].rows):,} of {summary.table_rows + summary.made_rows:,} rows"
-    columns = f"{len(parts[0].columns):,} of {len(summary.table_columns) + len(summary.made_columns):,} columns"
-    several = (
-        f"{len(parts):,} {'routed' if summary.predictor.router else 'averaged'} contexts, each "
-        if len(parts) > 1
-        else ""
-    )
-    classes = f", {len(summary.classes)} classes" if summary.classes else ""
-    split = " and ".join(f"{how} ({name!r})" for how in ("time", "group") if (name := getattr(summary.roles, how)))
-    chooser = summary.strategy
+    all_rows = summary.table_rows + summary.made_rows
+    all_columns = len(summary.table_columns) + len(summary.made_columns)
+    line = f"{len(parts[0].rows):,} of {all_rows:,} rows"
+    line += f" and {len(parts[0].columns):,} of {all_columns:,} columns"
+    if len(parts) > 1:
+        how = "routed" if summary.predictor.router else "averaged"
+        line = f"{len(parts):,} {how} contexts, each {line}"
     if summary.check and summary.check.delivered:
-        chooser = f"{summary.check.delivered}, in place of {summary.strategy}"
-    scout, scouted = summary.search_model, summary.search_spend
-    return [
-        ("Context", f"{several}{rows} and {columns}, by {chooser}"),
-        ("Task", f"{summary.task} of {summary.target!r}{classes}"),
-        *([("Split", f"by {split}")] if split and summary.check else []),
-        ("Model", summary.model.name + (f", version {summary.model_version}" if summary.model_version else "")),
-        ("Spent", spending(summary.spend)),
-        *([("First on", f"{scout.name}: {spending(scouted)}")] if scout and scouted else []),
-        ("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()),
-        *(("Note", note) for note in summary.notes),
-    ]
+        return f"{line}, by {summary.check.delivered}, in place of {summary.strategy}"
+    return f"{line}, by {summary.strategy}"
 
 
-def size_line(summary: Summary, tried: Size) -> str:
-    price = f"  {counted(tried.tokens, 'token')} a call" if tried.tokens else ""
-    return (
-        f"{counted(tried.rows, 'row'):<16}{score(tried.value)}{price}{'  chosen' * (tried.rows == len(summary.rows))}"
-    )
+def _size_line(summary: Summary, tried: Size) -> str:
+    line = f"  {counted(tried.rows, 'row'):<16}{score(tried.value)}"
+    if tried.tokens:
+        line += f"  {counted(tried.tokens, 'token')} a call"
+    if tried.rows == len(summary.rows):
+        line += "  chosen"
+    return line
 
 
 def describe(summary: Summary, folder: Path | None) -> str:
+    """The report for a terminal."""
     lines = [verdict(summary), ""]
-    if check := summary.check:
-        lines += [
-            f"{summary.metric} on {check.rows:,} rows that the search never saw:",
-            f"  {'chosen':<16}{score(check.value)}",
-        ]
-        lines += [
-            f"  {baseline_name(summary, each.baseline):<16}{score(each.value):<9} gain {signed(each.gain)}"
-            f"  (95% interval {interval(each)})"
-            for each in check.comparisons
-        ]
+    check = summary.check
+    if check:
+        lines.append(f"{summary.metric} on {check.rows:,} rows that the search never saw:")
+        lines.append(f"  {'chosen':<16}{score(check.value)}")
+        for each in check.comparisons:
+            name = baseline_name(summary, each.baseline)
+            gain = f"gain {signed(each.gain)}  (95% interval {interval(each)})"
+            lines.append(f"  {name:<16}{score(each.value):<9} {gain}")
         lines.append("")
-    if sizes := summary.sizes:
-        lines += [
-            f"{summary.metric} on validation rows, by size:",
-            *(f"  {size_line(summary, each)}" for each in sizes),
-            "",
-        ]
-    saved = [("Saved", f"{folder}, with a report.html")] if folder else []
-    return printable(lines + [f"{name + ':':<10}{text}" for name, text in facts(summary) + saved])
+    if summary.sizes:
+        lines.append(f"{summary.metric} on validation rows, by size:")
+        lines += [_size_line(summary, tried) for tried in summary.sizes]
+        lines.append("")
+    return printable(lines + fact_lines(facts(summary), folder))
 
 
 def as_json(saved: SavedRun, folder: Path | None) -> dict[str, Any]:
     summary = saved.summary
-    shown = ("stop_reason", "stop_detail", "strategy", "task", "metric", "classes", "check", "trace", "sizes", "notes")
+    ids = {}
+    if saved.ids is not None:
+        ids["ids"] = saved.ids.reindex(summary.rows).to_numpy(object, na_value=None).tolist()
     return {
         "rows": summary.rows,
-        **(
-            {}
-            if saved.ids is None
-            else {"ids": saved.ids.reindex(summary.rows).to_numpy(object, na_value=None).tolist()}
-        ),
+        **ids,
         "columns": summary.column_names,
         "contexts": len(summary.predictor.parts),
         **vars(summary.spend),
         "model": summary.model.name,
         "verdict": verdict(summary),
-        **{name: getattr(summary, name) for name in shown},
+        **{name: getattr(summary, name) for name in _JSON_FIELDS},
         "run_dir": folder and str(folder),
     }

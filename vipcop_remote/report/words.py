@@ -1,5 +1,6 @@
 """Numbers and phrases, written the same way in every report."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `--help` imports this
@@ -23,7 +24,9 @@ def score(value: float) -> str:
 
 
 def signed(value: float) -> str:
-    return f"{value:+,.0f}" if abs(value) >= 1000 else f"{value:+.4f}" if abs(value) < 10 else f"{value:+.1f}"
+    if abs(value) >= 1000:
+        return f"{value:+,.0f}"
+    return f"{value:+.4f}" if abs(value) < 10 else f"{value:+.1f}"
 
 
 def interval(gain: "Gain") -> str:
@@ -44,6 +47,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def fact_lines(facts: list[tuple[str, str]], folder: Path | None) -> list[str]:
+    """Headings and texts in two columns, and then where the run was saved, if it was."""
+    if folder:
+        facts = [*facts, ("Saved", f"{folder}, with a report.html")]
+    return [f"{heading + ':':<10}{text}" for heading, text in facts]
+
+
 def printable(lines: list[str]) -> str:
     """These lines, without control characters that a table or a server may have put in them."""
-    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
+    return "\n".join(map(_printable_line, lines))
+
+
+def _printable_line(line: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in line)

@@ -1,6 +1,6 @@
 """From what a user passes as `metric` to a `Metric`.
 
-Only scikit-learn's scorers and its names for metrics that we lack import scikit-learn, which is slow to load.
+scikit-learn is slow to load, so it is imported only for a scorer or for a name that we lack.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,8 +32,29 @@ def task_of(metric: MetricLike) -> Task | None:
     return None if name is None else task_of_name(name)
 
 
-def choose_metric(metric: MetricLike, y: Labels, classes: Labels | None, shares: Sequence[float] = ()) -> Metric:
-    """The metric for these labels: codes into `classes`, or numbers. `shares` are the classes' in training."""
+def choose_metric(
+    metric: MetricLike,
+    y: Labels,
+    classes: Labels | None,
+    shares: Sequence[float] = (),
+) -> Metric:
+    """The `Metric` for what the user passed, tried on labels like these.
+
+    Args:
+        metric: A name, a scorer, a function `(y_true, prediction)`, or None for the default.
+        y: The labels, as codes into `classes` or as numbers.
+        classes: The original labels, or None for regression.
+        shares: Each class's share of the training rows, if `y` holds other rows.
+
+    Raises:
+        InputError: The metric is unknown, fails on such labels, or could be meant in two ways.
+
+    Example:
+        >>> import numpy as np
+        >>> metric = choose_metric("mae", np.array([1.0, 2.0]), classes=None)
+        >>> metric(np.array([1.0, 2.0]), np.array([1.5, 2.5]))
+        0.5
+    """
     if metric is None:
         return METRICS["rmse" if classes is None else "roc_auc"]
     if isinstance(metric, str):

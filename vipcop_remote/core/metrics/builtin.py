@@ -1,4 +1,8 @@
-"""Our own metrics, in NumPy. They measure many bootstrap samples at once."""
+"""Our own metrics, in NumPy. They measure many bootstrap samples at once.
+
+Throughout, `counts[sample, row]` is how often a sample holds a row, `y` holds the labels, and `p`
+the predictions: a probability for each class, or a number.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,8 +15,10 @@ from numpy.typing import NDArray
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.metrics.metric import Labels, Metric
 
-# With so few, comparing every pair is quicker than sorting. It matters where there are hundreds of classes.
+# With so few, comparing every pair is quicker than sorting, which matters with hundreds of classes.
 FEW_POSITIVES = 16
+
+Side = Literal["left", "right"]
 
 
 def _mean(values: NDArray[Any], counts: Floats) -> Floats:
@@ -25,8 +31,8 @@ def _ranked(scores: Floats, counts: Floats, among: NDArray[np.bool_]) -> tuple[F
     return scores[rows], counts.take(rows, 1)
 
 
-def _below(ranked: Floats, counts: Floats, cuts: Floats, *sides: Literal["left", "right"]) -> list[Floats]:
-    """For each sample, how many of the `ranked` scores lie below each cut. On the right side, equal ones count too."""
+def _below(ranked: Floats, counts: Floats, cuts: Floats, *sides: Side) -> list[Floats]:
+    """For each sample, how many `ranked` scores lie below each cut. "right" counts ties too."""
     totals = np.zeros((len(counts), len(ranked) + 1))
     np.cumsum(counts, 1, out=totals[:, 1:])
     return [totals.take(ranked.searchsorted(cuts, side), 1) for side in sides]
@@ -34,22 +40,27 @@ def _below(ranked: Floats, counts: Floats, cuts: Floats, *sides: Literal["left",
 
 def _area_under_roc(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
     if np.count_nonzero(positive) <= FEW_POSITIVES:
-        hits = counts[:, positive]
+        positives = counts[:, positive]
         wins = (np.sign(scores[positive] - scores[:, None]) + 1) / 2 * ~positive[:, None]
-        return np.vecdot(hits, counts @ wins) / (hits.sum(1) * (counts @ ~positive))
-    (cuts, hits), (others, misses) = (_ranked(scores, counts, rows) for rows in (positive, ~positive))
-    beaten = np.add(*_below(others, misses, cuts, "left", "right")) / 2
-    return np.vecdot(hits, beaten) / (hits.sum(1) * misses.sum(1))
+        return np.vecdot(positives, counts @ wins) / (positives.sum(1) * (counts @ ~positive))
+    cuts, positives = _ranked(scores, counts, positive)
+    others, negatives = _ranked(scores, counts, ~positive)
+    beaten = np.add(*_below(others, negatives, cuts, "left", "right")) / 2
+    return np.vecdot(positives, beaten) / (positives.sum(1) * negatives.sum(1))
 
 
-def _mean_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
+def _average_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
     if np.count_nonzero(positive) <= FEW_POSITIVES:
-        hits = counts[:, positive]
+        positives = counts[:, positive]
         flagged = (scores[:, None] >= scores[positive]).astype(float)
-        return np.vecdot(hits, hits @ flagged[positive] / np.maximum(counts @ flagged, 1)) / hits.sum(1)
-    (cuts, hits), others = (_ranked(-scores, counts, rows) for rows in (positive, ~positive))
-    (right,), (wrong,) = _below(cuts, hits, cuts, "right"), _below(*others, cuts, "right")
-    return np.vecdot(hits, right / np.maximum(right + wrong, 1)) / hits.sum(1)
+        precision = positives @ flagged[positive] / np.maximum(counts @ flagged, 1)
+        return np.vecdot(positives, precision) / positives.sum(1)
+    cuts, positives = _ranked(-scores, counts, positive)
+    others, negatives = _ranked(-scores, counts, ~positive)
+    (true_positives,) = _below(cuts, positives, cuts, "right")
+    (false_positives,) = _below(others, negatives, cuts, "right")
+    precision = true_positives / np.maximum(true_positives + false_positives, 1)
+    return np.vecdot(positives, precision) / positives.sum(1)
 
 
 def _over_classes(value: Callable[[int], Floats], classes: Iterable[int]) -> Floats:
@@ -71,8 +82,12 @@ def _one_against_rest(
 
 
 def _balanced_accuracy(y: Labels, p: Floats, counts: Floats) -> Floats:
-    said = p.argmax(1)
-    return _over_classes(lambda each: _mean(said[y == each] == each, counts.compress(y == each, 1)), np.unique(y))
+    predicted = p.argmax(1)
+
+    def recall(code: int) -> Floats:
+        return _mean(predicted[y == code] == code, counts.compress(y == code, 1))
+
+    return _over_classes(recall, np.unique(y))
 
 
 def _accuracy(y: Labels, p: Floats, counts: Floats) -> Floats:
@@ -83,21 +98,32 @@ def _log_loss(y: Labels, p: Floats, counts: Floats) -> Floats:
     return _mean(-np.log(np.maximum(p[np.arange(len(y)), y], np.finfo(float).eps)), counts)
 
 
+def _rmse(y: Labels, p: Floats, counts: Floats) -> Floats:
+    return _mean((y - p) ** 2, counts) ** 0.5
+
+
+def _mae(y: Labels, p: Floats, counts: Floats) -> Floats:
+    return _mean(np.abs(y - p), counts)
+
+
+_mean_roc_auc = partial(_one_against_rest, _area_under_roc)
+_mean_average_precision = partial(_one_against_rest, _average_precision)
+
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("roc_auc", "classification", partial(_one_against_rest, _area_under_roc), balance=1),
-        Metric("average_precision", "classification", partial(_one_against_rest, _mean_precision), balance=0.5),
+        Metric("roc_auc", "classification", _mean_roc_auc, balance=1),
+        Metric("average_precision", "classification", _mean_average_precision, balance=0.5),
         Metric("balanced_accuracy", "classification", _balanced_accuracy, balance=1, on_labels=True),
         Metric("accuracy", "classification", _accuracy, on_labels=True),
         Metric("log_loss", "classification", _log_loss, greater_is_better=False),
-        Metric("rmse", "regression", lambda y, p, counts: _mean((y - p) ** 2, counts) ** 0.5, greater_is_better=False),
-        Metric("mae", "regression", lambda y, p, counts: _mean(np.abs(y - p), counts), greater_is_better=False),
+        Metric("rmse", "regression", _rmse, greater_is_better=False),
+        Metric("mae", "regression", _mae, greater_is_better=False),
     )
 }
 
 
 def average_precision_of(positive: int) -> Metric:
     """Average precision between two classes, of which this one is the positive."""
-    measure = partial(_one_against_rest, _mean_precision, positive=positive)
+    measure = partial(_one_against_rest, _average_precision, positive=positive)
     return replace(METRICS["average_precision"], measure=measure, positive=positive)

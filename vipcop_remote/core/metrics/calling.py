@@ -1,4 +1,4 @@
-"""Making a `Metric` of code that we can only call: a user's function, or a scorer."""
+"""Wrapping a user's function or a scorer as a `Metric`."""
 
 import uuid
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from vipcop_remote.core.metrics.metric import Labels, Metric
 from vipcop_remote.errors import InputError
 
 Call = Callable[[Labels, Floats, Labels | None], float]
-"""From the true labels as the user spells them, an answer, and the classes of its columns, to a value."""
+"""`call(y_true, predictions, classes)`, where `y_true` holds the original labels, not codes."""
 
-BALANCE = 0.5  # how such a metric weighs the classes is unknown, so halfway between rows and classes
+BALANCE = 0.5  # how such a metric weighs the classes is unknown, so this is halfway
 SIGNATURE_LENGTH = 16
 
 
 def signature_of(code: object) -> str:
-    """What tells this function or scorer from any other. Where that cannot be told, it never comes out the same."""
+    """A hash of this function or scorer. If it cannot be hashed, a text that never repeats."""
     known = fingerprint(code)
     if known is None:
         return f"cannot be recognised again, {uuid.uuid4().hex[:SIGNATURE_LENGTH]}"
@@ -27,12 +27,25 @@ def signature_of(code: object) -> str:
 
 
 def as_metric(name: str, call: Call, classes: Labels | None, on_labels: bool = False) -> Metric:
-    """A metric that calls once for each bootstrap sample. More is better, until that is replaced."""
+    """A metric that calls `call` once for each bootstrap sample, with greater taken as better."""
     caller = _Caller(name, call, classes, on_labels)
     if classes is None:
-        return Metric(name, "regression", caller.measure, custom=True, up_to_one=False, in_range=caller.in_range)
+        return Metric(
+            name,
+            "regression",
+            caller.measure,
+            custom=True,
+            up_to_one=False,
+            in_range=caller.in_range,
+        )
     return Metric(
-        name, "classification", caller.measure, balance=BALANCE, on_labels=on_labels, custom=True, up_to_one=False
+        name,
+        "classification",
+        caller.measure,
+        balance=BALANCE,
+        on_labels=on_labels,
+        custom=True,
+        up_to_one=False,
     )
 
 
@@ -50,7 +63,7 @@ class _Caller:
             answer = self.in_range(y, answer)
         else:
             truth = classes[y]
-            answer, classes = self._over_classes_present(y, answer, classes)
+            answer, classes = self._without_absent(y, answer, classes)
 
         values = np.full(len(counts), np.nan)
         for sample, times in enumerate(counts):
@@ -58,13 +71,14 @@ class _Caller:
             try:
                 values[sample] = self._value(truth[rows], answer[rows], classes)
             except ValueError as error:
-                # A bootstrap sample may lack a class that the metric insists on. It is then left out.
+                # A bootstrap sample that lacks a class which the metric needs is left out.
                 if times.all():
-                    raise InputError(f"The metric {self.name} failed on {len(y):,} rows: {error}") from error
+                    message = f"The metric {self.name} failed on {len(y):,} rows: {error}"
+                    raise InputError(message) from error
         return values
 
     def in_range(self, y: Labels, predicted: Floats) -> Floats:
-        """The predictions, raised where the metric takes none below zero, or only those above it."""
+        """The predictions, clipped from below if the metric refuses negative ones, or zero too."""
         if (predicted > 0).all() or self._takes(y, predicted, None):
             return predicted
         not_negative = np.maximum(predicted, 0)
@@ -74,10 +88,12 @@ class _Caller:
         smallest_label = y[y > 0].min() if (y > 0).any() else 1.0
         return np.where(predicted > 0, predicted, smallest_label)
 
-    def _over_classes_present(self, y: Labels, answer: Floats, classes: Labels) -> tuple[Floats, Labels]:
-        """The answer and its classes, without those that no row has if the metric refuses them."""
+    def _without_absent(self, y: Labels, answer: Floats, classes: Labels) -> tuple[Floats, Labels]:
+        """Drop the classes that no row has, if the metric refuses them, and renormalise."""
         present = np.unique(y)
-        if self.on_labels or len(present) == len(classes) or self._takes(classes[y], answer, classes):
+        if self.on_labels or len(present) == len(classes):
+            return answer, classes
+        if self._takes(classes[y], answer, classes):
             return answer, classes
         kept = answer[:, present] + np.finfo(float).tiny
         return kept / kept.sum(1, keepdims=True), classes[present]
@@ -92,5 +108,5 @@ class _Caller:
         try:
             with np.errstate(all="ignore"):
                 return float(self.call(truth, answer, classes))
-        except ZeroDivisionError:  # as a hand-written precision does where no row is called positive
+        except ZeroDivisionError:  # as from a hand-written precision, with no predicted positive
             return np.nan

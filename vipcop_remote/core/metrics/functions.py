@@ -1,4 +1,9 @@
-"""Plain functions `(y_true, prediction)`. What they take, and which way is better, is found by trying them."""
+"""Plain functions `(y_true, prediction)` as metrics.
+
+Unlike a scorer, a function does not state whether it takes labels or probabilities, or whether
+greater is better. So it is tried on made-up predictions, in each form that it might take. Where
+two forms work and disagree, the user is asked for a scorer: a guess could optimise the wrong thing.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -22,7 +27,7 @@ ASK_FOR_A_SCORER = (
 )
 
 
-class _Doubt(Exception):
+class _Ambiguous(Exception):
     """The function runs, but could be meant in more than one way."""
 
 
@@ -32,13 +37,13 @@ class _Unusable(Exception):
 
 @dataclass(frozen=True)
 class _Form:
-    """One way to give a function an answer, and how that went on the made-up answers."""
+    """One form of predictions, such as labels, and how the function did on the probe in it."""
 
     takes: str
     call: Call
     values: Floats
     fault: str
-    """Empty if it told the good answer from a worse one."""
+    """Why this form does not work. Empty if it does."""
 
 
 def from_function(function: Function, y: Labels, classes: Labels | None) -> Metric:
@@ -49,10 +54,12 @@ def from_function(function: Function, y: Labels, classes: Labels | None) -> Metr
         form = _find_form(_without_warnings(function), probe)
         found = directions(form.values)
         if len(found) > 1:
-            raise _Doubt("it is unclear whether more or less is better, as some errors raise it and others lower it")
+            raise _Ambiguous(
+                "it is unclear whether more or less is better, as some errors raise it and others lower it"
+            )
     except _Unusable as fault:
         raise InputError(f"The metric {name}(y_true, prediction) cannot be used. {fault}") from None
-    except _Doubt as doubt:
+    except _Ambiguous as doubt:
         raise InputError(f"The metric {name}(y_true, prediction) is in doubt: {doubt}. {ASK_FOR_A_SCORER}") from None
     metric = as_metric(name, form.call, classes, on_labels=form.takes == "labels")
     return replace(metric, greater_is_better=found == {1}, signature=signature)
@@ -64,7 +71,7 @@ def name_of(function: Function) -> str:
 
 
 def is_deviance(function: Function) -> bool:
-    """Whether it is one of scikit-learn's deviances. They are for quantities, even counts that look like classes."""
+    """Whether it is a scikit-learn deviance. Those mean regression, even for small counts."""
     return _module_of(function).startswith("sklearn.") and name_of(function).endswith("_deviance")
 
 
@@ -79,7 +86,7 @@ def _module_of(function: Function) -> str:
 
 
 def _default(function: Function, parameter: str) -> Any:
-    """The value that a parameter has if we pass none, which `functools.partial` may have set. Else None."""
+    """A parameter's default, which `functools.partial` may have set, or None."""
     try:
         default = inspect.signature(function).parameters[parameter].default
     except (KeyError, ValueError):
@@ -88,8 +95,10 @@ def _default(function: Function, parameter: str) -> Any:
 
 
 def _without_warnings(function: Function) -> Function:
-    """In scikit-learn, a `zero_division` of "warn" is 0 with a warning, which each bootstrap sample would repeat."""
-    return partial(function, zero_division=0) if _default(function, "zero_division") == "warn" else function
+    """scikit-learn's `zero_division="warn"` gives 0 too, but warns for each bootstrap sample."""
+    if _default(function, "zero_division") == "warn":
+        return partial(function, zero_division=0)
+    return function
 
 
 def _try(takes: str, call: Call, probe: Probe) -> _Form:
@@ -116,9 +125,10 @@ def _find_form(function: Function, probe: Probe) -> _Form:
 
     labels = _try("labels", as_labels, probe)
     if not labels.fault and _module_of(function).startswith("sklearn.metrics.cluster"):
-        return labels  # these warn when given probabilities, where scikit-learn's other metrics of labels refuse
+        return labels  # these only warn when given probabilities, where others refuse
     if len(probe.classes) == 2:
-        probabilities = _between_two_classes(function, probe, _try("all probabilities", as_it_is, probe))
+        both = _try("all probabilities", as_it_is, probe)
+        probabilities = _between_two_classes(function, probe, both)
     else:
         probabilities = _try("all probabilities", partial(_among_many_classes, function), probe)
 
@@ -126,13 +136,13 @@ def _find_form(function: Function, probe: Probe) -> _Form:
         raise _Unusable(f"Given labels: {labels.fault}\nGiven {probabilities.takes}: {probabilities.fault}")
     if probabilities.fault:
         return labels
-    if not labels.fault and _only_adds_up(probabilities, probe):
-        raise _Doubt("it takes labels as well as probabilities, and gives different values for them")
+    if not labels.fault and _is_linear(probabilities, probe):
+        raise _Ambiguous("it takes labels as well as probabilities, and gives different values for them")
     return probabilities
 
 
 def _among_many_classes(function: Function, truth: Labels, answer: Floats, classes: Any) -> float:
-    """Some rows may hold only two of the classes. For those, scikit-learn's ranking metrics want one column."""
+    """On rows that hold only two classes, scikit-learn's ranking metrics want just one column."""
     try:
         return function(truth, answer)
     except ValueError:
@@ -146,54 +156,60 @@ def _between_two_classes(function: Function, probe: Probe, both: _Form) -> _Form
     assert probe.classes is not None
     stated = [_default(function, "pos_label") == label for label in probe.classes.tolist()]
     column = 0 if stated[0] else 1
-    one = _try("one class's probability", lambda truth, answer, _: function(truth, answer[:, column]), probe)
+
+    def with_one_column(truth: Labels, answer: Floats, classes: Any) -> float:
+        return function(truth, answer[:, column])
+
+    one = _try("one class's probability", with_one_column, probe)
     if one.fault:
         return one if both.fault else both
     if any(stated):
         return one
     if not both.fault:
         if not np.allclose(one.values, both.values, equal_nan=True):
-            raise _Doubt("it takes one class's probability as well as both, and gives different values for them")
+            raise _Ambiguous("it takes one class's probability as well as both, and gives different values for them")
         return both
     if _may_want_the_first_class(one, probe):
         first, second = probe.classes.tolist()
-        raise _Doubt(f"it looks for the class {first!r}, but would be given the probability of {second!r}")
+        raise _Ambiguous(f"it looks for the class {first!r}, but would be given the probability of {second!r}")
     return one
 
 
-def _only_adds_up(form: _Form, probe: Probe) -> bool:
+def _is_linear(form: _Form, probe: Probe) -> bool:
     """Whether only each class's total probability matters to the function.
 
-    Arithmetic on labels of 0 and 1 is like that, such as a cost of `10 * y * (1 - p) + (1 - y) * p`, and it runs on
-    probabilities too. A function that ranks, cuts or squares its predictions is written for probabilities.
+    Arithmetic on labels of 0 and 1 is like that, such as `10 * y * (1 - p) + (1 - y) * p`, and it
+    runs on probabilities too. A function that ranks, thresholds or squares its predictions is
+    written for probabilities.
     """
     answer = probe.worse[-1]
     averaged = np.empty_like(answer)
     for code in np.unique(probe.y):
         averaged[probe.y == code] = answer[probe.y == code].mean(0)
     try:
-        return bool(np.isclose(probe.value(form.call, averaged), form.values[-1], rtol=1e-9, atol=0))
+        value = probe.value(form.call, averaged)
     except Exception:
         return False
+    return bool(np.isclose(value, form.values[-1], rtol=1e-9, atol=0))
 
 
 def _may_want_the_first_class(form: _Form, probe: Probe) -> bool:
     """Whether the function mentions the first class, as `roc_auc_score(y == "fraud", p)` does.
 
-    It does if renaming that class changes its value. The new names keep the order of the classes.
+    It does if renaming that class changes its value. The new names keep the classes' order.
     """
     assert probe.classes is not None
     first, second = probe.classes.tolist()
     if isinstance(first, str):
-        return _minds(form, probe, np.array([f"\t{first}", second], object))
-    if not _minds(form, probe, np.array([first - 2, second])):
+        return _changes_when_renamed(form, probe, np.array([f"\t{first}", second], object))
+    if not _changes_when_renamed(form, probe, np.array([first - 2, second])):
         return False
     # Code for labels of 0 and 1 often uses both, and by custom takes the probability of 1.
-    minds_second = _minds(form, probe, np.array([first, second + 2]))
-    return not (second == 1 and minds_second)
+    uses_second = _changes_when_renamed(form, probe, np.array([first, second + 2]))
+    return not (second == 1 and uses_second)
 
 
-def _minds(form: _Form, probe: Probe, renamed: Labels) -> bool:
+def _changes_when_renamed(form: _Form, probe: Probe, renamed: Labels) -> bool:
     try:
         value = replace(probe, classes=renamed).value(form.call, probe.worse[-1])
     except Exception:

@@ -1,4 +1,4 @@
-"""`Metric`: a measure of answers, in the one form that the rest of the package uses."""
+"""`Metric`: a measure of predictions, in the one form that the rest of the package uses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ from vipcop_remote.core.context import Floats, Task
 
 Labels = NDArray[Any]
 Measure = Callable[[Labels, Floats, Floats], Floats]
-"""From labels, an answer and how often each of several samples holds each row, to a value for each sample."""
+"""`measure(y, predictions, counts)` gives a value for each bootstrap sample.
+
+`counts[sample, row]` is how often that sample holds that row.
+"""
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A measure of answers, and what a search and a decision need to know about it.
+    """A measure of predictions, and what a search needs to know about it.
 
     It takes class codes and a probability for every class, or true and predicted numbers.
     """
@@ -26,19 +29,19 @@ class Metric:
     measure: Measure
     greater_is_better: bool = True
     balance: float = 0.0
-    """A class weighs its share of the rows to the power of minus this: 0 weighs rows equally, 1 classes."""
+    """A row weighs `share_of_its_class ** -balance`: 0 weighs all rows equally, and 1 all classes."""
     on_labels: bool = False
     """Whether it looks only at the likeliest class."""
     custom: bool = False
-    """Whether it is code that we can only call, so that what suits it must be found by trying."""
+    """Whether it is a user's or scikit-learn's code, whose behaviour is known only by calling it."""
     up_to_one: bool = True
-    """False where more is better and yet it is not known to run from 0 up to 1."""
+    """Whether it is known to run from 0 to 1. This matters only if greater is better."""
     signature: str = ""
-    """For a user's function or scorer, what tells it from another of the same name."""
+    """For a user's function or scorer, a hash that tells it from another of the same name."""
     positive: int | None = None
     """The code of the positive class, where we chose it."""
     in_range: Callable[[Labels, Floats], Floats] | None = None
-    """From true and predicted numbers to the predictions that it scores, where it may not take them all."""
+    """`in_range(y, predicted)` clips predictions that the metric refuses, such as negative ones."""
 
     def __call__(self, y: Labels, answer: Floats) -> float:
         return float(self.measure(y, answer, np.ones((1, len(y))))[0])

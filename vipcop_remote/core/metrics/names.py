@@ -12,9 +12,9 @@ from vipcop_remote.core.metrics.metric import Labels, Metric
 from vipcop_remote.core.metrics.scorers import checked
 from vipcop_remote.errors import InputError
 
-# These are built on counts of right and wrong labels. They run from 0 to 1, and take `average` and `pos_label`.
+# These come from the confusion matrix. They run from 0 to 1, and take `average` and `pos_label`.
 FROM_COUNTS = ("f1", "precision", "recall", "jaccard")
-# scikit-learn does not state a scorer's task. Its names for regression end in one of these, and no others do.
+# scikit-learn does not state a scorer's task. Only its names for regression end in one of these.
 REGRESSION_ENDINGS = ("_error", "_error_score", "_deviance", "_variance", "r2")
 
 
@@ -35,7 +35,7 @@ FAST = {
     "neg_mean_absolute_error": _negated("neg_mean_absolute_error", METRICS["mae"]),
     "neg_root_mean_squared_error": _negated("neg_root_mean_squared_error", METRICS["rmse"]),
 }
-"""Ours, and scikit-learn's names for the same."""
+"""Our vectorised metrics, under our names and scikit-learn's."""
 
 
 def task_of_name(name: str) -> Task:
@@ -65,7 +65,9 @@ def name_for(metric: Callable[..., float]) -> str | None:
     for name in get_scorer_names():
         named = get_scorer(name)
         # Our average_precision has another rule for the positive class.
-        if name != "average_precision" and repr(named) == repr(metric) and vars(named) == vars(metric):
+        if name == "average_precision":
+            continue
+        if repr(named) == repr(metric) and vars(named) == vars(metric):
             return name
     return None
 
@@ -80,7 +82,7 @@ def from_name(name: str, y: Labels, classes: Labels | None, shares: Sequence[flo
     if classes is None:
         return checked(name, metrics.get_scorer(name), y, None)
 
-    # Codes give the same values as the user's labels, and scikit-learn counts them faster than words.
+    # Codes give the same values as the original labels, and scikit-learn counts them faster.
     codes = np.arange(len(classes))
     family, _, average = name.partition("_")
     if family not in FROM_COUNTS:
@@ -89,7 +91,7 @@ def from_name(name: str, y: Labels, classes: Labels | None, shares: Sequence[flo
 
     if not average and len(classes) > 2:
         raise InputError(f"The metric {name} is for two classes, and there are {len(classes):,}. Use {name}_macro.")
-    # A `zero_division` of 0 gives the default's value, without a warning for every bootstrap sample.
+    # `zero_division=0` gives the default's value, without a warning for every bootstrap sample.
     function = getattr(metrics, f"{family}_score")
     if average:
         scorer = metrics.make_scorer(function, average=average, pos_label=None, zero_division=0)
@@ -100,7 +102,7 @@ def from_name(name: str, y: Labels, classes: Labels | None, shares: Sequence[flo
 
 
 def _positive(y: Labels, classes: Labels, shares: Sequence[float]) -> int:
-    """The code of the label 1, as in scikit-learn. Without one, that of the larger number or the rarer word."""
+    """The positive class: 1, as in scikit-learn, or else the larger number or the rarer word."""
     if classes.dtype.kind == "O":
         return _rarer(y, shares)
     return 0 if classes[0] == 1 else 1

@@ -1,4 +1,4 @@
-"""Made-up answers, on which a user's metric is tried before any call is paid for."""
+"""Made-up predictions, on which a user's metric is tried before any call is paid for."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from vipcop_remote.core.metrics.calling import Call
 from vipcop_remote.core.metrics.metric import Labels
 
 ROWS = 400  # enough for a metric such as the precision of the top 100
-ROWS_A_CLASS = 4
+ROWS_PER_CLASS = 4
 TIE = 1e-4  # a difference below this share of the largest one says nothing of direction
 ROUNDING = 1e-9
 
@@ -30,7 +30,7 @@ class Probe:
 
     @property
     def truth(self) -> Labels:
-        """The labels as the user spells them."""
+        """The labels as the user gave them."""
         return self.y if self.classes is None else self.classes[self.y]
 
     def value(self, call: Call, answer: Floats) -> float:
@@ -43,7 +43,10 @@ class Probe:
 
 
 def directions(values: Floats) -> set[int]:
-    """From `Probe.values`: 1 if the good answer scored above some worse one, and -1 if it scored below some."""
+    """Which way is better, going by `Probe.values`.
+
+    It holds 1 if the good answer scored above some worse one, and -1 if it scored below some.
+    """
     good = values[0]
     worse = values[1:][np.isfinite(values[1:])]
     if not np.isfinite(good) or not len(worse):
@@ -65,16 +68,17 @@ def _of_numbers(labels: Labels) -> Probe:
     too_high = y + spread
     too_low = np.maximum(y - spread, y.min())
     backwards = ascending[::-1][order]
-    # A hair towards the mean lifts the answers off a label of zero.
-    good, *worse = (answer + 1e-7 * (y.mean() - answer) for answer in (y, too_high, too_low, backwards))
+    # A tiny step towards the mean lifts the answers off a label of zero.
+    answers = (y, too_high, too_low, backwards)
+    good, *worse = (answer + 1e-7 * (y.mean() - answer) for answer in answers)
     return Probe(y, None, good, worse)
 
 
 def _of_classes(classes: Labels) -> Probe:
-    """Every answer names every class, and is wrong both ways somewhere, since scikit-learn warns otherwise."""
+    """Every answer predicts every class, and misses each somewhere, or scikit-learn would warn."""
     count = len(classes)
     rng = np.random.default_rng(0)
-    rows = np.arange(max(ROWS, ROWS_A_CLASS * count))
+    rows = np.arange(max(ROWS, ROWS_PER_CLASS * count))
     y = rows % count
     turn = rows // count  # 0 for each class's first row, 1 for its second, and so on
     confidence = rng.uniform(0.96, 0.999, len(rows))
@@ -82,13 +86,17 @@ def _of_classes(classes: Labels) -> Probe:
     order = rng.permutation(len(rows))
 
     def wrong_on(chosen: np.ndarray) -> Floats:
-        said = np.where(chosen | (turn == 0), (y + 1) % count, y)
+        predicted = np.where(chosen | (turn == 0), (y + 1) % count, y)
         answer = np.repeat((1 - confidence[:, None]) / (count - 1), count, axis=1)
-        answer[rows, said] = confidence
+        answer[rows, predicted] = confidence
         return answer[order]
 
     some_rows = turn % 2 == 1
     even_classes = y % 2 == 0
     good = wrong_on(turn == 0)
-    worse = [wrong_on(some_rows & even_classes), wrong_on(some_rows & ~even_classes), wrong_on(some_rows)]
+    worse = [
+        wrong_on(some_rows & even_classes),
+        wrong_on(some_rows & ~even_classes),
+        wrong_on(some_rows),
+    ]
     return Probe(y[order], classes, good, worse)

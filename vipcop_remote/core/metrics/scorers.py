@@ -1,4 +1,4 @@
-"""Scorers: scikit-learn's `scorer(estimator, X, y)`, where more is always better."""
+"""Scorers: scikit-learn's `scorer(estimator, X, y)`, where greater is always better."""
 
 import inspect
 import re
@@ -52,12 +52,14 @@ def checked(name: str, scorer: Callable[..., float], y: Labels, classes: Labels 
 
 
 def _calling(scorer: Callable[..., float], asked: set[str]) -> Call:
-    """The names of the estimator's methods that the scorer calls are added to `asked`."""
-    from vipcop_remote.core.metrics.stand_ins import Classifier, Regressor, Rows  # they import scikit-learn
+    """The scorer as a `Call`. The names of the estimator methods that it uses are added to `asked`."""
+    # Imported late, since it loads scikit-learn.
+    from vipcop_remote.core.metrics.stand_ins import Classifier, Regressor, Rows
 
     def call(truth: Labels, answer: Floats, classes: Labels | None) -> float:
-        estimator = Regressor(answer, asked) if classes is None else Classifier(answer, classes, asked)
-        return scorer(estimator, Rows(), truth)
+        if classes is None:
+            return scorer(Regressor(answer, asked), Rows(), truth)
+        return scorer(Classifier(answer, classes, asked), Rows(), truth)
 
     return call
 
@@ -71,10 +73,10 @@ def _accepts(signature: inspect.Signature, arguments: int) -> bool:
 
 
 def _name(scorer: Any) -> str:
-    """Its function's name. As in scikit-learn's own names, "neg_" marks a loss whose sign is turned."""
+    """Its function's name. As in scikit-learn's own names, "neg_" marks a negated loss."""
     shown = repr(scorer)
-    made = re.match(r"make_scorer\((?:functools\.partial\(<function )?([\w.<>]+)", shown)
-    if made is None:
+    match = re.match(r"make_scorer\((?:functools\.partial\(<function )?([\w.<>]+)", shown)
+    if match is None:
         return name_of(scorer)
-    name = made[1].rpartition(".")[2]
+    name = match[1].rpartition(".")[2]
     return f"neg_{name}" if "greater_is_better=False" in shown else name

@@ -11,7 +11,7 @@ NO_COLUMNS = "A scorer here can pass X to predict or predict_proba, but cannot r
 
 
 class Rows:
-    """Stands in for X. Reading it fails, so that a scorer never takes made-up cells for the table's."""
+    """Stands in for X. Reading it fails, since the table's cells are not at hand."""
 
     def __getitem__(self, key: object) -> NoReturn:
         raise TypeError(NO_COLUMNS)
