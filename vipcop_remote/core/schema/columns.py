@@ -1,5 +1,7 @@
 """`Column`: how one column of a table becomes the numbers that a model gets, and back again."""
 
+import re
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,14 +11,15 @@ import pandas as pd
 
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.schema.categories import normalize, positions_among
-from vipcop_remote.core.schema.dates import parse_dates, parse_iso_dates, seconds_since_1970
+from vipcop_remote.core.schema.dates import Zone, parse_dates, parse_iso_dates, seconds_since_1970, zone_of
 from vipcop_remote.core.schema.durations import DURATIONS, HOURS_FIRST, parse_durations
 from vipcop_remote.core.schema.formats import Style, find_format, unparsable
 from vipcop_remote.core.schema.numbers import DECIMAL_POINT, parse_numbers, parse_plain_numbers
 from vipcop_remote.core.schema.offsets import FLOAT32_MAX as FLOAT32_MAX, FLOAT64_WHOLE, exact_difference, long_integers
 from vipcop_remote.core.schema.text import MISSING, arrow_text, as_words as as_words, distinct_words
-from vipcop_remote.errors import InputError
+from vipcop_remote.errors import InputError, VipcopWarning
 
+_TWO_PARTS = re.compile(r"-?\d+:[\d.]+")  # hours and minutes, or minutes and seconds
 _BLOCK_CELLS = 250_000  # numbers are copied in blocks of rows that stay in the processor's cache
 
 
@@ -49,6 +52,8 @@ class Column:
     """Whether the training table wrote percent signs. None where that was not recorded."""
     magnitudes: list[float] | None = field(default=None, repr=False)
     """About the smallest and largest nonzero absolute value in training. They tell 12 from 0.12."""
+    zone: Zone | None = field(default=None, repr=False)
+    """The time zone of the training table's dates. None if they had no time, or in an old run."""
 
     def encode(self, values: pd.Series) -> Floats:
         """The numbers for these cells. Missing values and unseen categories become NaN.
@@ -66,6 +71,11 @@ class Column:
             integers = long_integers(values)
             if integers is not None:
                 return exact_difference(integers, self.offset)
+        if self.zone and {self.zone, zone_of(values)} == {"unstated", "local"}:
+            self._warn(
+                "has a time zone in training or now, but not in both. Times without one are taken "
+                "as UTC, so if they are local, they are hours off. Give both tables a zone, or neither."
+            )
         numbers = self.parse(values)
         return numbers - self.offset if self.offset else numbers
 
@@ -134,6 +144,9 @@ class Column:
             f"Column {self.name!r} holds {holds}s, and {word[:40]!r} cannot be read as one. Correct or empty that cell."
         )
 
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"Column {self.name!r} {message}", VipcopWarning, stacklevel=1)
+
     def _preferred_formats(self, style: Style) -> list[str]:
         """The training table's format comes first, unless the new table is known to differ."""
         trained = [self.spelling] if self.spelling and self.spelling not in DURATIONS else []
@@ -153,6 +166,8 @@ class Column:
         return np.where(positions < 0, np.nan, positions)
 
     def _parse_durations(self, words: list[str]) -> Floats:
+        if self.spelling is None and any(map(_TWO_PARTS.fullmatch, words)):
+            self._warn("has cells like 12:30, read as hours and minutes. For minutes, write 0:12:30.")
         numbers = parse_durations(words, self.spelling or HOURS_FIRST)
         for at in np.flatnonzero(np.isnan(numbers)):
             if not MISSING.fullmatch(words[at]):

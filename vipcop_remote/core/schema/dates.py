@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from vipcop_remote.core.schema.text import with_nulls
 
 ISO = "ISO8601"
 QUARTERS = "2024Q1"
+Zone = Literal["unstated", "UTC", "local"]
 _DAYS = (
     "%d/%m/%Y",
     "%m/%d/%Y",
@@ -83,6 +85,8 @@ DATE_LIKE = re.compile(
 )
 # strptime knows Sep and Apr, but neither Sept nor Apr. with its point.
 _ABBREVIATION_ENDING = re.compile(r"(?i)(?<=\bsep)t\b\.?|(?<=\b[a-z]{3})\.")
+_TIME_AND_ZONE = re.compile(r"\d:\d\d[\d:.]* ?(?P<zone>Z|[-+][\d:]+)?")
+_ROWS_FOR_ZONE = 10
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC").as_unit("us")
 
 
@@ -118,6 +122,18 @@ def seconds_since_1970(dates: pd.Series) -> Floats:
     # Microseconds reach every year that people write. Nanoseconds end in 2262.
     since = pd.to_datetime(dates, utc=True).dt.as_unit("us") - _EPOCH
     return (since / pd.Timedelta(1, "s").as_unit("us")).to_numpy(float, na_value=np.nan)
+
+
+def zone_of(values: pd.Series) -> Zone | None:
+    """Whether a column of dates states a time zone, going by its first time of day."""
+    for value in values.dropna().head(_ROWS_FOR_ZONE):
+        found = _TIME_AND_ZONE.search(str(value))
+        if found is None:
+            continue
+        if not found["zone"]:
+            return "unstated"
+        return "local" if found["zone"].strip("Z+-0:") else "UTC"
+    return None
 
 
 def _first_day_of_quarter(word: str) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.schema.categories import normalize
 from vipcop_remote.core.schema.columns import Column
-from vipcop_remote.core.schema.dates import ISO, parse_iso_dates
+from vipcop_remote.core.schema.dates import ISO, parse_iso_dates, zone_of
 from vipcop_remote.core.schema.durations import find_duration_format, parse_durations
 from vipcop_remote.core.schema.formats import Style, find_format, unparsable
 from vipcop_remote.core.schema.numbers import DECIMAL_POINT, parse_plain_numbers
@@ -65,7 +65,7 @@ def infer_column(name: str, values: pd.Series) -> Column:
         return _fit(Column(name, "number"), values)
     if values.dtype.kind == "M":
         return _fit(Column(name, "date"), values)
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    if values.dtype.type is pd.CategoricalDtype.type:  # pandas' categories, or Arrow's
         return _categorical(name, *distinct_words(values))
     holds = pd.api.types.infer_dtype(values)
     if values.dtype.kind == "m" or holds == "timedelta":
@@ -127,7 +127,9 @@ def _fit(column: Column, values: pd.Series, numbers: Floats | None = None) -> Co
     if np.isnan(numbers).all():
         return replace(column, empty=True)
     offset = offset_for(numbers)
-    if column.kind == "date" or column.duration:
+    if column.kind == "date":
+        return replace(column, offset=offset, zone=zone_of(values))
+    if column.duration:
         return replace(column, offset=offset)
     (magnitudes,) = _magnitudes(numbers[:: sample_step(len(numbers)), None])
     if not offset and magnitudes and magnitudes[0] >= FLOAT64_WHOLE:

@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,12 +57,18 @@ class Delimited:
 
     def _blocks(self) -> Iterator[pa.Table]:
         odd_rows = []
+        blank_lines = []
+        empty_rows: deque[int] = deque()  # the positions of those with too many or too few fields
 
         def on_odd_row(row: Any) -> str:
-            if not row.text.strip(SEPARATORS + " "):
-                return "skip"
-            odd_rows.append(row)
-            return "error"
+            if row.text.strip(SEPARATORS + " "):
+                odd_rows.append(row)
+                return "error"
+            if self.separator in row.text:
+                empty_rows.append(row.number - 1 - self._skipped - len(blank_lines))
+            else:
+                blank_lines.append(row.number)
+            return "skip"
 
         read = pyarrow.csv.ReadOptions(
             use_threads=False,
@@ -77,6 +83,7 @@ class Delimited:
         types = dict.fromkeys(self._names, pa.string())
         convert = pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
         quotes_checked = False
+        rows = 0
         try:
             with self._file.bytes() as stream:
                 for batch in pyarrow.csv.open_csv(stream, read, parse, convert):
@@ -84,6 +91,8 @@ class Delimited:
                     if not quotes_checked and pc.any(pc.match_substring(cells, "\n")).as_py():
                         self._refuse_stray_quotes()
                         quotes_checked = True
+                    batch = _with_empty_rows(batch, rows, empty_rows)
+                    rows += len(batch)
                     yield pa.Table.from_batches([batch])
         except pa.ArrowInvalid:
             if not odd_rows:
@@ -108,6 +117,16 @@ class Delimited:
             except csv.Error:
                 message = f"The file has a stray quote, or one that never closes, on line {line:,}."
                 raise InputError(message) from None
+
+
+def _with_empty_rows(batch: pa.RecordBatch, first_row: int, positions: deque[int]) -> pa.RecordBatch:
+    """Put back the empty rows that Arrow skipped, or else every later prediction would shift."""
+    if not positions:
+        return batch
+    order: list[int | None] = list(range(len(batch)))
+    while positions and positions[0] <= first_row + len(order):
+        order.insert(positions.popleft() - first_row, None)
+    return batch.take(pa.array(order, pa.int64()))
 
 
 def _parse(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

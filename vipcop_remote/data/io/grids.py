@@ -44,7 +44,7 @@ def data_rows(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def _starts_with_dashes(table: pa.Table) -> bool:
     only_dashes = all(column[0].as_py() in ("-", None) for column in table.itercolumns())
-    return only_dashes and not empty_rows(table[:1])[0]
+    return table.num_columns > 1 and only_dashes and not empty_rows(table[:1])[0]
 
 
 def _refuse_totals(table: pa.Table) -> None:
