@@ -15,7 +15,7 @@ from vipcop_remote.core.context import Floats, Ints
 
 @dataclass(frozen=True)
 class Router:
-    """A decision tree, with a list for each attribute of a node. Its nth leaf is the nth context."""
+    """A decision tree, as a list for each attribute of a node. Each leaf is a context, in order."""
 
     column: list[int]
     """The column that a node looks at, or -1 for a leaf."""
@@ -29,7 +29,7 @@ class Router:
     def of(cls, tree: Any, columns: Ints) -> "Router":
         """From the `tree_` of a scikit-learn tree that was fitted on these columns."""
         is_leaf = tree.children_left < 0
-        # A node that splits off only the missing values has an infinite threshold, which JSON lacks.
+        # A split on missing values alone has an infinite threshold, which JSON cannot hold.
         threshold = np.minimum(tree.threshold, np.finfo(float).max)
         return cls(
             column=np.where(is_leaf, -1, columns[np.maximum(tree.feature, 0)]).tolist(),

@@ -39,7 +39,7 @@ def interruptible(work: Coroutine[Any, Any, T]) -> tuple[asyncio.Task[T], Callab
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finish this work even if cancelled. Then Ctrl-C is dropped, and any other cancellation raised."""
+    """Finish this work even if cancelled. Afterwards, raise any cancellation but a Ctrl-C."""
     task = asyncio.ensure_future(work)
     cancelled = None
     while not task.done():

@@ -133,7 +133,11 @@ def groups_of(table: Any, roles: Roles) -> Ints | None:
     return None if times is None else time_blocks(times)
 
 
-def _settle_all_percentages(columns: list[Column], frames: list[pd.DataFrame], x: Floats) -> list[str]:
+def _settle_all_percentages(
+    columns: list[Column],
+    frames: list[pd.DataFrame],
+    x: Floats,
+) -> list[str]:
     # The training table can disagree with itself only in a column that has percent signs.
     check_training = any(column.percent for column in columns)
     messages = []

@@ -13,7 +13,8 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.schema.columns import Column
 
 _CODE_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|code|key|zip|zipcode|postcode|sku|type|category|dept|department|region|store)$)"
+    r"(?i:(^|[\W_])(id|code|key|zip|zipcode|postcode|sku"
+    r"|type|category|dept|department|region|store)$)"
     r"|[a-z](I[Dd]|Code|Type)$"
 )
 # Such columns have uneven counts, as codes do, and yet are ordered.

@@ -18,13 +18,18 @@ def find_copies(x: Floats, y: np.ndarray, rows: Ints, columns: Ints) -> Ints | N
     Only these ascending `rows`, and their cells in these `columns`, are looked at.
 
     Rows that are equal by chance are not copies. In a table of a few yes-or-no columns, new rows
-    will equal old ones just as often, so a split that kept them together would understate the score.
+    will equal old ones just as often, so keeping them together would understate the score.
     """
     repeated, pattern = _repeated_rows(x, rows, columns)
     if not len(repeated):
         return None
 
-    _, first, pattern, sizes = np.unique(pattern, return_index=True, return_inverse=True, return_counts=True)
+    _, first, pattern, sizes = np.unique(
+        pattern,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
     distinct = len(rows) - len(repeated) + len(first)
     if distinct < min(FEWEST_DISTINCT_ROWS, len(rows) / 4):
         return None
@@ -35,7 +40,7 @@ def find_copies(x: Floats, y: np.ndarray, rows: Ints, columns: Ints) -> Ints | N
     is_copied = (other_labels == 0) & (matches < CHANCE_MATCHES)
     if not is_copied.any():
         return None
-    # Among many rows, even a small chance makes some matches. This is about twice as many as it would.
+    # Among many rows, even a small chance makes some matches. This is about twice as many.
     if (sizes[is_copied] - 1).sum() <= len(rows) * np.median(matches[is_copied]):
         return None
 

@@ -25,7 +25,7 @@ def is_from_file(labels: pd.Series) -> bool:
 
 
 def classes_of(labels: pd.Series) -> Labels:
-    """The distinct labels, sorted. Booleans and numbers keep their type, and the rest become text."""
+    """The distinct labels, sorted. Booleans and numbers keep their type, and the rest are text."""
     distinct = [label for label in _distinct(labels)[1] if not _is_blank(label)]
     filled = [label for label in distinct if not is_missing_word(label)]
     if filled and all(isinstance(label, _NUMBER_TYPES) for label in filled):
@@ -101,7 +101,9 @@ def _among_numbers(labels: list[Any], classes: Labels, style: Style) -> Ints:
         word = word_for(label)
         if word in ("True", "False"):
             return word == "True"
-        return int(word) if _INTEGER.fullmatch(word) else parse_numbers([word], style.number_format)[0]
+        if _INTEGER.fullmatch(word):
+            return int(word)
+        return parse_numbers([word], style.number_format)[0]
 
     return np.array([positions.get(number_for(label), -1) for label in labels], np.int64)
 

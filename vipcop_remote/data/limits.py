@@ -10,7 +10,7 @@ MOST = {
     "bytes of Excel": 250_000_000,
     "characters in a line": 20_000_000,
 }
-MOST_EXPANSION = 200  # real tables pack to a tenth or a fiftieth, and only endless repetition to less
+MOST_EXPANSION = 200  # real tables expand 10 to 50 times, and only endless repetition more
 HARMLESS_BYTES = 250_000_000  # any file may unpack to this much
 
 

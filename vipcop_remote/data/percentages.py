@@ -17,7 +17,7 @@ from vipcop_remote.errors import InputError
 
 _MANY_CELLS = 20  # so many cells reach about as high as the training values did
 _LEEWAY = 2  # a few cells may lie this many times outside the training values
-_PEAK_LEEWAY = 5  # many cells may peak this many times higher or lower, which still leaves one reading
+_PEAK_LEEWAY = 5  # many cells may peak this many times higher or lower than in training
 
 
 def settle_percentages(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> list[str]:

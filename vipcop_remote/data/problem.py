@@ -27,7 +27,7 @@ class Problem:
 
     x: Floats
     y: Labels
-    """Codes into `classes`, or numbers. A row without a label has 0, and is in no part of the split."""
+    """Codes into `classes`, or numbers. An unlabelled row has 0, and is in no part of the split."""
     classes: Labels | None
     columns: list[Column]
     target: str

@@ -64,7 +64,10 @@ def screen(
         f"{only_commonest}, and the rest count as missing, in": usable & capped,
         "Kept, though it gives the target away and may be a leak:": usable & leaks,
     }
-    notes = [f"{text} {some(names[found].tolist())}." for text, found in findings.items() if found.any()]
+    notes = []
+    for text, found in findings.items():
+        if found.any():
+            notes.append(f"{text} {some(names[found].tolist())}.")
     return np.flatnonzero(usable), np.flatnonzero(kept), notes
 
 

@@ -220,4 +220,5 @@ def leak_notes(problem: Problem) -> list[str]:
     if problem.copies is not None:
         is_copied = np.isin(problem.copies[given], problem.copies[train])
         leaks["that are copies of a training row"] = is_copied.sum()
-    return [f"Validation rows {which}, which flatters the score: {count:,}." for which, count in leaks.items() if count]
+    note = "Validation rows {}, which flatters the score: {:,}."
+    return [note.format(which, count) for which, count in leaks.items() if count]

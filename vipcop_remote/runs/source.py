@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from vipcop_remote.core.schema.formats import Style
-from vipcop_remote.data.io.conventions import Reading, Usual
+from vipcop_remote.data.io.conventions import Conventions, Reading
 from vipcop_remote.data.io.reading import STANDARD_INPUT, read_labelled
 from vipcop_remote.data.roles import Name
 
@@ -34,5 +34,5 @@ class Source:
         rows, labels = read_labelled(self.path, self.target, self.reading, others)
         if not self.validation:
             return (rows, labels), None
-        usual = Usual(self.reading, Style.of(labels))
+        usual = Conventions(self.reading, Style.of(labels))
         return (rows, labels), read_labelled(self.validation, self.target, self.reading, others, usual)

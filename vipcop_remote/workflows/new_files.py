@@ -8,7 +8,7 @@ import pandas as pd
 
 from vipcop_remote.core.schema.formats import NUMBERS, Style
 from vipcop_remote.data.frames import are_positions
-from vipcop_remote.data.io.conventions import Reading, Usual
+from vipcop_remote.data.io.conventions import Conventions, Reading
 from vipcop_remote.data.io.reading import read_labelled
 from vipcop_remote.errors import InputError
 from vipcop_remote.result import Result
@@ -25,7 +25,7 @@ def source_of(run_dir: Path | None) -> Source | None:
     return read_manifest(run_dir).source if run_dir and (run_dir / MANIFEST).exists() else None
 
 
-def usual_for(result: Result) -> Usual:
+def usual_for(result: Result) -> Conventions:
     predictor = result.summary.predictor
     spellings = {column.spelling for column in predictor.inputs if column.spelling}
     marks = {","} if NUMBERS[1] in spellings else set()
@@ -36,7 +36,7 @@ def usual_for(result: Result) -> Usual:
     orders = {_DAY_FIRST[each[:2]] for each in spellings if each[:2] in _DAY_FIRST and "%m" in each and "%d" in each}
     source = source_of(result.run_dir)
     style = Style(_only(marks), _only(orders))
-    return Usual(source.reading if source else Reading(), style, by_position=not has_names(result.summary))
+    return Conventions(source.reading if source else Reading(), style, by_position=not has_names(result.summary))
 
 
 def _only(found: set[T]) -> T | None:

@@ -29,11 +29,11 @@ class Metric:
     measure: Measure
     greater_is_better: bool = True
     balance: float = 0.0
-    """A row weighs `share_of_its_class ** -balance`: 0 weighs all rows equally, and 1 all classes."""
+    """A row weighs `class_share ** -balance`: 0 weighs all rows equally, and 1 all classes."""
     on_labels: bool = False
     """Whether it looks only at the likeliest class."""
     custom: bool = False
-    """Whether it is a user's or scikit-learn's code, whose behaviour is known only by calling it."""
+    """Whether it is a user's or scikit-learn's code, which we know only by calling it."""
     up_to_one: bool = True
     """Whether it is known to run from 0 to 1. This matters only if greater is better."""
     signature: str = ""

@@ -55,7 +55,7 @@ def task_of_name(name: str) -> Task:
 
 
 def name_for(metric: Callable[..., float]) -> str | None:
-    """The name that means the same as this scorer or function of scikit-learn's, if there is one."""
+    """The scoring name that equals this scikit-learn scorer or function, if there is one."""
     if not str(getattr(metric, "__module__", "")).startswith("sklearn."):
         return None
     from sklearn.metrics import get_scorer, get_scorer_names, log_loss

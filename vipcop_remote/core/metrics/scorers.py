@@ -52,7 +52,7 @@ def checked(name: str, scorer: Callable[..., float], y: Labels, classes: Labels 
 
 
 def _calling(scorer: Callable[..., float], asked: set[str]) -> Call:
-    """The scorer as a `Call`. The names of the estimator methods that it uses are added to `asked`."""
+    """The scorer as a `Call`. It adds the names of the estimator methods that it uses to `asked`."""
     # Imported late, since it loads scikit-learn.
     from vipcop_remote.core.metrics.stand_ins import Classifier, Regressor, Rows
 

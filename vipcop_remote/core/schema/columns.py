@@ -11,11 +11,22 @@ import pandas as pd
 
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.schema.categories import normalize, positions_among
-from vipcop_remote.core.schema.dates import Zone, parse_dates, parse_iso_dates, seconds_since_1970, zone_of
+from vipcop_remote.core.schema.dates import (
+    Zone,
+    parse_dates,
+    parse_iso_dates,
+    seconds_since_1970,
+    zone_of,
+)
 from vipcop_remote.core.schema.durations import DURATIONS, HOURS_FIRST, parse_durations
 from vipcop_remote.core.schema.formats import Style, find_format, unparsable
 from vipcop_remote.core.schema.numbers import DECIMAL_POINT, parse_numbers, parse_plain_numbers
-from vipcop_remote.core.schema.offsets import FLOAT32_MAX as FLOAT32_MAX, FLOAT64_WHOLE, exact_difference, long_integers
+from vipcop_remote.core.schema.offsets import (
+    FLOAT32_MAX as FLOAT32_MAX,
+    FLOAT64_WHOLE,
+    exact_difference,
+    long_integers,
+)
 from vipcop_remote.core.schema.text import MISSING, arrow_text, as_words as as_words, distinct_words
 from vipcop_remote.errors import InputError, VipcopWarning
 
@@ -233,7 +244,12 @@ def _is_numpy_number(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
-def _copy_numbers(frame: pd.DataFrame, sources: np.ndarray, out: Floats, targets: list[int]) -> None:
+def _copy_numbers(
+    frame: pd.DataFrame,
+    sources: np.ndarray,
+    out: Floats,
+    targets: list[int],
+) -> None:
     """Copy many columns at once, which is much faster than one at a time."""
     step = max(1000, _BLOCK_CELLS // out.shape[1])
     for start in range(0, len(frame), step):

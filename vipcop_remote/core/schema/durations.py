@@ -21,7 +21,7 @@ _CLOCK = re.compile(
     r"(?: ?(?P<half>[AaPp])\.?[Mm]\.?)?"
     r"(?(third)(?:Z|[-+]\d\d:\d\d)?)"  # a time of day is local, so its zone is dropped
 )
-_DAYS = re.compile(r"(-?\d+) days?(?:,? \+?(\d+:\d\d:.+))?")  # as Python and pandas write a timedelta
+_DAYS = re.compile(r"(-?\d+) days?(?:,? \+?(\d+:\d\d:.+))?")  # as a timedelta is printed
 _ISO = re.compile(r"P(?=.*\d[DHMS])(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?")
 
 

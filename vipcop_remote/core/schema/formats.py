@@ -56,7 +56,12 @@ class Style:
         return [each for each in DATES if each.startswith(start)]
 
 
-def find_format(name: str, words: list[str], kind: str, preferred: Sequence[str] = ()) -> str | None:
+def find_format(
+    name: str,
+    words: list[str],
+    kind: str,
+    preferred: Sequence[str] = (),
+) -> str | None:
     """The format in which all these words parse, or None.
 
     Args:
@@ -87,7 +92,7 @@ def find_format(name: str, words: list[str], kind: str, preferred: Sequence[str]
 
     first, *rivals = parsed
     for rival in rivals:
-        # Nearly any 25-03-04 could start with the year. That is likely only if the dates get closer.
+        # Nearly any 25-03-04 could start with the year. It may if that brings the dates closer.
         if rival.startswith("%y") and np.ptp(parsed[rival]) >= np.ptp(parsed[first]):
             continue
         differ = np.flatnonzero(parsed[rival] != parsed[first])

@@ -138,7 +138,7 @@ def _fit(column: Column, values: pd.Series, numbers: Floats | None = None) -> Co
 
 
 def _declared_categorical(name: str, values: pd.Series) -> Column:
-    """Among numbers, `NA` and the like are still missing values. Among words they are categories."""
+    """`NA` and the like are missing values among numbers, and categories among words."""
     codes, words = distinct_words(values)
     filled = [word for word in words if not MISSING.fullmatch(word)]
     if len(filled) < len(words) and not unparsable(filled, "number"):

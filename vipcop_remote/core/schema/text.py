@@ -16,7 +16,7 @@ MISSING = re.compile(
     r"|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"  # a spreadsheet's errors
 )
 """The words that stand for a missing value among numbers or dates. The empty word is one."""
-_COMMON_MISSING = pc.SetLookupOptions(pa.array(["", "NA", "N/A", "#N/A", "null", "NULL", "None", "?"]))
+_COMMON_MISSING = pa.array(["", "NA", "N/A", "#N/A", "null", "NULL", "None", "?"])
 _NULL = pa.scalar(None)
 
 
@@ -70,4 +70,4 @@ def arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
 
 def with_nulls(words: pa.ChunkedArray) -> pa.ChunkedArray:
     """The words, with a null for each of the commonest `MISSING` ones."""
-    return pc.if_else(pc.is_in(words, options=_COMMON_MISSING), _NULL, words)
+    return pc.if_else(pc.is_in(words, _COMMON_MISSING), _NULL, words)

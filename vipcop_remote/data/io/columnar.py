@@ -16,7 +16,7 @@ from vipcop_remote.data.limits import HARMLESS_BYTES, require_modest_expansion, 
 from vipcop_remote.errors import InputError
 
 _CELLS_AT_ONCE = 2_000_000
-_TABLE_LOGS = ("_delta_log", ".hoodie")  # beside these lie parts that were since replaced or deleted
+_TABLE_LOGS = ("_delta_log", ".hoodie")  # such a folder also holds outdated parts
 
 
 class Columnar:
@@ -40,7 +40,8 @@ class Columnar:
         rows = 0
         text_bytes = 0
         for batch in self._batches():
-            text_bytes += sum(column.nbytes for column in batch if not pa.types.is_primitive(column.type))
+            texts = [column for column in batch if not pa.types.is_primitive(column.type)]
+            text_bytes += sum(column.nbytes for column in texts)
             require_modest_expansion(self._bytes, text_bytes)
             yield self._as_saved(pa.Table.from_batches([batch], self._dataset.schema), rows)
             rows += len(batch)
@@ -62,7 +63,8 @@ class Columnar:
         # Parquet itself remembers only categories of text.
         pandas_types = {each.get("field_name"): each["pandas_type"] for each in about["columns"]}
         for at, field in enumerate(table.schema):
-            if pandas_types.get(field.name) == "categorical" and not pa.types.is_dictionary(field.type):
+            is_categorical = pandas_types.get(field.name) == "categorical"
+            if is_categorical and not pa.types.is_dictionary(field.type):
                 table = table.set_column(at, field.name, table[at].dictionary_encode())
         for index in reversed(about["index_columns"]):
             if isinstance(index, str):
@@ -71,7 +73,8 @@ class Columnar:
                 table = table.drop_columns(index)
             else:  # a range is saved as its start and step, which hold for one file
                 name = index["name"] if self._path.is_file() else ""
-                values = pa.array(index["start"] + index["step"] * (first_row + np.arange(len(table))))
+                positions = first_row + np.arange(len(table))
+                values = pa.array(index["start"] + index["step"] * positions)
             if name and find_name(str(name), list(self._names)) and name not in table.column_names:
                 table = table.add_column(0, str(name), values)
         return table.replace_schema_metadata({"pandas": json.dumps(about | {"index_columns": []})})
@@ -115,8 +118,9 @@ def _unpacked_bytes(path: str) -> int:
             continue
         chunks = [group.column(at) for group in groups]
         at_most = sum(chunk.num_values * chunk.total_uncompressed_size for chunk in chunks)
-        has_dictionary = all(chunk.has_dictionary_page and "DELTA" not in str(chunk.encodings) for chunk in chunks)
-        if has_dictionary and at_most > HARMLESS_BYTES / about.num_columns:
+        has_dictionary = all(chunk.has_dictionary_page for chunk in chunks)
+        has_deltas = any("DELTA" in str(chunk.encodings) for chunk in chunks)
+        if has_dictionary and not has_deltas and at_most > HARMLESS_BYTES / about.num_columns:
             total += _text_bytes(path, column.path)
     return total
 

@@ -1,4 +1,4 @@
-"""What settles how a file is read, where the file does not: the user's options, or else the run's."""
+"""How to read a file that leaves doubt: by the user's options, or else as in training."""
 
 from dataclasses import dataclass
 
@@ -27,8 +27,8 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Usual:
-    """How a run's training file was read: the options given, and the style that its cells showed."""
+class Conventions:
+    """How a run's training file was read: the options given, and the style of its cells."""
 
     options: Reading
     style: Style
@@ -43,25 +43,25 @@ class Usual:
         """The mark that a table of text shows, or else the training file's."""
         corner = table.select(range(min(table.num_columns, _SAMPLED_COLUMNS)))[:SAMPLED_ROWS]
         cells = pa.chunked_array([each.combine_chunks() for each in corner.columns], pa.string())
-        usual = self.options.decimal or self.style.decimal
+        trained = self.options.decimal or self.style.decimal
         shown = [marks[0] for marks in (".,", ",.") if _first_like(cells, _CERTAIN.format(*marks))]
         if shown:
-            return shown[0] if len(shown) == 1 else usual
+            return shown[0] if len(shown) == 1 else trained
 
         doubtful = _first_like(cells, r"[1-9]\d{0,2}\.\d{3}")
         if not doubtful:
-            return usual
-        # Where semicolons separate the cells, 1.200 often means 1200. Where commas do, it seldom does.
-        is_unsettled = separator == ";" and usual is None
-        is_disputed = separator == "," and usual == "," and not self.options.decimal
+            return trained
+        # Between semicolons, 1.200 often means 1200. Between commas, it seldom does.
+        is_unsettled = separator == ";" and trained is None
+        is_disputed = separator == "," and trained == "," and not self.options.decimal
         if is_unsettled or is_disputed:
             raise InputError(
                 f"The file has {doubtful!r}, where the point could mark decimals or thousands. Give --decimal."
             )
-        return usual or (None if _first_like(cells, r"\d+,\d{3}") else ".")
+        return trained or (None if _first_like(cells, r"\d+,\d{3}") else ".")
 
 
-NOTHING_USUAL = Usual(Reading(), Style())
+NO_CONVENTIONS = Conventions(Reading(), Style())
 
 
 def _first_like(cells: pa.ChunkedArray, pattern: str) -> str | None:

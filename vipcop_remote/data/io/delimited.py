@@ -57,7 +57,7 @@ class Delimited:
 
     def _blocks(self) -> Iterator[pa.Table]:
         odd_rows = []
-        blank_lines = []
+        blank_lines: list[int] = []
         empty_rows: deque[int] = deque()  # the positions of those with too many or too few fields
 
         def on_odd_row(row: Any) -> str:
@@ -104,14 +104,15 @@ class Delimited:
             ) from None
 
     def _refuse_stray_quotes(self) -> None:
-        """A cell of several lines may be rows that a stray quote swallowed. Arrow lets that pass."""
+        """A cell of several lines may be rows that a stray quote swallowed. Arrow allows it."""
         with self._file.text() as text:
             lines = itertools.islice(text, self._skipped, None)
             reader = csv.reader(lines, delimiter=self.separator, strict=True)
             line = self._skipped + 1
             try:
                 for row in reader:
-                    if any(_holds_rows(cell, self.separator, len(row)) for cell in row if "\n" in cell):
+                    long_cells = [cell for cell in row if "\n" in cell]
+                    if any(_holds_rows(cell, self.separator, len(row)) for cell in long_cells):
                         raise csv.Error
                     line = self._skipped + reader.line_num + 1
             except csv.Error:
@@ -119,13 +120,13 @@ class Delimited:
                 raise InputError(message) from None
 
 
-def _with_empty_rows(batch: pa.RecordBatch, first_row: int, positions: deque[int]) -> pa.RecordBatch:
+def _with_empty_rows(batch: pa.RecordBatch, start: int, positions: deque[int]) -> pa.RecordBatch:
     """Put back the empty rows that Arrow skipped, or else every later prediction would shift."""
     if not positions:
         return batch
     order: list[int | None] = list(range(len(batch)))
-    while positions and positions[0] <= first_row + len(order):
-        order.insert(positions.popleft() - first_row, None)
+    while positions and positions[0] <= start + len(order):
+        order.insert(positions.popleft() - start, None)
     return batch.take(pa.array(order, pa.int64()))
 
 

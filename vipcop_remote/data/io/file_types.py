@@ -81,8 +81,8 @@ class TextFile:
     encoding: str
 
     @classmethod
-    def of(cls, path: Path, encoding: str | None, usual: str | None) -> "TextFile":
-        """By default, text that is not Unicode is in the `usual` encoding, or Western Windows."""
+    def of(cls, path: Path, encoding: str | None, trained: str | None) -> "TextFile":
+        """By default, text that is not Unicode is in the `trained` encoding, or Western Windows."""
         if _compression(path):
             _require_modest_gzip(path)
         if encoding:
@@ -96,8 +96,8 @@ class TextFile:
             raise InputError(f"The file is not text, nor of a known format. {SAVE_AS} If it is text, give --encoding.")
         if _is_utf8(path):
             return cls(path, "utf-8")
-        log.info("Reading %s as %s text. If it is not, give its --encoding.", path.name, usual or "Western Windows")
-        return cls(path, usual or "cp1252")
+        log.info("Reading %s as %s text. If it is not, give its --encoding.", path.name, trained or "Western Windows")
+        return cls(path, trained or "cp1252")
 
     def bytes(self) -> pa.NativeFile:
         return _unpacked(self.path)

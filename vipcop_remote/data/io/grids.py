@@ -23,7 +23,7 @@ def empty_rows(table: pa.Table) -> np.ndarray:
 
 
 def data_rows(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Drop a first row of dashes, and the empty rows at the end. Other empty rows keep their place."""
+    """Drop a first row of dashes, and the empty rows at the end. Other empty rows stay."""
     empty_tail: list[pa.Table] = []
     last = None
     for number, piece in enumerate(pieces):

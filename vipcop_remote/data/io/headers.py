@@ -1,4 +1,4 @@
-"""Finding the header among the first rows of a file. A row that could be data is never taken for it."""
+"""Finding the header among a file's first rows. A row that could be data is never taken for it."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -70,7 +70,8 @@ class HeaderSearch:
         named = {at: self.count_named(row) for at, row in enumerate(rows) if _filled(row)}
         best, *later_ones = [at for at, count in named.items() if count == max(named.values())]
         for later in later_ones:
-            if _filled(rows[later]) > _filled(rows[best]) and self._is_better_header(rows, later, best):
+            is_fuller = _filled(rows[later]) > _filled(rows[best])
+            if is_fuller and self._is_better_header(rows, later, best):
                 best = later
         return best
 
@@ -92,7 +93,7 @@ class HeaderSearch:
         unrepeated = _unrepeated(row, columns)
         if self.count_named(unrepeated) or len(set(unrepeated) & set(self.names)) >= _ENOUGH_NAMES:
             return True
-        if _counts_up([cell for cell in row if _is_value(cell)]) and any(map(_is_value, unrepeated)):
+        if _counts_up(list(filter(_is_value, row))) and any(map(_is_value, unrepeated)):
             return True
         cells = _above_values(row, columns)
         if cells:
@@ -166,7 +167,7 @@ def _are_unordered_numbers(cells: Row) -> bool:
 
 
 def _counts_up(cells: Row) -> bool:
-    """Whether these are positions (0, 1, 2), as pandas names an array's columns, or years in a row."""
+    """Whether these are 0, 1, 2, as pandas names an array's columns, or consecutive years."""
     if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
         return False
     first = int(cells[0])

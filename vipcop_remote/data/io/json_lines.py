@@ -13,8 +13,9 @@ from vipcop_remote.errors import InputError
 
 _CELLS_AT_ONCE = 500_000
 _NOT_LINES = "The file is JSON, but not JSON Lines, which has one whole record on each line"
+_CONSTANTS = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
 # Numbers stay as they were written. Arrow and pandas would round a long id to a float.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word)
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_CONSTANTS.get)
 
 
 def json_lines(file: TextFile) -> Iterator[pa.Table]:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -69,7 +70,7 @@ def _text_writer(file: TextIO, separator: str, is_terminal: bool) -> Write:
             cells = cells.map(_as_text, na_action="ignore")
         words = _without_formulas(cells.astype("string[python]"))
         if is_terminal:
-            return words.str.replace(_CONTROL_CHARACTER, lambda found: ascii(found[0])[1:-1], regex=True)
+            return words.str.replace(_CONTROL_CHARACTER, _escaped, regex=True)
         return words
 
     def write(table: pd.DataFrame) -> None:
@@ -85,6 +86,10 @@ def _text_writer(file: TextIO, separator: str, is_terminal: bool) -> Write:
         has_header = True
 
     return write
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return ascii(found[0]).strip("'")
 
 
 def _as_text(value: object) -> str:

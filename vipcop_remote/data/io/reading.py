@@ -16,7 +16,7 @@ import pyarrow as pa
 from vipcop_remote.core.schema.formats import STYLE, Style
 from vipcop_remote.data.frames import find_name, from_arrow, some
 from vipcop_remote.data.io.columnar import Columnar
-from vipcop_remote.data.io.conventions import NOTHING_USUAL, Reading as Reading, Usual
+from vipcop_remote.data.io.conventions import NO_CONVENTIONS, Conventions, Reading as Reading
 from vipcop_remote.data.io.delimited import Delimited
 from vipcop_remote.data.io.file_types import TextFile, format_of
 from vipcop_remote.data.io.grids import empty_rows
@@ -32,13 +32,13 @@ STANDARD_INPUT = "-"
 class TableFile:
     """A table in any format. `names` are columns that it should have, which mark its header."""
 
-    def __init__(self, path: Path, shown: str, names: Collection[str], reading: Reading, usual: Usual) -> None:
+    def __init__(self, path: Path, shown: str, names: Collection[str], reading: Reading, training: Conventions) -> None:
         self.shown = shown
         self.lacks_header = False
         self._path = path
         self._names = names
         self._reading = reading
-        self._usual = usual
+        self._training = training
         self._decimal = reading.decimal
         with self._with_clear_errors():
             require_within("The file", "bytes", path.stat().st_size)
@@ -68,8 +68,9 @@ class TableFile:
         with self._with_clear_errors():
             for piece in self._pieces():
                 names = piece.column_names
-                wanted = set(names) if every_column else {find_name(name, names) for name in self._names}
-                kept = piece.select([at for at, name in enumerate(names) if name in wanted] or [0])
+                wanted = {find_name(name, names) for name in self._names}
+                positions = [at for at, name in enumerate(names) if every_column or name in wanted]
+                kept = piece.select(positions or [0])
                 held.append(kept.append_column("is empty", pa.array(empty_rows(piece))))
                 while sum(map(len, held)) >= rows:
                     whole = pa.concat_tables(held)
@@ -84,8 +85,8 @@ class TableFile:
         search = HeaderSearch(
             self._names,
             present=self._reading.header,
-            usually_absent=self._usual.options.header is False,
-            by_position=self._usual.by_position,
+            usually_absent=self._training.options.header is False,
+            by_position=self._training.by_position,
         )
         if self._columnar:
             yield from self._columnar.pieces()
@@ -110,18 +111,18 @@ class TableFile:
                 yield piece
 
     def _text(self) -> TextFile:
-        return TextFile.of(self._path, self._reading.encoding, self._usual.options.encoding)
+        return TextFile.of(self._path, self._reading.encoding, self._training.options.encoding)
 
     def _settle_decimal(self, table: pa.Table, separator: str | None = None) -> None:
-        self._decimal = self._decimal or self._usual.decimal_mark(table, separator)
+        self._decimal = self._decimal or self._training.decimal_mark(table, separator)
 
     def _frame_indexed_by_emptiness(self, table: pa.Table) -> pd.DataFrame:
         last = table.num_columns - 1
         return self._frame(table.remove_column(last)).set_axis(table[last].to_numpy())
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:
-        day_first = self._usual.day_first if self._reading.day_first is None else self._reading.day_first
-        style = Style(self._decimal, day_first)
+        stated = self._reading.day_first
+        style = Style(self._decimal, self._training.day_first if stated is None else stated)
         frame = from_arrow(table) if self._columnar else table.to_pandas(types_mapper=pd.ArrowDtype)
         # Labels with a style are text from a file, where "7" may mean the number.
         frame.attrs = {} if self._columnar and style == Style() else {STYLE: style}
@@ -143,9 +144,9 @@ class TableFile:
 
 @contextmanager
 def open_table(
-    path: Path | str, names: Collection[str], reading: Reading, usual: Usual = NOTHING_USUAL
+    path: Path | str, names: Collection[str], reading: Reading, training: Conventions = NO_CONVENTIONS
 ) -> Iterator[TableFile]:
-    """Open a file, a folder of parts, or "-" for standard input. A pipe is copied to a file first."""
+    """Open a file, a folder of parts, or "-" for standard input. A pipe is copied first."""
     piped = str(path) == STANDARD_INPUT
     path = Path(path)
     if not piped and not path.exists():
@@ -160,7 +161,7 @@ def open_table(
                     shutil.copyfileobj(source, copy)
         except OSError as error:
             raise InputError(f"{shown} cannot be read: {error.strerror}.") from error
-        yield TableFile(path, shown, names, reading, usual)
+        yield TableFile(path, shown, names, reading, training)
 
 
 def read_labelled(
@@ -168,10 +169,10 @@ def read_labelled(
     target: str,
     reading: Reading,
     others: Collection[str] = (),
-    usual: Usual = NOTHING_USUAL,
+    training: Conventions = NO_CONVENTIONS,
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Read a file as X and y. `others` are further columns that help to find its header."""
-    with open_table(path, [target, *others], reading, usual) as file:
+    with open_table(path, [target, *others], reading, training) as file:
         table = file.read()
     names = [str(name) for name in table.columns]
     table.columns = names

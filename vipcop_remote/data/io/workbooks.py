@@ -49,7 +49,8 @@ class Sheet:
     def first_text(self) -> pa.Table:
         """The first rows, with only the cells that are stored as text."""
         rows = self._rows[:SAMPLED_ROWS]
-        return self._table([[cell if isinstance(cell, str) else "" for cell in row] for row in rows], ".")
+        text = [[cell if isinstance(cell, str) else "" for cell in row] for row in rows]
+        return self._table(text, ".")
 
     def read(self, decimal: str | None) -> pa.Table:
         """Every cell as text. `decimal` is the mark of those that are stored as text."""
@@ -87,7 +88,9 @@ def _choose_sheet(path: Path, search: HeaderSearch, name: str | None) -> Any:
             sheets[each] = book.get_sheet_by_name(each, load_merged_cells=not is_ods)
     except CalamineError as error:
         raise InputError(f"The file is not an Excel workbook ({error}).") from error
-    found = {each: max(map(search.count_named, _top_rows(sheets[each])), default=-1) for each in sheets}
+    found = {}
+    for each, sheet in sheets.items():
+        found[each] = max(map(search.count_named, _top_rows(sheet)), default=-1)
     best = [each for each, count in found.items() if count == max(found.values())]
     if len(best) > 1 and (found[best[0]] > 0 or not search.words):
         raise InputError(f"The file has several sheets that could be meant: {some(best)}. Choose one with --sheet.")
@@ -114,7 +117,7 @@ def _require_modest_workbook(path: Path) -> None:
             if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 xml = archive.read(name)
                 _refuse_stray_cell(xml, Path(name).stem)
-                unpacked += sum(lengths.get(int(found[1]), 0) for found in _SHARED_TEXT.finditer(xml))
+                unpacked += sum(lengths.get(int(at), 0) for at in _SHARED_TEXT.findall(xml))
         require_modest_expansion(path.stat().st_size, unpacked)
 
 

@@ -70,7 +70,7 @@ def _renamed_to(path: Path) -> Iterator[Path]:
     scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        # The old file may be private, so the new one is too until it gets the old one's permissions.
+        # The old file may be private, so the new one is too until it has those permissions.
         scratch.touch(mode=0o600 if target.exists() else 0o666)
         yield scratch
         if target.exists():
