@@ -3,8 +3,14 @@
 import functools
 import uuid
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -14,7 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vipcop_remote.core.context import Floats, Task, digest
-from vipcop_remote.core.identity import UNKNOWN, in_use, visible_digest
+from vipcop_remote.core.identity import UNKNOWN, SubclassAdditions, in_use, visible_digest
 from vipcop_remote.errors import InputError
 
 Send = Callable[[], Awaitable[Any]]
@@ -24,9 +30,12 @@ BYTES_SENT: ContextVar[list[int]] = ContextVar("bytes_sent")
 """While a request is being sent, a backend may append its size here."""
 
 UNPROVEN = "unproven "
-"""How an identity starts if it holds for one connection only, because the model cannot be compared with others."""
+"""The start of an identity that holds for one connection only, since the model is opaque."""
 
-_CONNECTION_KEYS: dict[int, str] = {}  # by the id of a backend, whose own attributes must stay as they are
+# By the id of a backend. As an attribute of the backend, the key would change its identity.
+_CONNECTION_KEYS: dict[int, str] = {}
+
+_OUR_BACKENDS = "vipcop_backends."
 
 
 class Shape(NamedTuple):
@@ -39,10 +48,22 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Request:
-    """One model call. Gaps are NaN, and the columns at the positions in `categorical` hold category codes.
+    """One model call: a context, and the rows to predict.
 
-    Classes in `y` are 0 to k - 1, each present, with k at least 2. The answer has a row of k probabilities for
-    each query, or one number for each query in regression.
+    The prediction has a row of k probabilities for each query, or in regression one number.
+
+    Attributes:
+        task: "classification" or "regression".
+        x: The context. Missing values are NaN.
+        y: Its labels. Classes are 0 to k - 1, each is present, and k is at least 2.
+        queries: The rows to predict, with the same columns as `x`.
+        categorical: The positions of the columns that hold category codes.
+        queries_key: Unless it is empty, equal keys mean equal `queries`. So a backend need
+            encode or send them only once.
+
+    Example:
+        >>> Request("regression", np.zeros((5, 2)), np.zeros(5), np.zeros((3, 2))).shape
+        Shape(rows=5, queries=3, columns=2)
     """
 
     task: Task
@@ -51,7 +72,6 @@ class Request:
     queries: Floats
     categorical: tuple[int, ...] = ()
     queries_key: str = ""
-    """If not empty, it is the same only for equal `queries`, so a backend need encode or send them just once."""
 
     @property
     def shape(self) -> Shape:
@@ -60,7 +80,21 @@ class Request:
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that a model takes in one call. None is no known limit."""
+    """The most that a model takes in one call. None means that no limit is known.
+
+    Attributes:
+        rows: Rows of the context.
+        columns: Columns of the context.
+        classes: Classes in the context.
+        cells: Context rows times columns.
+        queries: Query rows.
+        query_cells: Query rows times columns.
+        row_pairs: Context rows times query rows.
+
+    Example:
+        >>> Limits(rows=10_000, cells=50_000).most_rows(wanted=8_000, columns=10)
+        5000
+    """
 
     rows: int | None = None
     columns: int | None = None
@@ -69,30 +103,46 @@ class Limits:
     queries: int | None = None
     query_cells: int | None = None
     row_pairs: int | None = None
-    """Context rows times query rows."""
 
     def most_rows(self, wanted: int, columns: int) -> int:
         """As many of the `wanted` context rows as the model takes."""
-        return min(cap for cap in (wanted, self.rows, self.cells and self.cells // columns) if cap)
+        by_cells = self.cells // columns if self.cells else None
+        return min(cap for cap in (wanted, self.rows, by_cells) if cap)
 
     def most_queries(self, wanted: int, rows: int, columns: int) -> int:
         """As many of the `wanted` query rows as fit in one call."""
-        caps = ((self.queries, 1), (self.query_cells, columns), (self.row_pairs, rows))
-        return max(1, min([wanted, *(int(cap // each) for cap, each in caps if cap)]))
+        caps = [wanted]
+        if self.queries:
+            caps.append(int(self.queries))
+        if self.query_cells:
+            caps.append(int(self.query_cells // columns))
+        if self.row_pairs:
+            caps.append(int(self.row_pairs // rows))
+        return max(1, min(caps))
 
 
 @dataclass(frozen=True)
 class Card:
-    """What a comparison shows beside a model. None is unknown."""
+    """What a comparison shows beside a model. None means unknown.
+
+    Attributes:
+        version: The model's version.
+        ensemble: The number of estimators that it averages.
+        licence: The licence of its weights.
+    """
 
     version: str | None = None
     ensemble: int | None = None
     licence: str | None = None
-    """That of the weights."""
 
 
 class Reply(NamedTuple):
-    """An answer that says which model gave it. A run stops if `model` ever changes."""
+    """A prediction, with the version of the model that made it.
+
+    Attributes:
+        answer: The probabilities or numbers.
+        model: The version that the service announced. A run stops if this ever changes.
+    """
 
     answer: ArrayLike
     model: str | None
@@ -105,35 +155,59 @@ class Call(Protocol):
     """
 
     async def step(self, kind: str | None, send: Send, collect: Collect | None = None) -> Any:
-        """Send a free request, within the rate limit for its `kind`. None is for another host, such as storage.
+        """Send a free request.
 
-        `collect` is given the reply, and may take further steps such as polling. If it raises `Transient`, the
-        request is sent again.
+        Args:
+            kind: Which rate limit applies. None is for another host, such as storage.
+            send: Sends the request once, and returns its reply.
+            collect: Takes the reply, and may take further steps such as polling. If it raises
+                `Transient`, the request is sent again.
+
+        Returns:
+            The result of `collect`, or else the reply.
         """
 
     async def paid(self, kind: str, send: Send, collect: Collect | None = None) -> Floats:
-        """Like `step`, for the one request that is billed. Its result is the answer, which comes back checked."""
+        """Like `step`, for the one request that is billed. Returns the checked prediction."""
 
     def remember(self, upload: str, *, until_the_end: bool = False) -> None:
-        """Record something left on the server, for `Backend.delete` when the call or the run ends, or after a crash."""
+        """Record an upload, so that `Backend.delete` gets it later, even after a crash.
+
+        Args:
+            upload: Whatever `delete` needs to find it.
+            until_the_end: Delete it when the run ends, and not when this call does.
+        """
 
     def forget(self, upload: str) -> None:
         """Take back a `remember`."""
 
 
 class Backend:
-    """A model that can only be called. A subclass needs `predict` and nothing else."""
+    """The base class of models. A subclass needs `predict` and nothing else.
+
+    A search or a prediction first calls `open`. It then calls `run` on the opened backend for each
+    context, which by default is one billed `predict`. The runtime waits, retries and counts.
+
+    Example:
+        >>> class Mean(Backend):
+        ...     is_local = True
+        ...
+        ...     async def predict(self, request):
+        ...         return np.full(len(request.queries), request.y.mean())
+        >>> Mean()
+        <backend Mean>
+    """
 
     concurrency: int = 1
-    """Calls in flight at once, unless `connect` is told otherwise. An opened backend may raise it."""
+    """Calls in flight at once, unless `connect` is told otherwise. `open` may increase it."""
     limits: Limits = Limits()
     card: Card = Card()
     query_rows: int = 4500
-    """The most query rows that a search should ask about in one call. A tariff can lower it."""
+    """The most query rows that a search sends in one call. Pricing can lower it."""
     host: str | None = None
     """Where the data goes, if it leaves this process."""
     is_local: bool = False
-    """Whether it is known to send nothing anywhere. Without this or a `host`, a dry run says that it cannot tell."""
+    """Whether it sends nothing anywhere. With neither this nor a `host`, a dry run cannot tell."""
     token_variable: str | None = None
     """The environment variable that its token came from, if any."""
     rates: Mapping[str, str] = MappingProxyType({})
@@ -144,6 +218,8 @@ class Backend:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.open = _keeping_identity(cls.open)  # type: ignore[method-assign]
+        if _extends_our_backend(cls):
+            _separate_from_parent(cls)
 
     @property
     def name(self) -> str:
@@ -152,52 +228,67 @@ class Backend:
 
     @property
     def identity(self) -> str:
-        """Changes whenever the answers would. Recorded answers are reused only for the same identity.
+        """Text that changes whenever the predictions would.
 
-        By default, a digest of the backend's code and data. A subclass that defines its own is taken at its word.
+        Recorded answers are reused only for the same identity. By default it is a digest of the
+        backend's code and data. A subclass that defines its own is trusted.
         """
-        seen = visible_digest(self._answers_depend_on())
-        if seen.startswith(UNKNOWN):
-            return UNPROVEN + digest(seen, _CONNECTION_KEYS.get(id(self)) or uuid.uuid4().hex)
-        return digest(seen, self.name, self.host or "")
+        visible = visible_digest(self._answers_depend_on())
+        if visible.startswith(UNKNOWN):
+            return _unproven(self, visible)
+        return digest(visible, self.name, self.host or "")
 
     def _answers_depend_on(self) -> object:
         return self
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        """Arguments for `connect` that give this model again, as JSON without secrets. None if there are none."""
+        """Arguments for `connect` that rebuild this model, as JSON without secrets, or None."""
         return None
 
     def without_secrets(self) -> dict[str, Any] | None:
-        """Where there is no `recipe`, arguments for `connect` that may be pickled. None if there are none."""
+        """If there is no `recipe`: arguments for `connect` that are safe to pickle, or None."""
         return {"backend": self}
 
     def pinned(self, recipe: dict[str, Any]) -> "Backend":
-        """This backend, held to the model version in an earlier run's recipe unless it has one of its own."""
+        """This backend, set up to continue the run that recorded `recipe`.
+
+        Unless the user chose a model version, it takes the recorded one.
+        """
         return self
 
     def open(self, task: Task, call: Call) -> AbstractAsyncContextManager["Backend"]:
-        """Get ready on the running event loop, at no cost, and give the backend to call until the block ends.
+        """Load weights and open connections, on the running event loop and at no cost.
 
-        Weights are loaded and connections opened here. Several blocks may be open at once, on different loops.
+        Several blocks may be open at once, on different loops.
+
+        Returns:
+            A context manager, which gives the backend to call until its block ends.
         """
         return nullcontext(self)
 
     async def predict(self, request: Request) -> ArrayLike | Reply:
-        """Answer one request, or raise a `BackendError`. Any other exception counts as `ModelFailed`."""
+        """Predict the request's queries from its context.
+
+        Returns:
+            A row of class probabilities for each query, or in regression one number.
+
+        Raises:
+            BackendError: Its kind tells the runtime whether to wait, retry, skip or stop. Any
+                other exception counts as `ModelFailed`.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define predict")
 
     async def run(self, request: Request, call: Call) -> Floats:
-        """The requests that make up one call."""
+        """Make one call. Override this if a call takes several requests."""
         return await call.paid("predict", lambda: self.predict(request))
 
     async def price(self, shape: Shape, call: Call) -> int:
-        """The vendor tokens that a call costs, or 0 where there is no tariff."""
+        """The vendor tokens that a call costs, or 0 if it has no price."""
         return 0
 
     async def usage(self, call: Call) -> str | None:
-        """What is left of the account's allowance, in words."""
+        """What is left of the account's quota, in words."""
         return None
 
     async def delete(self, uploads: Sequence[str], call: Call) -> Sequence[str]:
@@ -207,23 +298,31 @@ class Backend:
     def require_fit(self, rows: int, columns: int, task: Task, labels: NDArray[Any]) -> None:
         """Refuse a context that is past the model's `limits`."""
         classes = np.count_nonzero(np.bincount(labels)) if task == "classification" else 0
-        for unit, asked in (("rows", rows), ("columns", columns), ("classes", classes), ("cells", rows * columns)):
-            if (most := getattr(self.limits, unit)) is not None and asked > most:
-                raise InputError(f"{self.name} takes at most {most:,} {unit}, and this context has {asked:,}.")
+        sizes = {"rows": rows, "columns": columns, "classes": classes, "cells": rows * columns}
+        for unit, size in sizes.items():
+            limit = getattr(self.limits, unit)
+            if limit is not None and size > limit:
+                raise InputError(
+                    f"{self.name} takes at most {limit:,} {unit}, and this context has {size:,}.",
+                )
 
     def __repr__(self) -> str:
         return f"<backend {self.name}>"
 
 
 def note_connection(backend: Backend, key: str) -> None:
-    """Say which connection is using a backend. An unproven identity stays the same for as long as the key does."""
+    """Record which connection uses a backend. An unproven identity lasts as long as its key."""
     if id(backend) not in _CONNECTION_KEYS:
         weakref.finalize(backend, _CONNECTION_KEYS.pop, id(backend), None)
     _CONNECTION_KEYS[id(backend)] = key
 
 
 def _keeping_identity(open_: Any) -> Any:
-    """`open`, such that the backend may count, log or cache its calls without becoming another model."""
+    """Wrap `open`, so that a backend may count, log or cache its calls and keep its identity.
+
+    The names `_keeping_identity`, `opening` and `open_` are part of the identity of every user's
+    backend that defines `open`. If they changed, its recorded runs would no longer resume.
+    """
     if hasattr(open_, "keeps_identity"):
         return open_
 
@@ -239,6 +338,67 @@ def _keeping_identity(open_: Any) -> Any:
     return opening
 
 
-def _in_use(backend: Backend) -> AbstractContextManager[None]:
-    states_its_own = type(backend).identity is not Backend.identity
-    return nullcontext() if states_its_own else in_use(backend._answers_depend_on())
+@contextmanager
+def _in_use(backend: Backend) -> Iterator[None]:
+    """A block in which the backend's changes to itself do not change its identity."""
+    kind = type(backend)
+    with ExitStack() as stack:
+        identity: object = kind.identity
+        if identity is _SUBCLASS_IDENTITY:
+            stack.enter_context(in_use(SubclassAdditions(backend)))
+            identity = _our_backend_of(kind).identity
+        if identity is Backend.identity:
+            stack.enter_context(in_use(backend._answers_depend_on()))
+        yield
+
+
+def _unproven(backend: Backend, visible: str) -> str:
+    return UNPROVEN + digest(visible, _CONNECTION_KEYS.get(id(backend)) or uuid.uuid4().hex)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(_OUR_BACKENDS)
+
+
+def _extends_our_backend(kind: type) -> bool:
+    return not _is_ours(kind) and any(map(_is_ours, kind.__mro__))
+
+
+def _our_backend_of(kind: type) -> Any:
+    return next(filter(_is_ours, kind.__mro__))
+
+
+def _separate_from_parent(kind: type) -> None:
+    """Keep a user's subclass of one of our backends from passing for its parent.
+
+    It may predict differently. With the parent's identity it would be given the parent's recorded
+    answers, and with the parent's recipe `load` would rebuild the parent in its place.
+    What the user defines for themselves is left alone.
+    """
+    replacements = {
+        "identity": _SUBCLASS_IDENTITY,
+        "recipe": Backend.recipe,
+        "without_secrets": _subclass_without_secrets,
+    }
+    for name, replacement in replacements.items():
+        owner = next(each for each in kind.__mro__ if name in vars(each))
+        if owner is Backend or _is_ours(owner):
+            setattr(kind, name, replacement)
+
+
+def _subclass_identity(backend: Backend) -> str:
+    """The parent's identity, with the code and attributes that the subclass adds."""
+    inherited = _our_backend_of(type(backend)).identity
+    if isinstance(inherited, property):
+        inherited = inherited.__get__(backend)
+    added = visible_digest(SubclassAdditions(backend))
+    if added.startswith(UNKNOWN) or inherited.startswith(UNPROVEN):
+        return _unproven(backend, inherited + added)
+    return digest(inherited, added)
+
+
+def _subclass_without_secrets(backend: Backend) -> dict[str, Any] | None:
+    return {"backend": backend} if backend.is_local else None  # any other may hold a key
+
+
+_SUBCLASS_IDENTITY = property(_subclass_identity)

@@ -1,6 +1,7 @@
 """Recorded answers are reused for the same model, and for no other."""
 
 import itertools
+import pickle
 import threading
 from contextlib import asynccontextmanager
 
@@ -12,15 +13,27 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from tests.fakes.hosted import Hosted
 from tests.fakes.models import Spy, neighbours, table
+from vipcop_backends.local.builtin import Builtin
+from vipcop_backends.local.estimator import Estimator
+from vipcop_backends.remote.endpoint import Endpoint
 from vipcop_remote import Backend, Budget, connect, load, optimize
-from vipcop_remote.errors import RunFolderError, VipcopWarning
+from vipcop_remote.errors import InputError, RunFolderError, VipcopWarning
 
 X, Y = table(300)
 
 
 def search(backend, **options):
-    return optimize(X, Y, backend=backend, max_rows=40, budget=Budget(calls=8), strategy="random", **options)
+    return optimize(
+        X,
+        Y,
+        backend=backend,
+        max_rows=40,
+        budget=Budget(calls=8),
+        strategy="random",
+        **options,
+    )
 
 
 def new_calls(backend):
@@ -52,12 +65,18 @@ class PlainSpy(Spy):
 
 
 def frozen(seed):
-    return CalibratedClassifierCV(FrozenEstimator(LogisticRegression().fit(*table(seed=seed))), cv=2)
+    return CalibratedClassifierCV(
+        FrozenEstimator(LogisticRegression().fit(*table(seed=seed))),
+        cv=2,
+    )
 
 
 MAKERS = {
     "closure": lambda scale: lambda x, y, queries: neighbours(x, y, queries * scale),
-    "pipeline step": lambda scale: make_pipeline(FunctionTransformer(lambda x: x * scale), LogisticRegression()),
+    "pipeline step": lambda scale: make_pipeline(
+        FunctionTransformer(lambda x: x * scale),
+        LogisticRegression(),
+    ),
     "backend": Scaled,
     "weights": frozen,
 }
@@ -132,3 +151,62 @@ def test_a_result_predicts_with_its_backend_as_it_is_now():
     backend.scale = 2
     with pytest.warns(VipcopWarning, match="settings have changed"):
         assert not np.allclose(result.predict_proba(X), before)
+
+
+def subclass_of(parent, power):
+    class Sharpened(parent):
+        async def predict(self, request):
+            self.calls = getattr(self, "calls", 0) + 1
+            reply = await super().predict(request)
+            probabilities = np.asarray(getattr(reply, "answer", reply)) ** power
+            return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    return Sharpened
+
+
+@pytest.fixture(params=[Builtin, Estimator, Endpoint])
+def parent(request):
+    """One of our backend classes, and the arguments that it takes."""
+    with Hosted(token=None) as service:
+        arguments = {Builtin: [], Estimator: [LogisticRegression()], Endpoint: [service.url]}
+        yield request.param, arguments[request.param]
+
+
+def test_a_subclass_of_our_backend_is_known_by_its_own_code(parent):
+    kind, arguments = parent
+    backend = subclass_of(kind, 2)(*arguments)
+    search(backend, run_dir="run")
+    for same in (backend, subclass_of(kind, 2)(*arguments)):
+        assert search(same, run_dir="run").summary.spend.new_calls == 0
+    for other in (kind(*arguments), subclass_of(kind, 3)(*arguments)):
+        with pytest.raises(RunFolderError, match="different model"):
+            search(other, run_dir="run")
+
+
+def test_a_subclass_is_not_replaced_by_its_parent(parent):
+    kind, arguments = parent
+    search(subclass_of(kind, 2)(*arguments), run_dir="run")
+    with pytest.raises(InputError, match="Pass it again"):
+        load("run").predict(X)
+
+
+class Tempered(Builtin):
+    def __init__(self, temperature):
+        self.temperature = temperature
+
+
+def test_a_subclass_is_known_by_its_own_attributes():
+    assert Tempered(1).identity == Tempered(1).identity
+    assert Tempered(1).identity != Tempered(2).identity
+
+
+def test_a_subclass_is_pickled_as_itself():
+    restored = connect(pickle.loads(pickle.dumps(connect(Tempered(2)))))
+    assert restored.backend.temperature == 2
+
+
+def test_a_subclass_may_state_its_identity():
+    class Stated(Builtin):
+        identity = "mine 1"
+
+    assert Stated().identity == "mine 1"

@@ -4,6 +4,7 @@ import copyreg
 import inspect
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import PurePath
@@ -16,33 +17,69 @@ from vipcop_remote.core.context import digest
 from vipcop_remote.core.credentials import is_secret_name, without_credentials
 from vipcop_remote.core.identity import changes, files
 from vipcop_remote.core.identity.changes import ABSENT, Variables
-from vipcop_remote.core.identity.code import globals_read, library_of, own_imports, with_nested
+from vipcop_remote.core.identity.code import (
+    attributes_set_by_us,
+    globals_read,
+    library_of,
+    own_imports,
+    with_nested,
+)
 
 UNKNOWN = "?"
-_MOST_OBJECTS = 500_000  # some seconds of work
+"""The start of the digest of a value that could not be inspected completely."""
+
+_MAX_OBJECTS = 500_000  # some seconds of work
 _SCALARS = (type(None), bool, int, float, complex, bytes, range, type(Ellipsis))
 
-# What serves a model and does not decide its answers, by the name of its class or of a base class.
-_PLUMBING = re.compile(
-    r"(_thread|threading|_?queue|_?asyncio|concurrent\.futures|multiprocessing|logging|_?socket|ssl|_?contextvars)\..*"
-    r"|(boto3|botocore)\..*|_io\.(TextIOWrapper|BufferedWriter)"
+# Locks, queues, sockets and the like do not affect predictions. This matches their class names.
+_INFRASTRUCTURE = re.compile(
+    r"(_thread|threading|_?queue|_?asyncio|concurrent\.futures|multiprocessing|logging"
+    r"|_?socket|ssl|_?contextvars|boto3|botocore)\..*"
+    r"|_io\.(TextIOWrapper|BufferedWriter)"
 )
-_HTTP_CLIENT = re.compile(r"httpx2?\.(Async)?Client|requests\.sessions\.Session|aiohttp\.client\.ClientSession")
+# A user's HTTP client counts only by where it sends its requests.
+_HTTP_CLIENT = re.compile(
+    r"httpx2?\.(Async)?Client|requests\.sessions\.Session|aiohttp\.client\.ClientSession",
+)
 _CLIENT_SETTINGS = ("base_url", "_base_url", "params", "headers")
 
 # Python fills these in by itself, some of them only on first use.
 _CLASS_BOOKKEEPING = re.compile(
-    r"__(dict|weakref|module|doc|slotnames|annotat\w+|firstlineno|orig_bases|parameters|dataclass_\w+)__|_abc_impl"
+    r"__(dict|weakref|module|doc|slotnames|annotat\w+|firstlineno"
+    r"|orig_bases|parameters|dataclass_\w+)__|_abc_impl"
 )
 _READS_ANY_NAME = {"eval", "exec", "globals", "__import__"}
-_WRITES_FILES = {"write", "writelines", "write_text", "write_bytes", "writerow", "touch", "dump", "to_csv"}
+_WRITES_FILES = {
+    "dump",
+    "to_csv",
+    "touch",
+    "write",
+    "write_bytes",
+    "write_text",
+    "writelines",
+    "writerow",
+}
+_WRITE_MODES = ("a", "ab", "w", "wb")
+
+
+@dataclass(frozen=True, eq=False)
+class SubclassAdditions:
+    """Stands for the code and attributes that a user's subclass adds to one of our backends.
+
+    The parent's own attributes are left out. Its identity says which of them matter.
+    """
+
+    instance: object
 
 
 class Walk:
-    """Used once.
+    """One pass over a value. Each method gives the parts by which one kind of value is hashed.
+
+    The digests are stored in run folders, so the parts and their order must not change.
 
     Args:
-        since: The variables as they were before some calls. Changes since then are recorded as the model's own.
+        since: The variables as they were before some calls. Changes since then are recorded as
+            the model's own.
     """
 
     def __init__(self, since: Variables | None = None) -> None:
@@ -73,7 +110,7 @@ class Walk:
         try:
             if type(value) is str or isinstance(value, PurePath):
                 return self._text(str(value))
-            if len(self._seen) > _MOST_OBJECTS:
+            if len(self._seen) > _MAX_OBJECTS:
                 return UNKNOWN
             self._seen[id(value)] = (value, f"cycle to {type(value).__name__}")
             found = _joined(self._parts(value))
@@ -106,6 +143,8 @@ class Walk:
             yield self._digest((value.__func__, value.__self__))
         elif kind is CodeType:
             yield from self._code(value)
+        elif kind is SubclassAdditions:
+            yield from self._additions(value.instance)
         elif kind is property:
             yield self._digest((value.fget, value.fset))
         elif kind is cached_property:
@@ -134,7 +173,8 @@ class Walk:
         if array.dtype.names:  # field by field, because the padding between them is arbitrary
             yield from (self._digest(array[name]) for name in array.dtype.names)
         elif array.dtype.hasobject:
-            yield from (repr(cell) if type(cell) is str else self._digest(cell) for cell in array.flat)
+            for cell in array.flat:
+                yield repr(cell) if type(cell) is str else self._digest(cell)
         else:
             yield digest(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
 
@@ -166,7 +206,8 @@ class Walk:
 
     def _note_writing(self, code: CodeType) -> None:
         for part in with_nested(code):
-            opens_to_write = "open" in part.co_names and any(mode in part.co_consts for mode in ("a", "ab", "w", "wb"))
+            has_write_mode = any(mode in part.co_consts for mode in _WRITE_MODES)
+            opens_to_write = "open" in part.co_names and has_write_mode
             if opens_to_write or _WRITES_FILES & set(part.co_names):
                 self._writes_files = True
 
@@ -187,7 +228,7 @@ class Walk:
             yield self._module(import_module(name), used)
 
     def _module(self, module: ModuleType, used: set[str] | None) -> str:
-        """A library by its version, and the user's own module by the names that are `used`, or else by all."""
+        """A library counts by its version. The user's module counts by its `used` names, or all."""
         library = library_of(module.__name__)
         if library:
             return f"{library} {module.__name__}"
@@ -208,7 +249,8 @@ class Walk:
             yield f"{library} {kind.__module__} {kind.__qualname__}"
             return
         yield kind.__name__
-        members = {name: each for name, each in vars(kind).items() if not _CLASS_BOOKKEEPING.fullmatch(name)}
+        names = [name for name in vars(kind) if not _CLASS_BOOKKEEPING.fullmatch(name)]
+        members = {name: vars(kind)[name] for name in names}
         for method in filter(inspect.isfunction, members.values()):
             self._note_writing(method.__code__)
         yield self._digest(kind.__bases__)
@@ -219,14 +261,15 @@ class Walk:
         ancestors = [f"{each.__module__}.{each.__name__}" for each in kind.__mro__]
         is_own = library_of(kind.__module__) is None
         yield self._digest(kind)
-        if not is_own and any(map(_PLUMBING.fullmatch, ancestors)):
+        if not is_own and any(map(_INFRASTRUCTURE.fullmatch, ancestors)):
             return
         if any(map(_HTTP_CLIENT.fullmatch, ancestors)):
             for name in _CLIENT_SETTINGS:
                 setting = getattr(value, name, None)
                 yield self._digest(dict(setting) if isinstance(setting, Mapping) else str(setting))
         elif "torch.Tensor" in ancestors:  # its pickle holds a memory address
-            cells = value.detach().cpu().contiguous().reshape(-1).view(import_module("torch").uint8)
+            flat = value.detach().cpu().contiguous().reshape(-1)
+            cells = flat.view(import_module("torch").uint8)
             yield self._digest((str(value.dtype), tuple(value.shape), cells.numpy()))
         elif "itertools.count" in ancestors:
             yield repr(value)
@@ -237,42 +280,54 @@ class Walk:
         else:
             yield from self._as_pickled(value)
 
+    def _additions(self, instance: object) -> Iterator[str]:
+        inherited = attributes_set_by_us(type(instance))
+        attributes = _attributes_of(instance)
+        added = {name: value for name, value in attributes.items() if name not in inherited}
+        yield self._digest(type(instance))
+        yield self._attributes(instance, added)
+
     def _as_pickled(self, value: Any) -> Iterator[str]:
-        """By what `pickle` would store, which raises for an object that keeps its state to itself."""
+        """What `pickle` would store. This raises for an object whose state is hidden."""
         reducer = copyreg.dispatch_table.get(type(value))
-        recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-        if isinstance(recipe, str):  # it is stored by name, as a compiled or a cached function is
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(reduced, str):  # stored by name, like a compiled or cached function
             module = getattr(value, "__module__", None)
-            yield f"{library_of(module)} {module} {recipe}"
+            yield f"{library_of(module)} {module} {reduced}"
             yield self._digest(getattr(value, "__wrapped__", None))
             return
-        for part in recipe:
+        for part in reduced:
             yield self._digest(list(part) if isinstance(part, Iterator) else part)
 
     def _attributes(self, holder: object, attributes: Mapping[str, Any]) -> str:
-        self.variables.whole.add(id(holder))
+        self.variables.complete.add(id(holder))
         self.variables.holders[id(holder)] = holder
-        return _joined([self._variable(holder, name, value) for name, value in sorted(attributes.items())])
+        return _joined(
+            [self._variable(holder, name, value) for name, value in sorted(attributes.items())],
+        )
 
     def _variable(self, holder: object, name: str, value: Any) -> str:
         """A variable's name and digest, without what calls to the model have done to it."""
         holders = [holder, value] if _is_container(value) else [holder]
-        found = None if self._since else changes.held_digest(holders, name)
+        found = None if self._since else changes.frozen_digest(holders, name)
         if found is None:
-            found = self._settled(holders, name, value)
+            found = self._without_own_changes(holders, name, value)
         self.variables.add(holders, name, found)
         return found
 
-    def _settled(self, holders: list[object], name: str, value: Any) -> str:
-        now = ABSENT if self._is_secret(name, value) else _joined([repr(name), self._named(name, value)])
+    def _without_own_changes(self, holders: list[object], name: str, value: Any) -> str:
+        now = ABSENT
+        if not self._is_secret(name, value):
+            now = _joined([repr(name), self._named(name, value)])
         before = self._since.find(holders, name) if self._since else None
         if before is not None and before != now:
             changes.remember(holders, name, before, now)
-        return changes.undone(holders, name, now)
+        return changes.original_digest(holders, name, now)
 
     def _is_secret(self, name: str, value: Any) -> bool:
-        is_pair = type(value) is tuple and all(isinstance(each, str) for each in value)  # a user and a password
-        if not (value is None or is_pair or isinstance(value, str | bytes)) or not is_secret_name(name):
+        is_login = type(value) is tuple and all(isinstance(each, str) for each in value)
+        could_be_secret = is_login or isinstance(value, str | bytes | None)
+        if not could_be_secret or not is_secret_name(name):
             return False
         if isinstance(value, str):
             if value in self._dict_keys:  # `key` in `MODELS[key]` is a setting
@@ -291,8 +346,8 @@ class Walk:
 
 def _joined(parts: Iterator[str] | list[str]) -> str:
     present = [part for part in parts if part != ABSENT]
-    doubt = UNKNOWN if any(part.startswith(UNKNOWN) for part in present) else ""
-    return doubt + digest(repr(present))
+    prefix = UNKNOWN if any(part.startswith(UNKNOWN) for part in present) else ""
+    return prefix + digest(repr(present))
 
 
 def _is_container(value: Any) -> bool:
@@ -300,14 +355,15 @@ def _is_container(value: Any) -> bool:
 
 
 def _is_plain(value: object) -> bool:
-    """Whether all of its state is in attributes. A library's own way of pickling knows better."""
+    """Whether its attributes are all its state. A library's custom pickling says otherwise."""
     kind = type(value)
     if any("__new__" in vars(each) for each in kind.__mro__[:-1]):
         return False
     if library_of(kind.__module__) is None:
         return True
-    ways = ("__reduce__", "__reduce_ex__", "__getstate__")
-    if kind in copyreg.dispatch_table or any(getattr(kind, way) is not getattr(object, way) for way in ways):
+    hooks = ("__reduce__", "__reduce_ex__", "__getstate__")
+    has_own_pickling = any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
+    if has_own_pickling or kind in copyreg.dispatch_table:
         return False
     value.__reduce_ex__(4)  # it raises for a compiled object, such as a generator
     return True
