@@ -4,7 +4,7 @@ VipcopError
     InputError           the table, an option or a name is wrong; nothing was paid
     RunFolderError       a run folder cannot be opened or continued
         Diverged
-    BackendError         one request failed; a backend raises these and the runtime acts on the kind
+    BackendError         one request failed; the runtime acts on the kind
         Throttled        wait, then send it again
         Transient        send it again
         ModelFailed      leave this context out
@@ -22,9 +22,22 @@ from importlib.metadata import requires
 from typing import Literal
 
 StopReason = Literal[
-    "finished", "plateau", "fits", "budget", "deadline", "interrupted", "quota", "backend_failed", "at_chance"
+    "finished",
+    "plateau",
+    "fits",
+    "budget",
+    "deadline",
+    "interrupted",
+    "quota",
+    "backend_failed",
+    "at_chance",
 ]
-CAUSE = " The cause: "  # in a note, it comes before a model's own words
+CAUSE = " The cause: "  # in a note, this comes before a model's own words
+
+_SAYS_TOO_LARGE = re.compile(
+    r"(?i)too (large|big)|too many (rows|samples|cells)|out of memory"
+    r"|(samples|rows).*(exceed|greater than)"
+)
 
 
 class VipcopError(Exception):
@@ -44,17 +57,36 @@ class RunFolderError(VipcopError):
 
 
 class Diverged(RunFolderError):
-    """A replay asks what its journal did not record."""
+    """A resumed run asks for a call that differs from the one in its journal."""
 
 
 class BackendError(VipcopError):
-    """One request failed. `billed` is False only where it certainly cost nothing."""
+    """One request failed.
+
+    Args:
+        message: What went wrong, without keys or data.
+        billed: False only if the request certainly cost nothing.
+        retry_after: The seconds to wait before another attempt, if the service said.
+
+    Example:
+        >>> Transient("The connection broke.").billed
+        True
+        >>> Throttled("Too fast.", retry_after=2).billed
+        False
+    """
 
     reason: StopReason = "backend_failed"
 
-    def __init__(self, message: str, *, billed: bool = True, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        billed: bool = True,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(message)
-        self.billed, self.retry_after = billed, retry_after
+        self.billed = billed
+        self.retry_after = retry_after
 
 
 class Throttled(BackendError):
@@ -65,7 +97,7 @@ class Throttled(BackendError):
 
 
 class Transient(BackendError):
-    """A fault that another attempt may not meet."""
+    """A temporary failure. The request is sent again."""
 
 
 class ModelFailed(BackendError):
@@ -77,7 +109,7 @@ class TooLarge(ModelFailed):
 
 
 class QuotaSpent(BackendError):
-    """The account's allowance is used up. The message says when it resets, where the service does."""
+    """The account's quota is used up. The message says when it resets, if that is known."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, billed=False)
@@ -104,12 +136,18 @@ class BudgetSpent(Stopped):
 
 def model_failure(message: str) -> ModelFailed:
     """`TooLarge` if a model's own words say so, since few models have an error type for it."""
-    sizes = r"(?i)too (large|big)|too many (rows|samples|cells)|out of memory|(samples|rows).*(exceed|greater than)"
-    return (TooLarge if re.search(sizes, message) else ModelFailed)(message)
+    if _SAYS_TOO_LARGE.search(message):
+        return TooLarge(message)
+    return ModelFailed(message)
 
 
 def redacted(text: str) -> str:
-    """Someone else's message, without bearer tokens or the passwords and queries of URLs, which may be keys."""
+    """Someone else's message, without bearer tokens, or the passwords and queries of URLs.
+
+    Example:
+        >>> redacted("Cannot reach https://me:pw@models.example/predict?key=abc")
+        'Cannot reach https://models.example/predict'
+    """
     text = re.sub(r"(?i)bearer\s+\S+", "Bearer ***", text)
     text = re.sub(r"(?<=://)[^/\s]*@", "", text)
     return re.sub(r"\?\S+", "", text)
@@ -120,8 +158,11 @@ def missing_extra(extra: str, purpose: str) -> InputError:
 
     The project is not on PyPI, so the command names the extra's own packages, which are.
     """
-    needed = [each.partition(";") for each in requires("vipcop-remote") or ()]
-    packages = [f'"{name.strip()}"' for name, _, marker in needed if re.search(f"""['"]{extra}['"]""", marker)]
+    packages = []
+    for requirement in requires("vipcop-remote") or ():
+        package, _, marker = requirement.partition(";")
+        if re.search(f"""['"]{extra}['"]""", marker):
+            packages.append(f'"{package.strip()}"')
     command = " ".join([shlex.quote(sys.executable), "-m pip install", *packages])
     return InputError(f"{purpose} needs the '{extra}' extra. Install it with: {command}")
 

@@ -1,1 +1,4 @@
-"""Model sources and wire formats. The core finds these through entry points, as it finds a third party's."""
+"""The models that come with the package: `local`, `remote`, and the `server` that offers one.
+
+The core finds them through entry points, as it finds a third party's.
+"""

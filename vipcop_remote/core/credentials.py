@@ -12,21 +12,30 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(key|auth|bearer|jwt|pwd|pass|sig|sas|session))"
     r"(_(id|value|string|header|\d+))?$"
 )
-_SELECTS_A_MODEL = re.compile(r"(^|_)(model|deployment|version|variant|sort|group|cache|column|target)_key$")
+_SELECTS_A_MODEL = re.compile(
+    r"(^|_)(model|deployment|version|variant|sort|group|cache|column|target)_key$",
+)
 
-# Names that are credentials only in a URL: the key of an Azure function, and the parts of a signed address.
+# Credentials only in a URL: an Azure function's key, and the parts of a signed address.
 _SECRET_PARAMETER = re.compile(
     r"((access|api|auth|function)_?)?code|[a-z]*key|appid|ticket|hmac|nonce"
     r"|expires|s[eptvr]|spr|sk(oid|tid|[tesv])|x_(amz|goog)_.*"
 )
-_HARMLESS_PARAMETER = re.compile(r"(.*_)?(model|version|deployment|variant|revision|task|format)(_name)?")
+_HARMLESS_PARAMETER = re.compile(
+    r"(.*_)?(model|version|deployment|variant|revision|task|format)(_name)?",
+)
 SHORTEST_KEY = 6  # shorter text turns up by chance, in a version number say
 _HIDDEN_QUERY = "?***"
 _URL = re.compile(r"(?P<scheme>\w+://)([^/?#]*@)?(?P<place>[^?#]*)(\?(?P<query>[^#]*))?(#.*)?")
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, header or option of this name holds a credential, as `api_key` and `X-Auth-Token` do."""
+    """Whether a variable, header or option of this name holds a credential.
+
+    Example:
+        >>> [is_secret_name(name) for name in ("X-Auth-Token", "api_key", "max_tokens")]
+        [True, True, False]
+    """
     words = _snake_case(name)
     return bool(_SECRET_NAME.search(words)) and not _SELECTS_A_MODEL.search(words)
 
@@ -37,14 +46,23 @@ def is_secret_parameter(name: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """A URL without its password and keys, a bearer token without its value, and any other text as it is."""
+    """A URL without its password and keys, or a bearer token without its value. Other text stays.
+
+    Example:
+        >>> without_credentials("https://me:pw@models.example/predict?model=a&code=hunter2")
+        'https://models.example/predict?model=a'
+    """
     if re.fullmatch(r"Bearer \S+", text):
         return "Bearer"
     url = _URL.fullmatch(text)
     if not url:
         return text
     pairs = url["query"].split("&") if url["query"] else []
-    settings = [pair for pair in pairs if not is_secret_parameter(unquote_plus(pair.partition("=")[0]))]
+    settings = []
+    for pair in pairs:
+        name = unquote_plus(pair.partition("=")[0])
+        if not is_secret_parameter(name):
+            settings.append(pair)
     address = url["scheme"] + url["place"]
     return f"{address}?{'&'.join(settings)}" if settings else address
 
@@ -63,34 +81,40 @@ def stored_form(backend: Any) -> Any:
 
 
 def lacks_query(backend: Any) -> bool:
-    """Whether this is the stored form of a URL, or a list with one, which cannot be called as it is."""
+    """Whether this URL, or one in this list, lost its query in `stored_form`."""
     if isinstance(backend, list):
         return any(map(lacks_query, backend))
     return isinstance(backend, str) and backend.endswith(_HIDDEN_QUERY)
 
 
 def secrets_in_query(query: str) -> list[str]:
-    """The values that no message may repeat. A key can go by any name, so these are all but the plainly harmless."""
+    """The values that may be keys. A key can have any name, so only harmless names are skipped."""
     found = []
     for pair in query.split("&"):
         name, equals, value = pair.partition("=")
         value = unquote(value if equals else name)
-        may_be_key = len(value) >= SHORTEST_KEY and not _HARMLESS_PARAMETER.fullmatch(_snake_case(name))
+        is_harmless = _HARMLESS_PARAMETER.fullmatch(_snake_case(name))
+        may_be_key = len(value) >= SHORTEST_KEY and not is_harmless
         if value and (may_be_key or is_secret_parameter(unquote_plus(name))):
             found.append(value)
     return found
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
-    """`text` without these secrets, however a server has escaped them."""
+    """`text` without these secrets, however a server has escaped them.
+
+    Example:
+        >>> hide("Bad key a%2Fb", ["a/b"])
+        'Bad key ***'
+    """
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         in_base64 = b64encode(secret.encode()).decode().rstrip("=")
         for form in (secret, in_base64):
-            text = re.sub("".join(map(_spellings, form)), "***", text, flags=re.IGNORECASE)
+            text = re.sub("".join(map(_escaped_forms, form)), "***", text, flags=re.IGNORECASE)
     return text
 
 
-def _spellings(character: str) -> str:
+def _escaped_forms(character: str) -> str:
     """A pattern for one character: as it is, or escaped for a URL (perhaps twice), JSON or HTML."""
     if character in " +":  # a query's plus is a space to some servers
         return r"(?:[ +]|%(?:25)*2[0b]|\\u002b|&#43;|&#x2b;)"

@@ -1,4 +1,4 @@
-"""Calls that wait for a local model, taken several at a time by whichever device is free."""
+"""Batching for local models: whichever device is free takes several waiting requests at once."""
 
 import asyncio
 import math
@@ -13,16 +13,17 @@ from vipcop_remote.core.context import Floats
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import TooLarge
 
-GATHERING = 0.002  # seconds for the rest of a round to arrive
+BATCH_WINDOW = 0.002  # seconds for the rest of a round to arrive
 
 
 @dataclass(eq=False)
-class Lane:
-    """One device. `answer` takes requests that are alike, and raises `TooLarge` if they do not fit its memory."""
+class Device:
+    """One device, and the largest batch that it takes."""
 
-    answer: Callable[[Sequence[Request]], Sequence[Floats]]
-    most_requests: int = 1
-    most_cells: float = float("inf")
+    predict: Callable[[Sequence[Request]], Sequence[Floats]]
+    """Answers requests of one shape. It raises `TooLarge` if they do not fit in memory."""
+    max_requests: int = 1
+    max_cells: float = float("inf")
 
 
 @dataclass(eq=False)
@@ -31,10 +32,11 @@ class _Job:
     outcome: Future[Floats] = field(default_factory=Future)
 
     @property
-    def kind(self) -> object:
-        """Requests can be fused only where this is equal."""
+    def batch_key(self) -> object:
+        """Requests can share a batch only if this is equal."""
         request = self.request
-        return request.shape, request.categorical, request.task == "classification" and int(request.y.max())
+        last_class = int(request.y.max()) if request.task == "classification" else 0
+        return request.shape, request.categorical, last_class
 
     @property
     def cells(self) -> int:
@@ -42,60 +44,68 @@ class _Job:
 
 
 class DynamicBatcher:
-    """It belongs to no event loop, so searches on different loops share the devices."""
+    """Shares devices among requests. It belongs to no event loop, so all searches can use one."""
 
-    def __init__(self, lanes: Sequence[Lane]) -> None:
-        self.concurrency = sum(lane.most_requests for lane in lanes)
-        self._fuses = any(lane.most_requests > 1 for lane in lanes)
-        self._free: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.concurrency = sum(device.max_requests for device in devices)
+        can_batch = any(device.max_requests > 1 for device in devices)
+        self._window = BATCH_WINDOW if can_batch else 0
         self._waiting: list[_Job] = []
         self._lock = threading.Lock()
-        for lane in lanes:
-            self._free.put(lane)
+        self._free: queue.SimpleQueue[Device] = queue.SimpleQueue()
+        for device in devices:
+            self._free.put(device)
 
-    async def answer(self, request: Request) -> Floats:
+    async def predict(self, request: Request) -> Floats:
+        job = _Job(request)
         with self._lock:
-            self._waiting.append(job := _Job(request))
+            self._waiting.append(job)
         try:
-            await asyncio.sleep(GATHERING * self._fuses)
-            await off_loop(self._serve, job)
+            await asyncio.sleep(self._window)
+            await off_loop(self._run_when_free, job)
             return await asyncio.wrap_future(job.outcome)
         finally:
             with self._lock:
-                self._waiting[:] = [each for each in self._waiting if each is not job]
+                if job in self._waiting:
+                    self._waiting.remove(job)
 
-    def _serve(self, job: _Job) -> None:
-        lane = self._free.get()
+    def _run_when_free(self, job: _Job) -> None:
+        device = self._free.get()
         try:
-            if batch := self._take(job, lane):
-                self._run(batch, lane)
+            batch = self._take_batch(job, device)
+            if batch:
+                self._run(batch, device)
         finally:
-            self._free.put(lane)
+            self._free.put(device)
 
-    def _take(self, job: _Job, lane: Lane) -> list[_Job]:
-        """The job and others like it, leaving the idle devices their share. Nothing, if it has been taken."""
+    def _take_batch(self, job: _Job, device: Device) -> list[_Job]:
+        """The job and others like it, or nothing if it is in another batch already."""
         with self._lock:
             if job not in self._waiting:
                 return []
-            alike = [job, *(each for each in self._waiting if each is not job and each.kind == job.kind)]
-            share = math.ceil(len(alike) / (1 + self._free.qsize()))
-            batch = alike[: int(max(1, min(share, lane.most_requests, lane.most_cells / job.cells)))]
+            others = [each for each in self._waiting if each is not job]
+            alike = [job, *(each for each in others if each.batch_key == job.batch_key)]
+            fair_share = math.ceil(len(alike) / (1 + self._free.qsize()))  # idle devices get some
+            size = min(fair_share, device.max_requests, device.max_cells / job.cells)
+            batch = alike[: int(max(1, size))]
             for each in batch:
                 self._waiting.remove(each)
         return [each for each in batch if each.outcome.set_running_or_notify_cancel()]
 
-    def _run(self, batch: list[_Job], lane: Lane) -> None:
-        """A batch that fails is halved, until the fault is one request's. After running out of memory, it stays so."""
+    def _run(self, batch: list[_Job], device: Device) -> None:
+        """Answer a batch. One that fails is halved, until the failing request is alone."""
+        half = len(batch) // 2
         try:
-            for job, answer in zip(batch, lane.answer([job.request for job in batch]), strict=True):
-                job.outcome.set_result(answer)
+            predictions = device.predict([job.request for job in batch])
+            for job, prediction in zip(batch, predictions, strict=True):
+                job.outcome.set_result(prediction)
             return
         except Exception as error:
             if len(batch) == 1:
                 batch[0].outcome.set_exception(error)
                 return
-            if isinstance(error, TooLarge):
-                lane.most_cells = min(lane.most_cells, len(batch) // 2 * batch[0].cells)
-        half = len(batch) // 2  # outside the handler, whose traceback would hold on to the device's memory
-        self._run(batch[:half], lane)
-        self._run(batch[half:], lane)
+            if isinstance(error, TooLarge):  # later batches stay this small
+                device.max_cells = min(device.max_cells, half * batch[0].cells)
+        # Outside the handler, because its traceback would hold on to the device's memory.
+        self._run(batch[:half], device)
+        self._run(batch[half:], device)

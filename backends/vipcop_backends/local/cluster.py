@@ -17,17 +17,31 @@ from vipcop_remote.backend import Backend, Call, Request, note_connection
 from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, ModelFailed, Transient, missing_extra
 
-CONNECT_TIMEOUT = 10
-WORKERS_TIMEOUT = 120
-KEPT_QUERIES = 8
-KEPT_MODELS = 4
+CONNECT_TIMEOUT = 10  # seconds for the scheduler to answer
+WORKERS_TIMEOUT = 120  # seconds for a first worker, which an adaptive cluster may have to start
+CACHED_QUERY_SETS = 8  # on the cluster; enough for the rounds that are in flight at once
+CACHED_MODELS = 4  # on each worker; enough for a comparison, without filling a GPU
+CALLS_PER_THREAD = 2  # one runs while the next arrives, so that a worker never waits for data
+
+_CLUSTER_KINDS = "a scheduler's address, a Dask cluster or a Client"
 
 
 class Cluster(Backend):
-    """What `connect(backend, cluster=...)` gives. The answers, and so the identity, are the backend's own.
+    """A local backend on Dask workers. `connect(backend, cluster=...)` builds it.
+
+    The answers are the backend's own, and so is the identity.
 
     Args:
+        backend: A local backend that can be pickled.
         cluster: A scheduler's address, a cluster or a `Client`.
+
+    Raises:
+        InputError: The `dask` extra is missing, or an argument is of the wrong kind.
+
+    Example:
+        >>> from vipcop_backends.local.builtin import Builtin
+        >>> Cluster(Builtin(), "tcp://scheduler:8786").host  # nothing is sent yet
+        'tcp://scheduler:8786'
     """
 
     def __init__(self, backend: Backend, cluster: Any) -> None:
@@ -35,14 +49,18 @@ class Cluster(Backend):
             raise missing_extra("dask", "A cluster")
         if backend.host:
             raise InputError(f"{backend.name} is remote already. A cluster runs local models.")
-        scheduler = getattr(cluster, "scheduler", None)
-        self.host = cluster if isinstance(cluster, str) else getattr(scheduler, "address", None)
-        self.host = getattr(cluster, "scheduler_address", self.host)
+        self.host = _scheduler_address(cluster)
         if not self.host:
-            raise InputError(f"cluster must be a scheduler's address, a Dask cluster or a Client, not {cluster!r}.")
-        self._security, self._backend = getattr(cluster, "security", None), backend
+            raise InputError(
+                f"cluster must be {_CLUSTER_KINDS}, not {cluster!r}.",
+            )
+        self._security = getattr(cluster, "security", None)
+        self._backend = backend
         self._pickled = _pickled(backend)
-        self._name, self._identity = backend.name, backend.identity
+        self._name = backend.name
+        self._identity = backend.identity
+
+        # These are set on the copy that `open` gives.
         self._client: Any
         self._busy: Counter[str]
         self._queries: OrderedDict[str, Any]
@@ -57,10 +75,12 @@ class Cluster(Backend):
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        return (recipe := self._backend.recipe) and {**recipe, "cluster": self.host}
+        recipe = self._backend.recipe
+        return {**recipe, "cluster": self.host} if recipe else None
 
     def without_secrets(self) -> dict[str, Any] | None:
-        return (arguments := self._backend.without_secrets()) and {**arguments, "cluster": self.host}
+        arguments = self._backend.without_secrets()
+        return {**arguments, "cluster": self.host} if arguments else None
 
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
@@ -68,49 +88,84 @@ class Cluster(Backend):
 
         opened = copy.copy(self)
         opened._pickled = _pickled(self._backend)  # it may have been edited since it was connected
-        opened._busy, opened._queries = Counter(), OrderedDict()
-        options = {"security": self._security, "timeout": CONNECT_TIMEOUT, "set_as_default": False}
+        opened._busy = Counter()
+        opened._queries = OrderedDict()
         async with AsyncExitStack() as stack:
             try:
-                client = opened._client = await stack.enter_async_context(
-                    Client(self.host, asynchronous=True, **options)
+                client = Client(
+                    self.host,
+                    asynchronous=True,
+                    security=self._security,
+                    timeout=CONNECT_TIMEOUT,
+                    set_as_default=False,
                 )
+                await stack.enter_async_context(client)
                 await client.wait_for_workers(1, WORKERS_TIMEOUT)
             except (OSError, ValueError) as error:
-                raise Fatal(f"The cluster at {self.host} has no worker to reach: {error}", billed=False) from error
-            about = await client.submit(_describe, opened._pickled, task, pure=False)
-            opened._name, opened._identity, opened.limits, opened.card, opened.query_rows = about
-            opened.concurrency = 2 * sum((await client.nthreads()).values())  # so that a worker never waits for data
+                message = f"The cluster at {self.host} has no worker to reach: {error}"
+                raise Fatal(message, billed=False) from error
+            opened._client = client
+            model = await client.submit(_describe, opened._pickled, task, pure=False)
+            opened._name = model["name"]
+            opened._identity = model["identity"]
+            opened.limits = model["limits"]
+            opened.card = model["card"]
+            opened.query_rows = model["query_rows"]
+            threads = await client.nthreads()
+            opened.concurrency = CALLS_PER_THREAD * sum(threads.values())
             yield opened
 
     async def predict(self, request: Request) -> Floats:
         from distributed import KilledWorker
 
         try:
-            threads = await self._client.nthreads()
-            worker = min(threads, key=lambda each: self._busy[each] / threads[each], default="")
-            self._busy[worker] += 1
-            try:  # left to itself, the scheduler would send every call to the worker that holds the queries
-                where = {"workers": worker or None, "allow_other_workers": bool(worker), "key": f"predict-{uuid4()}"}
-                bare = replace(request, queries=request.queries[:0].copy())
-                return await self._client.submit(_predict, self._pickled, _Opaque(bare), self._shared(request), **where)
-            finally:
-                self._busy[worker] -= 1
+            return await self._predict_on_least_busy(request)
         except KilledWorker as error:
             raise ModelFailed("Every worker that tried this context died.") from error
         except (OSError, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and asyncio.current_task().cancelling():  # type: ignore[union-attr]
+            # Dask reports a lost task as a cancellation. One of our own task must pass through.
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            raise Transient(f"The cluster at {self.host} lost the call: {error}", billed=False) from error
+            message = f"The cluster at {self.host} lost the call: {error}"
+            raise Transient(message, billed=False) from error
 
-    def _shared(self, request: Request) -> Any:
-        """Queries go to the scheduler once, as a task, which it can run again if a worker dies with them."""
+    async def _predict_on_least_busy(self, request: Request) -> Floats:
+        """Left to itself, the scheduler would send every call to the worker with the queries."""
+        threads = await self._client.nthreads()
+        worker = min(threads, key=lambda each: self._busy[each] / threads[each], default="")
+        without_queries = replace(request, queries=request.queries[:0].copy())
+        self._busy[worker] += 1
+        try:
+            return await self._client.submit(
+                _predict,
+                self._pickled,
+                _Opaque(without_queries),
+                self._shared_queries(request),
+                workers=worker or None,
+                allow_other_workers=bool(worker),
+                key=f"predict-{uuid4()}",
+            )
+        finally:
+            self._busy[worker] -= 1
+
+    def _shared_queries(self, request: Request) -> Any:
+        """A future for the queries. They are sent once, as a task that outlives a lost worker."""
         key = request.queries_key or uuid4().hex
         if key not in self._queries:
-            self._queries[key] = self._client.submit(np.asarray, request.queries, key=f"queries-{uuid4()}")
-            if len(self._queries) > KEPT_QUERIES:
+            future = self._client.submit(np.asarray, request.queries, key=f"queries-{uuid4()}")
+            self._queries[key] = future
+            if len(self._queries) > CACHED_QUERY_SETS:
                 self._queries.popitem(last=False)
         return self._queries[key]
+
+
+def _scheduler_address(cluster: Any) -> str | None:
+    if isinstance(cluster, str):
+        return cluster
+    if hasattr(cluster, "scheduler_address"):  # a cluster
+        return cluster.scheduler_address
+    return getattr(getattr(cluster, "scheduler", None), "address", None)  # a Client
 
 
 def _pickled(backend: Backend) -> bytes:
@@ -123,7 +178,7 @@ def _pickled(backend: Backend) -> bytes:
 
 
 class _Opaque:
-    """Dask would take a dataclass apart, in search of futures."""
+    """Hides a request from Dask, which would take a dataclass apart in search of futures."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -134,26 +189,37 @@ async def _on_worker(pickled: bytes, task: Task) -> Backend:
     from distributed import get_worker
 
     async def load() -> tuple[Backend, AsyncExitStack]:
-        stack = AsyncExitStack()
-        return await stack.enter_async_context(pickle.loads(pickled).open(task, cast(Call, None))), stack
+        stack = AsyncExitStack()  # it is kept with the model, which so stays open
+        opening = pickle.loads(pickled).open(task, cast(Call, None))
+        return await stack.enter_async_context(opening), stack
 
-    models, key = get_worker().__dict__.setdefault("vipcop_models", {}), digest(np.frombuffer(pickled, np.uint8), task)
-    models[key] = loading = models.pop(key, None) or asyncio.ensure_future(load())
-    if len(models) > KEPT_MODELS:
+    models = get_worker().__dict__.setdefault("vipcop_models", {})
+    key = digest(np.frombuffer(pickled, np.uint8), task)
+    loading = models.pop(key, None) or asyncio.ensure_future(load())
+    models[key] = loading  # the latest to be used comes last
+    if len(models) > CACHED_MODELS:
         del models[next(iter(models))]
     try:
-        return (await asyncio.shield(loading))[0]
+        model, _ = await asyncio.shield(loading)
+        return model
     except Exception:
         models.pop(key, None)
         raise
 
 
-async def _describe(pickled: bytes, task: Task) -> tuple[Any, ...]:
+async def _describe(pickled: bytes, task: Task) -> dict[str, Any]:
     model = await _on_worker(pickled, task)
-    note_connection(model, digest(np.frombuffer(pickled, np.uint8)))  # a pickle holds all that a worker has
-    return model.name, model.identity, model.limits, model.card, model.query_rows
+    # A worker knows nothing but the pickle, so that stands for the connection.
+    note_connection(model, digest(np.frombuffer(pickled, np.uint8)))
+    return {
+        "name": model.name,
+        "identity": model.identity,
+        "limits": model.limits,
+        "card": model.card,
+        "query_rows": model.query_rows,
+    }
 
 
-async def _predict(pickled: bytes, bare: _Opaque, queries: Floats) -> Any:
-    model = await _on_worker(pickled, bare.request.task)
-    return await model.predict(replace(bare.request, queries=queries.copy()))
+async def _predict(pickled: bytes, wrapped: _Opaque, queries: Floats) -> Any:
+    model = await _on_worker(pickled, wrapped.request.task)
+    return await model.predict(replace(wrapped.request, queries=queries.copy()))

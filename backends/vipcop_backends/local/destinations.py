@@ -1,4 +1,4 @@
-"""Where an estimator sends its data, as far as can be told from the estimators that it is made of."""
+"""Where an estimator sends its data, as far as its parts show."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,17 +6,29 @@ from typing import Any
 from urllib.parse import urlsplit
 
 # These packages compute in this process.
-_LOCAL_PACKAGES = {"sklearn", "xgboost", "lightgbm", "catboost", "imblearn", "tabpfn", "tabicl", "numpy", "scipy"}
+_LOCAL_PACKAGES = {
+    "catboost",
+    "imblearn",
+    "lightgbm",
+    "numpy",
+    "scipy",
+    "sklearn",
+    "tabicl",
+    "tabpfn",
+    "xgboost",
+}
+_DTYPES = (int, float, bool, str)  # as options, these are callables too
 
 
 def hosts(estimator: Any) -> list[str]:
     """The services that are known to get its data."""
-    return list(dict.fromkeys(filter(None, map(vendor_host, parts(estimator)))))
+    found = [vendor_host(part) for part in parts(estimator)]
+    return list(dict.fromkeys(host for host in found if host))
 
 
 def stays_local(estimator: Any) -> bool:
-    """Whether every part is known to compute in this process. A user's own class or function may do anything."""
-    return all(_package(part) in _LOCAL_PACKAGES or part in (int, float, bool, str) for part in parts(estimator))
+    """Whether every part is known to compute here. A user's own code may do anything."""
+    return all(_package(part) in _LOCAL_PACKAGES or part in _DTYPES for part in parts(estimator))
 
 
 def vendor_host(model: Any) -> str | None:
@@ -24,27 +36,29 @@ def vendor_host(model: Any) -> str | None:
     if not any(kind.__module__.startswith("tabpfn_client.") for kind in type(model).__mro__):
         return None
     url = getattr(model, "endpoint_url", None)
-    return urlsplit(url).hostname if url else getattr(model, "endpoint_name", "the Prior Labs API")
+    if url:
+        return urlsplit(url).hostname
+    return getattr(model, "endpoint_name", "the Prior Labs API")
 
 
 def parts(estimator: Any) -> Iterator[Any]:
     """The estimator, and every estimator and function inside it."""
-    waiting = [estimator]
+    pending = [estimator]
     seen: set[int] = set()
-    while waiting:
-        value = waiting.pop()
+    while pending:
+        value = pending.pop()
         if id(value) in seen:
             continue
         seen.add(id(value))
         if isinstance(value, list | tuple):
-            waiting += value
+            pending += value
         elif isinstance(value, dict):
-            waiting += value.values()
+            pending += value.values()
         elif isinstance(value, partial):
-            waiting += [value.func, *value.args, *value.keywords.values()]
+            pending += [value.func, *value.args, *value.keywords.values()]
         elif hasattr(value, "fit") and not isinstance(value, type):
             yield value
-            waiting += getattr(value, "__dict__", {}).values()
+            pending += getattr(value, "__dict__", {}).values()
         elif callable(value):
             yield value
 

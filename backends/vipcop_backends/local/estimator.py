@@ -1,4 +1,4 @@
-"""Any scikit-learn estimator as a backend. Every call fits a clone, so the user's object is never changed."""
+"""Any scikit-learn estimator as a backend."""
 
 import re
 from collections.abc import AsyncIterator
@@ -23,36 +23,53 @@ _SECRET = re.compile(r"key|token|secret|password|headers|session")
 
 
 class Estimator(Backend):
-    """The estimator gets arrays of numbers, and classes numbered from 0.
+    """An estimator as a model. `connect(estimator, ...)` builds it.
+
+    Every call fits a clone, on arrays of numbers and with classes numbered from 0. So the user's
+    own object is never changed.
 
     Args:
-        impute: Fill gaps with the context's medians. By default, only for estimators that do not take NaN.
+        estimator: A scikit-learn estimator, or any object with the same methods.
+        impute: Fill missing values with the context's medians. By default, this is done only for
+            estimators that do not take NaN.
         host: Where the estimator sends the data, if anywhere. Such runs are always journalled.
-        identity: Your word for which model this is, in place of a digest of its code, options and weights.
-            Recorded answers are reused for the same identity.
+        identity: Your own name for this version of the model, in place of a digest of its code,
+            options and weights. Recorded answers are reused for the same identity.
+
+    Raises:
+        InputError: The estimator cannot be cloned.
+
+    Example:
+        >>> from sklearn.linear_model import Ridge
+        >>> Estimator(Ridge()).is_local
+        True
     """
 
     def __init__(
-        self, estimator: Any, *, impute: bool | None = None, host: str | None = None, identity: str | None = None
+        self,
+        estimator: Any,
+        *,
+        impute: bool | None = None,
+        host: str | None = None,
+        identity: str | None = None,
     ) -> None:
         try:
             self._estimator = clone(estimator, safe=hasattr(estimator, "get_params"))
         except (TypeError, RuntimeError) as error:
             raise InputError(f"{type(estimator).__name__} cannot be cloned: {error}") from error
-        self._impute = not _takes_gaps(estimator) if impute is None else impute
+        self._impute = not _allows_nan(estimator) if impute is None else impute
         self._options = self._estimator.get_params() if hasattr(estimator, "get_params") else {}
-        unseeded = [name for name, value in self._options.items() if name.endswith("random_state") and value is None]
-        self.card = Card(
-            ensemble=self._options.get("n_estimators") if isinstance(self._options.get("n_estimators"), int) else None
-        )
+        n_estimators = self._options.get("n_estimators")
+        self.card = Card(ensemble=n_estimators if isinstance(n_estimators, int) else None)
         self.host = host or ", ".join(hosts(estimator)) or None
         self.is_local = not self.host and stays_local(estimator)
         self._given_host = host
         self._identity = identity
         self._definition = (self._estimator, self._impute)
-        self._unseeded = unseeded
-        if unseeded:  # else one seed would not give one result
-            self._estimator.set_params(**dict.fromkeys(unseeded, 0))
+        seeds = [name for name in self._options if name.endswith("random_state")]
+        self._unseeded = [name for name in seeds if self._options[name] is None]
+        if self._unseeded:  # otherwise one seed would not give one result
+            self._estimator.set_params(**dict.fromkeys(self._unseeded, 0))
 
     @property
     def name(self) -> str:
@@ -66,54 +83,70 @@ class Estimator(Backend):
         model = clone(self._estimator, safe=False)
         if secrets or self._unseeded:
             model.set_params(**dict.fromkeys(secrets + self._unseeded))
-        return {"backend": model, "impute": self._impute, "host": self._given_host, "identity": self._identity}
+        return {
+            "backend": model,
+            "impute": self._impute,
+            "host": self._given_host,
+            "identity": self._identity,
+        }
 
     @asynccontextmanager
     async def open(self, task: Task, call: Call) -> AsyncIterator[Backend]:
-        model, tagged = self._estimator, isinstance(self._estimator, BaseEstimator)
-        if tagged and (is_regressor if task == "classification" else is_classifier)(model):
-            raise InputError(f"The task is {task}, which {self.name} does not do. Pass another estimator, or task=.")
-        if not hasattr(model, method := "predict_proba" if task == "classification" else "predict"):
+        is_classification = task == "classification"
+        is_other_kind = is_regressor if is_classification else is_classifier
+        if isinstance(self._estimator, BaseEstimator) and is_other_kind(self._estimator):
+            raise InputError(
+                f"The task is {task}, which {self.name} does not do. Pass another estimator, or task=.",
+            )
+        method = "predict_proba" if is_classification else "predict"
+        if not hasattr(self._estimator, method):
             raise InputError(f"{self.name} has no {method}, which {task} needs.")
         yield self
 
     async def predict(self, request: Request) -> Floats:
-        return await off_loop(self.answer, request)
+        return await off_loop(self._fit_clone, request)
 
-    def answer(self, request: Request) -> Floats:
+    def _fit_clone(self, request: Request) -> Floats:
         model = clone(self._estimator, safe=False)
-        if request.categorical and self._options.get("categorical_features_indices", ()) is None:
+        takes_indices = self._options.get("categorical_features_indices", ()) is None
+        if request.categorical and takes_indices:
             model.set_params(categorical_features_indices=list(request.categorical))
-        x, queries = fill_missing(request.x, request.queries) if self._impute else (request.x, request.queries)
-        return fit_and_predict(model, request, x, queries)
+        if self._impute:
+            return fit_and_predict(model, request, *fill_missing(request.x, request.queries))
+        return fit_and_predict(model, request, request.x, request.queries)
 
 
 def fit_and_predict(model: Any, request: Request, x: Any, queries: Any) -> Floats:
-    """One call to a scikit-learn model, with the probability columns in ascending order of class."""
+    """Fit a model and predict, with the probability columns in ascending order of class."""
     try:
         model.fit(x, request.y)
         if request.task == "regression":
             return model.predict(queries)
-        answer = np.asarray(model.predict_proba(queries))
+        probabilities = np.asarray(model.predict_proba(queries))
     except Exception as error:
         if is_out_of_memory(error):
-            raise TooLarge(f"{type(model).__name__} ran out of memory on {len(x):,} rows.") from error
+            message = f"{type(model).__name__} ran out of memory on {len(x):,} rows."
+            raise TooLarge(message) from error
         raise_as_ours(error, type(model).__name__)
     order = np.argsort(getattr(model, "classes_", np.unique(request.y)))
-    return answer[:, order] if answer.shape[1:] == order.shape else answer
+    if probabilities.shape[1:] != order.shape:
+        return probabilities  # the runtime refuses it, and names the shape
+    return probabilities[:, order]
 
 
 def is_out_of_memory(error: Exception) -> bool:
+    """Whether Python or torch ran out of memory."""
     return isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
 
 
-def _takes_gaps(model: Any) -> bool:
+def _allows_nan(model: Any) -> bool:
     if vendor_host(model):
         return ".foundry" not in type(model).__module__  # that client cannot encode NaN
     if isinstance(model, Pipeline):
         parts = [part for part in model.get_params().values() if isinstance(part, BaseEstimator)]
         steps = [step for _, step in model.steps if isinstance(step, BaseEstimator)]
-        return any("Imputer" in type(part).__name__ for part in parts) or all(map(_takes_gaps, steps))
+        has_imputer = any("Imputer" in type(part).__name__ for part in parts)
+        return has_imputer or all(map(_allows_nan, steps))
     return isinstance(model, BaseEstimator) and get_tags(model).input_tags.allow_nan
 
 

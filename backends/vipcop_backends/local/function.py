@@ -13,13 +13,23 @@ from vipcop_remote.errors import InputError
 
 
 class Function(Backend):
-    """Calls `function(x, y, queries)` with the arrays of a `Request`, and expects its answer.
+    """A function as a model. `connect(function, ...)` builds it.
 
     Args:
+        function: Takes the arrays `(x, y, queries)` of a `Request`, and returns its predictions.
         name: What reports call the model.
         host: Where the function sends the data, if anywhere. Such runs are always journalled.
-        identity: Your word for which model this is, in place of a digest of the function's code and data.
-            Recorded answers are reused for the same identity.
+        identity: Your own name for this version of the model, in place of a digest of its code
+            and data. Recorded answers are reused for the same identity.
+
+    Raises:
+        InputError: The function does not take three arguments.
+
+    Example:
+        >>> def mean(x, y, queries):
+        ...     return [y.mean()] * len(queries)
+        >>> Function(mean).name
+        'mean'
     """
 
     def __init__(
@@ -37,7 +47,8 @@ class Function(Backend):
         try:
             inspect.signature(function).bind("x", "y", "queries")
         except TypeError as error:
-            raise InputError(f"As a backend, {self._name} must take (x, y, queries): {error}.") from error
+            message = f"As a backend, {self._name} must take (x, y, queries): {error}."
+            raise InputError(message) from error
 
     @property
     def name(self) -> str:
@@ -46,12 +57,19 @@ class Function(Backend):
     def _answers_depend_on(self) -> object:
         return self._identity or self._function
 
+    def without_secrets(self) -> dict[str, Any]:
+        return {
+            "backend": self._function,
+            "name": self._name,
+            "host": self.host,
+            "identity": self._identity,
+        }
+
     async def predict(self, request: Request) -> ArrayLike:
-        tables = request.x, request.y, request.queries
         try:
             if inspect.iscoroutinefunction(self._function):
-                return await self._function(*tables)
-            answer = await off_loop(self._function, *tables)
+                return await self._function(request.x, request.y, request.queries)
+            answer = await off_loop(self._function, request.x, request.y, request.queries)
             return await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             raise_as_ours(error, self._name)

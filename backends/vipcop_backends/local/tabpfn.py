@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vipcop_backends.local.batching import Lane
+from vipcop_backends.local.batching import Device
 from vipcop_backends.local.checkpoint import CheckpointBackend, Weights
 from vipcop_backends.local.estimator import is_out_of_memory
 from vipcop_remote.backend import Card, Limits, Request
@@ -15,21 +15,29 @@ from vipcop_remote.errors import InputError, TooLarge, whole_number
 
 VERSIONS = ("v2", "v2.5", "v2.6", "v3", "v3.5", "v3.5-fast")
 LICENCES = dict.fromkeys(VERSIONS, "non-commercial") | {"v2": "Apache 2.0 plus attribution"}
-BATCH = 16
-BYTES_A_CELL = 8000  # a first guess, of about ten float32 embeddings; running out of memory corrects it
+CUDA_BATCH = 16  # contexts in one pass, as far as memory allows
+BYTES_PER_CELL = 8000  # a guess, of about ten float32 embeddings; running out of memory corrects it
 
 
 class TabPFN(CheckpointBackend):
-    """Runs on every CUDA device, or on MPS, where present.
+    """TabPFN, on every CUDA device or on MPS if there is one.
 
     Args:
         version: Which published weights. v2 is the default because it alone needs no login.
         model_path: A checkpoint file, in place of a version.
-        batch: The most contexts to fuse into one pass. By default 16 on CUDA, as far as memory allows, and else 1.
-        options: Passed to `TabPFNClassifier` or `TabPFNRegressor`, such as `n_estimators` or `device`.
+        batch: The most contexts in one pass. By default 16 on CUDA, and otherwise 1.
+        options: Passed to `TabPFNClassifier` or `TabPFNRegressor`, such as `n_estimators`.
+
+    Raises:
+        InputError: The `local` extra or the file is missing, or the version is unknown.
+
+    Example:
+        >>> TabPFN(n_estimators=2).name  # nothing is loaded yet
+        'TabPFN v2'
     """
 
-    package, extra = "tabpfn", "local"
+    package = "tabpfn"
+    extra = "local"
 
     def __init__(
         self,
@@ -43,7 +51,8 @@ class TabPFN(CheckpointBackend):
             whole_number("batch", batch)
         self._batch = batch
         if version not in (None, *VERSIONS):
-            raise InputError(f"Unknown TabPFN version {version!r}. Choose from {', '.join(VERSIONS)}.")
+            known = ", ".join(VERSIONS)
+            raise InputError(f"Unknown TabPFN version {version!r}. Choose from {known}.")
         super().__init__(f"TabPFN {version or 'v2'}", version, model_path, options)
 
     def load(self, task: Task) -> Weights:
@@ -54,48 +63,67 @@ class TabPFN(CheckpointBackend):
         from tabpfn.errors import TabPFNLicenseError
         from tabpfn.utils import infer_devices
 
-        kind, which = (TabPFNClassifier, "classifier") if task == "classification" else (TabPFNRegressor, "regressor")
-        self.check_options(kind)
-        path = self.path or Path(kind.create_default_for_version(ModelVersion(self.version or "v2")).model_path)
+        is_classification = task == "classification"
+        estimator_class = TabPFNClassifier if is_classification else TabPFNRegressor
+        self.check_options(estimator_class)
+        path = self.path
+        version = None
+        if path is None:
+            version = self.version or "v2"
+            published = estimator_class.create_default_for_version(ModelVersion(version))
+            path = Path(published.model_path)
+        kind = "classifier" if is_classification else "regressor"
         try:
-            models, configs, distribution, inference = initialize_tabpfn_model(path, which)
+            models, configs, distribution, inference = initialize_tabpfn_model(path, kind)
         except TabPFNLicenseError as error:
-            raise PermissionError("accept this version's licence with Prior Labs, and set TABPFN_TOKEN") from error
-        classes = inference.MAX_NUMBER_OF_CLASSES if task == "classification" else None
+            advice = "accept this version's licence with Prior Labs, and set TABPFN_TOKEN"
+            raise PermissionError(advice) from error
+
+        specs = ModelSpecs(models[0], configs[0], inference, distribution)
+        first_device, *other_devices = infer_devices(self.options.get("device", "auto"))
+        on_device = {str(first_device): (estimator_class, specs)}
+        for device in other_devices:
+            on_device[str(device)] = (estimator_class, copy.deepcopy(specs))
+
+        n_estimators = self.options.get("n_estimators", inference.N_ESTIMATORS)
+        ensemble = n_estimators if isinstance(n_estimators, int) else None
+        card = Card(version, ensemble, LICENCES[version] if version else None)
+
+        classes = inference.MAX_NUMBER_OF_CLASSES if is_classification else None
         limits = Limits(inference.MAX_NUMBER_OF_SAMPLES, inference.MAX_NUMBER_OF_FEATURES, classes)
-        version = None if self.path else self.version or "v2"
-        estimators = self.options.get("n_estimators", inference.N_ESTIMATORS)
-        specs, devices = (
-            ModelSpecs(models[0], configs[0], inference, distribution),
-            infer_devices(self.options.get("device", "auto")),
-        )
-        return Weights(
-            {str(device): (kind, copy.deepcopy(specs) if at else specs) for at, device in enumerate(devices)},
-            path,
-            Card(version, estimators if isinstance(estimators, int) else None, version and LICENCES[version]),
-            Limits(classes=classes) if self.options.get("ignore_pretraining_limits") else limits,
-        )
+        if self.options.get("ignore_pretraining_limits"):
+            limits = Limits(classes=classes)
+        return Weights(on_device, path, card, limits)
 
     def estimator(self, loaded: Any, device: str, request: Request) -> Any:
-        kind, specs = loaded
-        # The context has been held to `limits` already. The package would also refuse over 1,000 rows on a CPU.
+        estimator_class, specs = loaded
+        # The context is within `limits` already. The package would also refuse more than 1,000
+        # rows on a CPU.
         options = {**self.options, "ignore_pretraining_limits": True, "device": device}
-        return kind(model_path=specs, categorical_features_indices=list(request.categorical) or None, **options)
+        indices = list(request.categorical) or None
+        return estimator_class(model_path=specs, categorical_features_indices=indices, **options)
 
-    def lane(self, loaded: Any, device: str) -> Lane:
+    def make_device(self, loaded: Any, device: str) -> Device:
         import torch
 
-        lane, on_cuda = super().lane(loaded, device), device.startswith("cuda")
-        lane.most_requests = self._batch or (BATCH if on_cuda else 1)
-        if on_cuda:
-            lane.most_cells = torch.cuda.mem_get_info(device)[0] / BYTES_A_CELL
-        return lane
+        made = super().make_device(loaded, device)
+        if device.startswith("cuda"):
+            free_bytes, _ = torch.cuda.mem_get_info(device)
+            made.max_cells = free_bytes / BYTES_PER_CELL
+            made.max_requests = self._batch or CUDA_BATCH
+        else:
+            made.max_requests = self._batch or 1
+        return made
 
-    def fused(self, model: Any, requests: Sequence[Request]) -> Sequence[Floats]:
-        """Options that the package cannot fuse make it raise, and the requests are then answered one by one."""
-        predict = model.predict_batched if requests[0].task == "regression" else model.predict_proba_batched
+    def predict_batch(self, model: Any, requests: Sequence[Request]) -> Sequence[Floats]:
+        """With some options the package raises, and the batcher then sends requests one by one."""
+        is_regression = requests[0].task == "regression"
+        predict = model.predict_batched if is_regression else model.predict_proba_batched
+        contexts = [request.x for request in requests]
+        labels = [request.y for request in requests]
+        queries = [request.queries for request in requests]
         try:
-            return list(predict(*([getattr(each, part) for each in requests] for part in ("x", "y", "queries"))))
+            return list(predict(contexts, labels, queries))
         except Exception as error:
             if is_out_of_memory(error):
                 raise TooLarge("The batch does not fit the device's memory.") from error

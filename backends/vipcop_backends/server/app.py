@@ -19,44 +19,56 @@ from starlette.types import Message
 
 from vipcop_backends.remote.http.address import is_loopback
 from vipcop_backends.remote.wire import to_json
-from vipcop_backends.server.decode import TABLES, Order, from_json, from_parts
-from vipcop_backends.server.uploads import NoRoom, Uploads
+from vipcop_backends.server.decode import TABLES, DecodedRequest, from_json, from_parts
+from vipcop_backends.server.uploads import ServerBusy, Uploads
 from vipcop_remote.backend import Backend, Request
 from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.errors import InputError, ModelFailed, Stopped, TooLarge, VipcopError
 
 LONGEST_SHUTDOWN = 30  # seconds for answers that are being worked out or sent
+KEEP_ALIVE = 30  # seconds; longer than clients keep a connection, so none is closed under them
+BACKLOG = 2048  # uvicorn's own default
+MAX_PARTS = 8  # a multipart request needs four
 
 
 class Service(Protocol):
+    """The model that is served, behind the runtime's limits and retries."""
+
     async def model(self, task: Task) -> Backend: ...
 
     async def answer(self, request: Request) -> Floats: ...
 
 
 class Handler:
-    """`queue` is the most requests that may be waiting or running."""
+    """Answers `/predict`: a POST with predictions, and a GET with a description of the model.
+
+    Args:
+        token: The bearer token that requests must carry, if any.
+        max_bytes: The largest request body.
+        queue: The most requests that may be waiting or running.
+    """
 
     def __init__(self, service: Service, token: str | None, max_bytes: int, queue: int) -> None:
         self.uploads = Uploads(max_bytes, queue)
         self._service = service
         self._token = token
-        self._room = queue
+        self._free_slots = queue
         self._version = f"vipcop-remote {version('vipcop-remote')}"
 
     async def handle(self, http: HttpRequest) -> Response:
-        if self._token and not hmac.compare_digest(
-            http.headers.get("authorization", "").encode(), f"Bearer {self._token}".encode()
-        ):
+        if not self._is_authorized(http):
             return _error(401, "This server needs its bearer token.")
         if "origin" in http.headers:  # else any web page could spend the backend's quota
             return _error(403, "Requests from web pages are refused.")
         try:
-            return _json(await (self._queue(http) if http.method == "POST" else self._describe(http)))
-        except NoRoom:
+            if http.method == "POST":
+                return _json(await self._queue(http))
+            return _json(await self._describe(http))
+        except ServerBusy:
             return _error(429, "The queue is full.", "BUSY", {"Retry-After": "1"})
         except TimeoutError:
-            return _error(408, "The request's body did not arrive in time.", headers={"Connection": "close"})
+            message = "The request's body did not arrive in time."
+            return _error(408, message, headers={"Connection": "close"})
         except TooLarge as error:
             return _error(413, str(error))
         except (InputError, ModelFailed) as error:
@@ -64,56 +76,71 @@ class Handler:
         except (HTTPException, ClientDisconnect):
             return _error(400, "The request's body cannot be read.")
         except VipcopError as error:
-            spent = isinstance(error, Stopped) and error.reason in ("quota", "budget")
-            return _error(429, str(error), "INSUFFICIENT_QUOTA") if spent else _error(502, str(error))
+            if isinstance(error, Stopped) and error.reason in ("quota", "budget"):
+                return _error(429, str(error), "INSUFFICIENT_QUOTA")
+            return _error(502, str(error))
+
+    def _is_authorized(self, http: HttpRequest) -> bool:
+        if not self._token:
+            return True
+        given = http.headers.get("authorization", "")
+        return hmac.compare_digest(given.encode(), f"Bearer {self._token}".encode())
 
     async def _queue(self, http: HttpRequest) -> dict[str, Any]:
-        """A request takes its place only once it has arrived whole."""
-        if self._room <= 0:
-            raise NoRoom
+        """Receive and answer a request. It takes a slot only once its body has arrived."""
+        if self._free_slots <= 0:
+            raise ServerBusy
         body = await self.uploads.receive(http)
-        if self._room <= 0:
-            raise NoRoom
-        self._room -= 1
+        if self._free_slots <= 0:
+            raise ServerBusy
+        self._free_slots -= 1
         try:
             return await self._predict(await self._decode(http, body))
         finally:
-            self._room += 1
+            self._free_slots += 1
 
     async def _describe(self, http: HttpRequest) -> dict[str, Any]:
         regression = http.headers.get("vipcop-task") == "regression"
         model = await self._service.model("regression" if regression else "classification")
         return {
-            "vipcop_model": {"name": model.name, "identity": model.identity, "limits": model.limits, "card": model.card}
+            "vipcop_model": {
+                "name": model.name,
+                "identity": model.identity,
+                "limits": model.limits,
+                "card": model.card,
+            }
         }
 
-    async def _predict(self, order: Order) -> dict[str, Any]:
-        request = order.request
+    async def _predict(self, decoded: DecodedRequest) -> dict[str, Any]:
+        request = decoded.request
         answer: Any = await self._service.answer(request)
-        if order.classes and order.balance:
+        if decoded.classes and decoded.balance:
             answer = answer / np.bincount(request.y)
             answer /= answer.sum(1, keepdims=True)
-        if order.classes and order.output == "preds":
-            answer = [order.classes[at] for at in answer.argmax(1)]
+        if decoded.classes and decoded.output == "preds":
+            answer = [decoded.classes[code] for code in answer.argmax(1)]
         metadata = {
             "task": request.task,
-            "classes": order.classes,
+            "classes": decoded.classes,
             "test_set_num_rows": request.shape.queries,
             "test_set_num_cols": request.shape.columns,
             "model": (await self._service.model(request.task)).identity,
             "server": self._version,
-            "ignored_options": order.ignored,
+            "ignored_options": decoded.ignored,
         }
         return {"prediction": answer, "metadata": metadata}
 
-    async def _decode(self, http: HttpRequest, body: bytes) -> Order:
+    async def _decode(self, http: HttpRequest, body: bytes) -> DecodedRequest:
         if not http.headers.get("content-type", "").startswith("multipart/"):
             return await asyncio.to_thread(from_json, body)
 
         async def received() -> Message:
             return {"type": "http.request", "body": body}
 
-        async with HttpRequest(http.scope, received).form(max_files=8, max_fields=8) as form:
+        async with HttpRequest(http.scope, received).form(
+            max_files=MAX_PARTS,
+            max_fields=MAX_PARTS,
+        ) as form:
             parts = {
                 name: await part.read() if isinstance(part, UploadFile) else part.encode()
                 for name, part in form.items()
@@ -123,12 +150,16 @@ class Handler:
 
 
 class _Server(uvicorn.Server):
-    """On SIGTERM, uvicorn waits for every request. This one does not wait for those that have yet to arrive."""
+    """A uvicorn server that, on SIGTERM, does not wait for bodies that are still arriving."""
 
     def __init__(self, handler: Handler) -> None:
         app = Starlette(routes=[Route("/predict", handler.handle, methods=["GET", "POST"])])
         config = uvicorn.Config(
-            app, log_level="warning", lifespan="off", timeout_keep_alive=30, timeout_graceful_shutdown=LONGEST_SHUTDOWN
+            app,
+            log_level="warning",
+            lifespan="off",
+            timeout_keep_alive=KEEP_ALIVE,
+            timeout_graceful_shutdown=LONGEST_SHUTDOWN,
         )
         super().__init__(config)
         self._uploads = handler.uploads
@@ -139,27 +170,46 @@ class _Server(uvicorn.Server):
 
 
 def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(to_json(body), status, {"Vipcop-Server": "1", **(headers or {})}, "application/json")
+    return Response(
+        to_json(body),
+        status,
+        {"Vipcop-Server": "1", **(headers or {})},
+        "application/json",
+    )
 
 
-def _error(status: int, message: str, code: str = "ERROR", headers: dict[str, str] | None = None) -> Response:
+def _error(
+    status: int,
+    message: str,
+    code: str = "ERROR",
+    headers: dict[str, str] | None = None,
+) -> Response:
     return _json({"message": message, "error_code": code}, status, headers)
 
 
 async def serve(
-    service: Service, host: str, port: int, token: str | None, max_bytes: int, queue: int, ready: Callable[[str], None]
+    service: Service,
+    host: str,
+    port: int,
+    token: str | None,
+    max_bytes: int,
+    queue: int,
+    ready: Callable[[str], None],
 ) -> None:
     """Serve until told to stop. `ready` is given the URL once connections are accepted."""
     if not token and not is_loopback(host):
-        raise InputError(f"Anyone who can reach {host} could use this model. Set VIPCOP_SERVE_TOKEN to serve there.")
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        raise InputError(
+            f"Anyone who can reach {host} could use this model. Set VIPCOP_SERVE_TOKEN to serve there.",
         )
+    is_ipv6 = ":" in host
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = _Server(Handler(service, token, max_bytes, queue))
-        ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/predict")
+        url_host = f"[{host}]" if is_ipv6 else host
+        ready(f"http://{url_host}:{listener.getsockname()[1]}/predict")
         await server.serve([listener])

@@ -16,14 +16,14 @@ from vipcop_remote.core.schema.columns import FLOAT32_MAX, categorical_positions
 from vipcop_remote.core.schema.inference import infer_columns
 from vipcop_remote.errors import InputError, TooLarge
 
-MOST_CELLS = 50_000_000
+MAX_CELLS = 50_000_000  # in one table; a small Parquet file can unpack to fill the memory
 TABLES = ("x_train", "y_train", "x_test")
 OUTPUTS = {"classification": ("probas", "preds"), "regression": ("mean",)}
-_HONOURED = ("categorical_features_indices", "balance_probabilities")
+_APPLIED_OPTIONS = ("categorical_features_indices", "balance_probabilities")
 
 
 @dataclass(frozen=True)
-class Order:
+class DecodedRequest:
     """A decoded request, and how its sender wants the answer."""
 
     request: Request
@@ -31,16 +31,18 @@ class Order:
     output: str
     balance: bool
     ignored: list[str]
+    """The entries of `tabpfn_config` that have no effect here."""
 
 
-def from_json(body: bytes) -> Order:
-    head = _object(body)
+def from_json(body: bytes) -> DecodedRequest:
+    """Decode a JSON body. Raises `InputError`, with the cause, if it is not a valid request."""
+    head = _parse_settings(body)
     tables = {}
     for name in TABLES:
         cells = head.get(name, head.get(name.replace("x_", "X_")))
         if isinstance(cells, list | dict):
             tables[name] = _table(name, cells)
-    return _order(head, tables)
+    return _decode(head, tables)
 
 
 def _table(name: str, cells: list[Any] | dict[str, Any]) -> pd.DataFrame:
@@ -61,30 +63,34 @@ def _row_form(row: Any) -> int | str:
 
 
 def _require_plain_cells(name: str, table: pd.DataFrame) -> None:
-    """What fits no column type of pandas is left in a column of objects."""
-    for cell in table.loc[:, (table.dtypes == np.dtype(object)).to_numpy()].to_numpy().flat:
+    """Refuse nested cells and huge integers. pandas leaves those in columns of objects."""
+    holds_objects = (table.dtypes == np.dtype(object)).to_numpy()
+    for cell in table.loc[:, holds_objects].to_numpy().flat:
         if isinstance(cell, list | dict | np.ndarray):
             raise InputError(f"The cells of {name} must be single values, not lists or records.")
         if isinstance(cell, int) and not -(2**63) <= cell < 2**64:
             raise InputError(f"{name} holds an integer of more than 64 bits.")
 
 
-def from_parts(head: bytes, files: dict[str, bytes]) -> Order:
+def from_parts(head: bytes, files: dict[str, bytes]) -> DecodedRequest:
+    """Decode a multipart body: its JSON settings in `head`, and its Parquet files by name."""
     tables = {}
     for name, data in files.items():
         try:
             file = pq.ParquetFile(io.BytesIO(data))
-            if file.metadata.num_rows * file.metadata.num_columns > MOST_CELLS:
-                raise TooLarge(f"{name} has more than {MOST_CELLS:,} cells.")
+            if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
+                raise TooLarge(f"{name} has more than {MAX_CELLS:,} cells.")
             tables[name] = file.read(use_threads=False).to_pandas(use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{name} is not a Parquet file.") from error
-    return _order(_object(head), tables)
+    return _decode(_parse_settings(head), tables)
 
 
-def _object(text: bytes) -> dict[str, Any]:
+def _parse_settings(text: bytes) -> dict[str, Any]:
     try:
-        head = json.loads(text)  # the vendor's client writes a bare NaN, which only this parser takes
+        head = json.loads(
+            text,
+        )  # the vendor's client writes a bare NaN, which only this parser takes
     except (ValueError, RecursionError) as error:
         raise InputError("The request is not valid JSON.") from error
     if not isinstance(head, dict) or not isinstance(head.get("task_config"), dict):
@@ -92,36 +98,60 @@ def _object(text: bytes) -> dict[str, Any]:
     return head
 
 
-def _order(head: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Order:
+def _decode(head: dict[str, Any], tables: dict[str, pd.DataFrame]) -> DecodedRequest:
     task = head["task_config"].get("task")
-    config, params = (head["task_config"].get(key) or {} for key in ("tabpfn_config", "predict_params"))
+    config = head["task_config"].get("tabpfn_config") or {}
+    params = head["task_config"].get("predict_params") or {}
     if task not in tuple(OUTPUTS) or not isinstance(config, dict) or not isinstance(params, dict):
-        raise InputError("task_config needs a task, classification or regression, and its other entries are objects.")
-    if (output := params.get("output_type") or OUTPUTS[task][0]) not in OUTPUTS[task]:
+        raise InputError(
+            "task_config needs a task, classification or regression, and its other entries are objects.",
+        )
+    output = params.get("output_type") or OUTPUTS[task][0]
+    if output not in OUTPUTS[task]:
         raise InputError(f"For {task}, output_type must be {' or '.join(OUTPUTS[task])}.")
     if head.get("model_version") or config.get("model_path"):
         raise InputError("This server has one model, so it takes no model_version or model_path.")
-    if missing := [name for name in TABLES if name not in tables or tables[name].empty]:
-        raise InputError(f"The request has no {missing[0]}. This server keeps no fitted models.")
-    for name in TABLES:
-        _require_plain_cells(name, tables[name])
-    x, y, queries = (tables[name] for name in TABLES)
-    if y.shape != (len(x), 1) or queries.shape[1] != x.shape[1]:
-        raise InputError("y_train needs one label for each row of X_train, and X_test needs the same columns.")
-    if x.columns.is_unique and set(queries.columns) == set(x.columns):
-        queries = queries[x.columns]
+
+    x, y, queries = _checked_tables(tables)
     marked = config.get("categorical_features_indices") or []
-    if not isinstance(marked, list) or not all(isinstance(at, int) and 0 <= at < x.shape[1] for at in marked):
+    if not _are_positions(marked, x.shape[1]):
         raise InputError("categorical_features_indices must be positions of columns.")
     labels, classes = _labels(y.iloc[:, 0], task)
     columns = infer_columns(x)
     categorical = tuple(sorted({*marked, *categorical_positions(columns)}))
     request = Request(task, encode(columns, x)[0], labels, encode(columns, queries)[0], categorical)
-    ignored = [name for name, value in config.items() if value is not None and name not in _HONOURED]
-    return Order(request, classes, output, bool(config.get("balance_probabilities")), ignored)
+
+    given = [name for name, value in config.items() if value is not None]
+    ignored = [name for name in given if name not in _APPLIED_OPTIONS]
+    balance = bool(config.get("balance_probabilities"))
+    return DecodedRequest(request, classes, output, balance, ignored)
+
+
+def _checked_tables(tables: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame, ...]:
+    """The context, its labels, and the queries with their columns in the context's order."""
+    for name in TABLES:
+        if name not in tables or tables[name].empty:
+            raise InputError(f"The request has no {name}. This server keeps no fitted models.")
+    for name in TABLES:
+        _require_plain_cells(name, tables[name])
+    x, y, queries = (tables[name] for name in TABLES)
+    if y.shape != (len(x), 1) or queries.shape[1] != x.shape[1]:
+        raise InputError(
+            "y_train needs one label for each row of X_train, and X_test needs the same columns.",
+        )
+    if x.columns.is_unique and set(queries.columns) == set(x.columns):
+        queries = queries[x.columns]
+    return x, y, queries
+
+
+def _are_positions(value: Any, width: int) -> bool:
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(position, int) and 0 <= position < width for position in value)
 
 
 def _labels(y: pd.Series, task: str) -> tuple[np.ndarray, list[Any] | None]:
+    """The numbers to predict and None, or else class codes and the classes."""
     try:
         if task == "regression":
             numbers = y.to_numpy(float)
@@ -133,4 +163,6 @@ def _labels(y: pd.Series, task: str) -> tuple[np.ndarray, list[Any] | None]:
             return codes, classes.tolist()
     except (TypeError, ValueError):
         pass
-    raise InputError("y_train must hold labels of one type, finite numbers for regression, and no gaps.")
+    raise InputError(
+        "y_train must hold labels of one type, finite numbers for regression, and no missing values.",
+    )

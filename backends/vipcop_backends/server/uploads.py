@@ -7,15 +7,20 @@ from starlette.requests import Request as HttpRequest
 from vipcop_remote.errors import TooLarge
 
 LONGEST_STALL = 15.0  # seconds without a byte
-SLOWEST_RATE = 5_000  # bytes a second on average, beyond a first `LONGEST_STALL`; less is a trickle
+SLOWEST_RATE = 5_000  # bytes a second on average, after a grace of `LONGEST_STALL`
 
 
-class NoRoom(Exception):
+class ServerBusy(Exception):
     """The server cannot take another request just now."""
 
 
 class Uploads:
-    """The bodies that are on their way. Each may have `max_bytes`, and together they may fill `queue` such."""
+    """The request bodies that are still arriving.
+
+    Args:
+        max_bytes: The largest body.
+        queue: How many bodies of that size may be in memory at once.
+    """
 
     def __init__(self, max_bytes: int, queue: int) -> None:
         self._max_bytes = max_bytes
@@ -24,7 +29,13 @@ class Uploads:
         self._is_closing = False
 
     async def receive(self, http: HttpRequest) -> bytes:
-        """The whole body. Raises `TimeoutError` if it stalls or trickles, or if the server is closing."""
+        """The whole body.
+
+        Raises:
+            TimeoutError: It stalls or trickles, or the server is closing.
+            TooLarge: It is over `max_bytes`.
+            ServerBusy: All the bodies together take too much memory.
+        """
         self._require_size(int(http.headers.get("content-length", 0)))
         clock = asyncio.get_running_loop().time
         began = clock()
@@ -37,9 +48,10 @@ class Uploads:
                     self._free_bytes -= len(chunk)
                     self._require_size(len(body))
                     if self._free_bytes < 0:
-                        raise NoRoom
+                        raise ServerBusy
                     if self._is_closing:
                         raise TimeoutError
+                    # Each byte buys time, but none can be saved up for a later stall.
                     earned_until = began + len(body) / SLOWEST_RATE
                     timer.reschedule(min(clock(), earned_until) + LONGEST_STALL)
             finally:

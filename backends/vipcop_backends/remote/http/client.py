@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Self
 
 import httpx
@@ -17,6 +18,7 @@ from vipcop_remote.errors import Transient
 CONNECT_TIMEOUT = 10.0  # seconds; a host that is silent for so long is down, and nothing is billed
 MAX_REDIRECTS = 10  # for a download; more than this is a loop
 
+_PARQUET = "application/vnd.apache.parquet"
 _HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "gzip, deflate",
@@ -37,6 +39,9 @@ _LOGGERS = (
 _IS_SENDING: ContextVar[bool] = ContextVar("is_sending", default=False)
 for _name in _LOGGERS:
     logging.getLogger(_name).addFilter(lambda record: not _IS_SENDING.get())
+
+# Parsing a URL is slow, and most requests go to the same few.
+_parse_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 class Client:
@@ -111,7 +116,7 @@ def multipart(
 
     The body is joined here. Left to httpx, it would be written in many small pieces.
     """
-    parts = {name: (f"{name}.parquet", data, "application/vnd.apache.parquet") for name, data in files.items()}
+    parts = {name: (f"{name}.parquet", data, _PARQUET) for name, data in files.items()}
     form = httpx.Request("POST", "", data=fields, files=parts)
     return form.read(), {"Content-Type": form.headers["Content-Type"]}
 
@@ -122,10 +127,16 @@ def _build_request(
     body: bytes | None,
     headers: Mapping[str, str],
 ) -> httpx.Request:
-    all_headers = httpx.Headers(_HEADERS)
-    all_headers.update(headers)
+    given = {name.lower() for name in headers}
+    defaults = {name: value for name, value in _HEADERS.items() if name.lower() not in given}
     extensions = {"timeout": {"connect": CONNECT_TIMEOUT}}
     try:
-        return httpx.Request(method, url, content=body, headers=all_headers, extensions=extensions)
+        return httpx.Request(
+            method,
+            _parse_url(url),
+            content=body,
+            headers={**defaults, **headers},
+            extensions=extensions,
+        )
     except httpx.InvalidURL:
         raise Transient("The service gave a URL that is not valid.", billed=False) from None
