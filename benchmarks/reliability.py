@@ -23,7 +23,8 @@ from tests.fakes.models import neighbours, table
 from tests.fakes.official import official_estimator
 from vipcop_remote import Context, Scorer, VipcopError
 
-WORKERS, TIMEOUT = 16, 2.0
+WORKERS = 16
+TIMEOUT = 2.0
 X, Y = table(1100)
 SCENES = {
     "20% faults": {"faults": 0.2, "hang": TIMEOUT + 1},
@@ -36,8 +37,17 @@ SCENES = {
 
 def ours(service, contexts, told):
     async def run():
-        backend = service.connect(concurrency=WORKERS, timeout=TIMEOUT, rate="10/s" if told else None)
-        async with Scorer(X[:1000], Y[:1000], validation=(X[1000:], Y[1000:]), backend=backend) as scorer:
+        backend = service.connect(
+            concurrency=WORKERS,
+            timeout=TIMEOUT,
+            rate="10/s" if told else None,
+        )
+        async with Scorer(
+            X[:1000],
+            Y[:1000],
+            validation=(X[1000:], Y[1000:]),
+            backend=backend,
+        ) as scorer:
             try:
                 return [score.answer for score in await scorer.score(contexts)]
             except VipcopError:  # what was answered before the stop is still there, for nothing
@@ -76,18 +86,23 @@ def main():
     parser.add_argument("--scenes", nargs="+", default=list(SCENES), choices=SCENES)
     args = parser.parse_args()
     logging.disable(logging.ERROR)
-    rng, records = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    records = []
     contexts = [Context(rng.permutation(1000)[:100], range(4)) for _ in range(args.contexts)]
     for scene in args.scenes:
         for kind in (Hosted, Cloud):
             for client in (ours, official):
-                with kind(latency=0.05, **SCENES[scene]) as service, tempfile.TemporaryDirectory() as cache:
+                with (
+                    kind(latency=0.05, **SCENES[scene]) as service,
+                    tempfile.TemporaryDirectory() as cache,
+                ):
                     os.environ["VIPCOP_CACHE_DIR"] = cache
                     service.retry_after = "no Retry-After" not in scene
                     began = time.perf_counter()
                     answers = client(service, contexts, ", told" in scene)
                     seconds = time.perf_counter() - began
-                given = [pair for pair in zip(contexts, answers, strict=True) if pair[1] is not None]
+                pairs = zip(contexts, answers, strict=True)
+                given = [(context, answer) for context, answer in pairs if answer is not None]
                 after_quota = service.log[service.quota_hit_at or len(service.log) :]
                 records.append(
                     {

@@ -1,4 +1,4 @@
-"""`vipcop serve` under 64 concurrent calls: wrong answers, and its memory every ten seconds. It needs Linux.
+"""`vipcop serve` under 64 concurrent calls: wrong answers, and memory over time. Linux only.
 
 python -m benchmarks.soak
 """
@@ -29,13 +29,19 @@ def case(seed):
 
 
 async def soak(url, pid, seconds):
-    end, counts, memory = time.monotonic() + seconds, Counter(), []
+    end = time.monotonic() + seconds
+    counts = Counter()
+    memory = []
 
     async def caller(body, expected):
         async with httpx.AsyncClient(timeout=60, trust_env=False, verify=False) as client:
             while time.monotonic() < end:
                 reply = await client.post(url, content=body, headers=JSON)
-                right = reply.is_success and np.allclose(orjson.loads(reply.content)["prediction"], expected, atol=1e-3)
+                right = reply.is_success and np.allclose(
+                    orjson.loads(reply.content)["prediction"],
+                    expected,
+                    atol=1e-3,
+                )
                 counts["right" if right else "wrong or refused"] += 1
 
     def megabytes():
@@ -50,11 +56,16 @@ async def soak(url, pid, seconds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--seconds", type=int, default=60)
     with start("serve", "--port", 0) as server:
         try:
-            asyncio.run(soak(server.stderr.readline().split()[-1], server.pid, parser.parse_args().seconds))
+            asyncio.run(
+                soak(server.stderr.readline().split()[-1], server.pid, parser.parse_args().seconds),
+            )
         finally:
             server.terminate()
 

@@ -12,11 +12,18 @@ from tests.scoring.test_scorer import CONTEXTS, values
 from vipcop_remote import Budget, VipcopError, connect, dry_run, load, optimize
 
 
-@pytest.mark.parametrize("quirk", ["chunks", "slow fit", "fit job", "202", "download", "reversed classes", "refit"])
+@pytest.mark.parametrize(
+    "quirk",
+    ["chunks", "slow fit", "fit job", "202", "download", "reversed classes", "refit"],
+)
 async def test_every_form_of_reply_gives_the_right_answer(quirk):
     with Cloud(quirk) as cloud:
-        assert await values(cloud.connect(), CONTEXTS[:3]) == pytest.approx(await values(Spy(), CONTEXTS[:3]))
-    assert cloud.billed == 3 and not cloud.uploads and not cloud.tokens_at_storage
+        assert await values(cloud.connect(), CONTEXTS[:3]) == pytest.approx(
+            await values(Spy(), CONTEXTS[:3]),
+        )
+    assert cloud.billed == 3
+    assert not cloud.uploads
+    assert not cloud.tokens_at_storage
 
 
 @pytest.mark.parametrize("quirk", ["chunks", "fit job", "download"])
@@ -31,10 +38,16 @@ async def test_a_409_is_success_and_the_users_own_upload_is_never_deleted():
         x, y = table(400)
         official_estimator(cloud).fit(x[:30], y[:30])
         (own,) = cloud.uploads
-        known = Outgoing(409, {"error_code": "DUPLICATE_TRAIN_SET_UPLOAD", "train_set_upload_id": own})
+        known = Outgoing(
+            409,
+            {"error_code": "DUPLICATE_TRAIN_SET_UPLOAD", "train_set_upload_id": own},
+        )
         cloud.script = lambda request: "prepare_train" in request.path and known
-        assert await values(cloud.connect(), CONTEXTS[:1]) == pytest.approx(await values(Spy(), CONTEXTS[:1]))
-    assert list(cloud.uploads) == [own] and not any("delete" in path for path in cloud.log)
+        assert await values(cloud.connect(), CONTEXTS[:1]) == pytest.approx(
+            await values(Spy(), CONTEXTS[:1]),
+        )
+    assert list(cloud.uploads) == [own]
+    assert not any("delete" in path for path in cloud.log)
 
 
 async def test_an_upload_whose_reply_was_lost_is_found_and_deleted():
@@ -54,10 +67,12 @@ async def test_an_upload_whose_reply_was_lost_is_found_and_deleted():
 def test_uploads_that_cannot_be_deleted_are_reported_and_deleted_on_resume(caplog):
     with Cloud(script=lambda request: request.method == "DELETE" and Outgoing(500, {})) as cloud:
         search(cloud.connect(), calls=3, run_dir="run")
-        assert len(cloud.uploads) == 3 and all(upload in caplog.text for upload in cloud.uploads)
+        assert len(cloud.uploads) == 3
+        assert all(upload in caplog.text for upload in cloud.uploads)
         cloud.script = None
         search(cloud.connect(), calls=3, run_dir="run")
-    assert not cloud.uploads and cloud.billed == 3
+    assert not cloud.uploads
+    assert cloud.billed == 3
 
 
 def test_the_version_is_pinned_for_resumes_and_predictions(monkeypatch):
@@ -78,9 +93,17 @@ def test_the_token_cap_holds_and_the_tariff_sets_the_queries():
     x, y = table(9000)
     with Cloud() as flat, Cloud() as linear:
         first = optimize(x, y, backend=flat.connect(), max_rows=400, budget=Budget(tokens=115_000))
-        second = optimize(x, y, backend=linear.connect(version="v2"), max_rows=400, budget=Budget(tokens=400_000))
-    assert first.summary.spend.tokens == flat.tokens_billed == 110_000 and first.summary.check
-    assert second.summary.spend.tokens == linear.tokens_billed <= 400_000 and second.summary.check
+        second = optimize(
+            x,
+            y,
+            backend=linear.connect(version="v2"),
+            max_rows=400,
+            budget=Budget(tokens=400_000),
+        )
+    assert first.summary.spend.tokens == flat.tokens_billed == 110_000
+    assert first.summary.check
+    assert second.summary.spend.tokens == linear.tokens_billed <= 400_000
+    assert second.summary.check
     assert second.calls >= 11, "4,500 queries a call would have paid for two calls"
 
 
@@ -113,12 +136,13 @@ def test_prediction_picks_the_cheapest_batches():
     with Cloud() as cloud:
         quote = search(cloud.connect(), calls=1).dry_run(np.zeros((500_000, 4)))
     cheapest = min(calls * tariff("v3", 40 + 500_000 // calls, 4) for calls in range(1, 100))
-    assert quote.tokens == pytest.approx(cheapest, rel=0.03) and cheapest < tariff("v3", 500_040, 4) / 3
+    assert quote.tokens == pytest.approx(cheapest, rel=0.03)
+    assert cheapest < tariff("v3", 500_040, 4) / 3
 
 
 def test_limits_are_read_from_the_service_and_checked_first():
     with Cloud() as cloud, pytest.raises(VipcopError, match=r"at most 10 classes.* 12"):
-        optimize(*table(classes=12), backend=cloud.connect(), max_rows=100)
+        optimize(*table(classes=12), backend=cloud.connect(), max_rows=100, task="classification")
     assert not cloud.billed
 
 
@@ -143,7 +167,8 @@ def test_an_upload_that_is_listed_under_another_id_is_found_by_its_description()
 
     with Renaming() as cloud:
         search(cloud.connect(), calls=3)
-    assert cloud.billed == 3 and not cloud.uploads
+    assert cloud.billed == 3
+    assert not cloud.uploads
 
 
 async def test_a_paid_prediction_outlasts_an_outage_of_the_poll_route():

@@ -20,7 +20,12 @@ SMALL = {"max_rows": 50, "budget": Budget(calls=16)}
 def client():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-        options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+        options = {
+            "n_workers": 2,
+            "threads_per_worker": 1,
+            "dashboard_address": None,
+            "host": "127.0.0.1",
+        }
         with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
             yield client
 
@@ -29,7 +34,8 @@ def client():
 def test_the_result_is_the_local_one(client, model):
     local = optimize(X, Y, backend=model, **SMALL)
     spread = optimize(X, Y, backend=connect(model, cluster=client), **SMALL)
-    assert spread.contexts == local.contexts and "on a Dask cluster" in str(spread)
+    assert spread.contexts == local.contexts
+    assert "on a Dask cluster" in str(spread)
     assert np.allclose(spread.predict_proba(X), local.predict_proba(X))
 
 
@@ -45,7 +51,9 @@ async def test_each_worker_loads_once_and_shared_queries_are_sent_once(client):
         return [len(model.requests) for model in models if hasattr(model, "requests")]
 
     served = list(client.run(requests).values())
-    assert list(map(len, served)) == [1, 1] and sum(map(sum, served)) == 12 and min(map(sum, served)) > 0
+    assert list(map(len, served)) == [1, 1]
+    assert sum(map(sum, served)) == 12
+    assert min(map(sum, served)) > 0
     assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) - before == 12 + 2
 
 
@@ -57,8 +65,15 @@ def test_a_worker_killed_mid_run_changes_nothing(client):
         if progress.calls >= 5 and victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    spread = optimize(X, Y, backend=connect(Spy(delay=0.06), cluster=client), on_progress=kill, **SMALL)
-    assert not victims and spread.contexts == optimize(X, Y, backend=Spy(), **SMALL).contexts
+    spread = optimize(
+        X,
+        Y,
+        backend=connect(Spy(delay=0.06), cluster=client),
+        on_progress=kill,
+        **SMALL,
+    )
+    assert not victims
+    assert spread.contexts == optimize(X, Y, backend=Spy(), **SMALL).contexts
 
 
 def test_a_folder_from_elsewhere_sends_nothing_to_its_cluster(client, monkeypatch):
@@ -71,6 +86,9 @@ def test_a_folder_from_elsewhere_sends_nothing_to_its_cluster(client, monkeypatc
 def test_mistakes_are_named(client):
     with pytest.raises(VipcopError, match="Ridge does not do"):
         optimize(X, Y, backend=connect(Ridge(), cluster=client), **SMALL)
-    for model, cluster, message in (("http://127.0.0.1:1", client, "remote already"), ("builtin", 5, "scheduler's")):
+    for model, cluster, message in (
+        ("http://127.0.0.1:1", client, "remote already"),
+        ("builtin", 5, "scheduler's"),
+    ):
         with pytest.raises(VipcopError, match=message):
             connect(model, cluster=cluster)

@@ -13,7 +13,17 @@ from tests.fakes.models import messy, neighbours, table
 from tests.fakes.official import official_estimator
 from vipcop_remote import Budget, Context, Scorer, connect, optimize
 
-KINDS = ["builtin", "estimator", "function", "async function", "tabpfn", "tabicl", "served", "json", "parquet"]
+KINDS = [
+    "builtin",
+    "estimator",
+    "function",
+    "async function",
+    "tabpfn",
+    "tabicl",
+    "served",
+    "json",
+    "parquet",
+]
 KINDS += ["pool", "priorlabs", "official hosted", "official cloud"]
 
 
@@ -35,12 +45,17 @@ def backend(request, checkpoint):
             return {
                 "builtin": lambda: connect("builtin"),
                 "estimator": lambda: connect(
-                    Ridge() if regression else LogisticRegression(max_iter=2000), concurrency=3
+                    Ridge() if regression else LogisticRegression(max_iter=2000),
+                    concurrency=3,
                 ),
                 "function": lambda: connect(function),
                 "async function": lambda: connect(async_function),
                 "tabpfn": lambda: connect("tabpfn", model_path=checkpoint("tabpfn", regression)),
-                "tabicl": lambda: connect("tabicl", model_path=checkpoint("tabicl", regression), n_estimators=1),
+                "tabicl": lambda: connect(
+                    "tabicl",
+                    model_path=checkpoint("tabicl", regression),
+                    n_estimators=1,
+                ),
                 "served": lambda: connect(request.getfixturevalue("served")),
                 "json": lambda: fake().connect(),
                 "parquet": lambda: fake().connect(payload="parquet"),
@@ -53,9 +68,15 @@ def backend(request, checkpoint):
         yield build
 
 
-def scores(backend, x, y, contexts):
+def scores(backend, x, y, contexts, **options):
     async def run():
-        async with Scorer(x[:150], y[:150], validation=(x[150:], y[150:]), backend=backend) as scorer:
+        async with Scorer(
+            x[:150],
+            y[:150],
+            validation=(x[150:], y[150:]),
+            **options,
+            backend=backend,
+        ) as scorer:
             return await scorer.score(contexts), scorer.calls
 
     return asyncio.run(run())
@@ -65,27 +86,50 @@ def test_probabilities_follow_the_full_class_list(backend):
     x, y = table(200, classes=3)
     y = np.array([2, 46, 185])[y]
     lacking = np.flatnonzero(y[:150] != 46)[:40]
-    (full, short), calls = scores(backend(), x, y, [Context(range(60), range(4)), Context(lacking, [0, 1])])
+    (full, short), calls = scores(
+        backend(),
+        x,
+        y,
+        [Context(range(60), range(4)), Context(lacking, [0, 1])],
+        task="classification",
+    )
     assert full.answer.shape == short.answer.shape == (50, 3)
-    assert np.allclose(full.answer.sum(1), 1, atol=1e-5) and np.allclose(short.answer.sum(1), 1, atol=1e-5)
-    assert not short.answer[:, 1].any() and short.answer[:, 2].any()
+    assert np.allclose(full.answer.sum(1), 1, atol=1e-5)
+    assert np.allclose(short.answer.sum(1), 1, atol=1e-5)
+    assert not short.answer[:, 1].any()
+    assert short.answer[:, 2].any()
     assert calls == 2
 
 
 def test_one_connection_gives_the_same_answer_on_a_later_event_loop(backend):
-    connection, contexts = backend(), [Context(range(50), range(4)), Context(range(50, 100), range(4))]
+    connection = backend()
+    contexts = [Context(range(50), range(4)), Context(range(50, 100), range(4))]
     first, second = (scores(connection, *table(200), order)[0] for order in (contexts, contexts[::-1]))
     assert np.allclose(first[0].answer, second[1].answer, atol=1e-6)
     assert not np.allclose(first[0].answer, first[1].answer, atol=1e-6)
 
 
 def test_regression(backend):
-    (score,), _ = scores(backend(regression=True), *table(200, classes=0), [Context(range(80), range(4))])
-    assert score.answer.shape == (50,) and np.isfinite(score.value)
+    (score,), _ = scores(
+        backend(regression=True),
+        *table(200, classes=0),
+        [Context(range(80), range(4))],
+    )
+    assert score.answer.shape == (50,)
+    assert np.isfinite(score.value)
 
 
-def test_a_frame_with_text_and_gaps_from_search_to_labels(backend):
+def test_a_frame_with_text_and_missing_values_from_search_to_labels(backend):
     frame, labels = messy(300)
-    result = optimize(frame, labels, backend=backend(), max_rows=60, max_columns=5, budget=Budget(calls=7))
-    assert result.calls <= 7 and len(result.rows) == 60 and result.summary.spend.failed_calls == 0
+    result = optimize(
+        frame,
+        labels,
+        backend=backend(),
+        max_rows=60,
+        max_columns=5,
+        budget=Budget(calls=7),
+    )
+    assert result.calls <= 7
+    assert len(result.rows) == 60
+    assert result.summary.spend.failed_calls == 0
     assert set(result.predict(frame[:20])) <= {"churn", "stay"}

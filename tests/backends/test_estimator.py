@@ -27,7 +27,11 @@ def test_the_callers_estimator_and_data_are_unchanged():
 def test_an_unseeded_estimator_still_gives_one_result_and_resumes():
     def run(folder):
         return optimize(
-            *table(), backend=RandomForestClassifier(5), max_rows=50, budget=Budget(calls=11), run_dir=folder
+            *table(),
+            backend=RandomForestClassifier(5),
+            max_rows=50,
+            budget=Budget(calls=11),
+            run_dir=folder,
         )
 
     assert np.array_equal(run("a").rows, run("b").rows)
@@ -44,7 +48,7 @@ def test_an_unseeded_estimator_still_gives_one_result_and_resumes():
         make_pipeline(SimpleImputer(add_indicator=True), LogisticRegression()),
     ],
 )
-async def test_gaps_stay_gaps_for_estimators_that_take_them(model):
+async def test_missing_values_stay_missing_for_estimators_that_take_them(model):
     x, y = table(300)
     x[:, 2] = np.where(y == 1, np.nan, 1.0)
     async with Scorer(x[:200], y[:200], validation=(x[200:], y[200:]), backend=model) as scorer:
@@ -52,7 +56,8 @@ async def test_gaps_stay_gaps_for_estimators_that_take_them(model):
 
 
 @pytest.mark.parametrize(
-    ("model", "message"), [(Ridge(), "task is classification"), (LinearSVC(), "no predict_proba"), (Ridge, "instance")]
+    ("model", "message"),
+    [(Ridge(), "task is classification"), (LinearSVC(), "no predict_proba"), (Ridge, "instance")],
 )
 def test_an_unsuitable_estimator_is_named(model, message):
     with pytest.raises(VipcopError, match=message):
@@ -62,10 +67,13 @@ def test_an_unsuitable_estimator_is_named(model, message):
 def test_models_that_differ_do_not_share_an_identity_and_those_with_other_keys_do():
     class Plain:
         def __init__(self, depth, max_tokens=1, api_key="a"):
-            self.depth, self.max_tokens, self.api_key = depth, max_tokens, api_key
+            self.depth = depth
+            self.max_tokens = max_tokens
+            self.api_key = api_key
 
         def fit(self, x, y):
             return self
 
     first, *others, same = (connect(Plain(*given)).backend.identity for given in ([1], [2], [1, 2], [1, 1, "b"]))
-    assert first == same and first not in others
+    assert first == same
+    assert first not in others

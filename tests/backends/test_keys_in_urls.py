@@ -34,7 +34,10 @@ IN_URL = quote(KEY, safe="")
 )
 def test_an_echoed_key_is_hidden(name, echo):
     refusal = Outgoing(401, {"message": f"Bad key {echo} given"})
-    with Hosted(script=lambda _: refusal) as service, pytest.raises(VipcopError, match=r"Bad key \*\*\*=* given"):
+    with (
+        Hosted(script=lambda _: refusal) as service,
+        pytest.raises(VipcopError, match=r"Bad key \*\*\*=* given"),
+    ):
         search(f"{service.url}?{name}={IN_URL}")
 
 
@@ -64,7 +67,14 @@ def test_a_mistyped_url_is_refused_without_its_key():
 def test_a_rotated_key_resumes_the_run_and_another_model_does_not():
     with Hosted(token=None) as service:
         search(f"{service.url}?model=a&code=old", calls=3, run_dir="run")
-        assert search(f"{service.url}?model=a&code=new", calls=3, run_dir="run").summary.spend.new_calls == 0
+        assert (
+            search(
+                f"{service.url}?model=a&code=new",
+                calls=3,
+                run_dir="run",
+            ).summary.spend.new_calls
+            == 0
+        )
         with pytest.raises(RunFolderError, match="different model"):
             search(f"{service.url}?model=b&code=old", calls=3, run_dir="run")
 

@@ -10,7 +10,10 @@ from vipcop_remote import Budget, Context, Scorer
 
 
 @pytest.mark.live
-@pytest.mark.parametrize(("classes", "metric", "good"), [(3, "accuracy", (0.6, 1)), (0, "rmse", (0, 0.6))])
+@pytest.mark.parametrize(
+    ("classes", "metric", "good"),
+    [(3, "accuracy", (0.6, 1)), (0, "rmse", (0, 0.6))],
+)
 async def test_the_live_service_answers_and_confirms_the_deletion(classes, metric, good, caplog):
     x, y = table(200, classes=classes)
     options = {"validation": (x[150:], y[150:]), "metric": metric, "budget": Budget(calls=1)}

@@ -17,10 +17,17 @@ NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA devic
 @pytest.mark.parametrize("package", ["tabpfn", "tabicl"])
 async def test_answers_equal_the_packages_own(checkpoint, package, regression, device):
     x, y = table(160, classes=0 if regression else 3)
+    task = "regression" if regression else "classification"
     x[::7, 2] = np.nan
     options = {"model_path": checkpoint(package, regression), "n_estimators": 2, "device": device}
     contexts = [Context(range(10, 90), [3, 0, 2]), Context(range(60), range(4))]
-    async with Scorer(x[:120], y[:120], validation=(x[120:], y[120:]), backend=connect(package, **options)) as scorer:
+    async with Scorer(
+        x[:120],
+        y[:120],
+        validation=(x[120:], y[120:]),
+        task=task,
+        backend=connect(package, **options),
+    ) as scorer:
         scores = await scorer.score(contexts)
     module, prefix = (tabpfn, "TabPFN") if package == "tabpfn" else (tabicl, "TabICL")
     for context, score in zip(contexts, scores, strict=True):
@@ -31,7 +38,8 @@ async def test_answers_equal_the_packages_own(checkpoint, package, regression, d
 
 
 async def test_categories_are_marked_at_their_positions_in_the_context(checkpoint, monkeypatch):
-    marked, fit = [], tabpfn.TabPFNClassifier.fit
+    marked = []
+    fit = tabpfn.TabPFNClassifier.fit
     monkeypatch.setattr(
         tabpfn.TabPFNClassifier,
         "fit",
@@ -39,14 +47,24 @@ async def test_categories_are_marked_at_their_positions_in_the_context(checkpoin
     )
     frame, labels = messy(150)
     backend = connect("tabpfn", model_path=checkpoint("tabpfn"))
-    async with Scorer(frame[:100], labels[:100], validation=(frame[100:], labels[100:]), backend=backend) as scorer:
+    async with Scorer(
+        frame[:100],
+        labels[:100],
+        validation=(frame[100:], labels[100:]),
+        backend=backend,
+    ) as scorer:
         await scorer.score([Context(range(80), [4, 0, 1]), Context(range(80), [0, 2])])
     assert marked == [[0, 2], None]
 
 
 def test_weights_are_loaded_once_for_a_search_and_its_predictions(checkpoint, monkeypatch):
-    loads, build = [], tabpfn.model_loading._build_model
-    monkeypatch.setattr(tabpfn.model_loading, "_build_model", lambda *a, **k: loads.append(1) or build(*a, **k))
+    loads = []
+    build = tabpfn.model_loading._build_model
+    monkeypatch.setattr(
+        tabpfn.model_loading,
+        "_build_model",
+        lambda *a, **k: loads.append(1) or build(*a, **k),
+    )
     x, y = table(200)
     backend = connect("tabpfn", model_path=checkpoint("tabpfn"))
     result = optimize(x, y, backend=backend, max_rows=40, budget=Budget(calls=7), run_dir="run")
@@ -59,7 +77,9 @@ def test_weights_are_loaded_once_for_a_search_and_its_predictions(checkpoint, mo
 def test_the_default_is_v2_and_a_failed_download_says_how_to_give_a_path(monkeypatch):
     asked = []
     monkeypatch.setattr(
-        tabpfn.model_loading, "download_model", lambda _, **k: asked.append(k["version"]) or [OSError()]
+        tabpfn.model_loading,
+        "download_model",
+        lambda _, **k: asked.append(k["version"]) or [OSError()],
     )
     with pytest.raises(VipcopError, match=r"TabPFN v2 could not be fetched.*--model-path"):
         optimize(*table(), backend="tabpfn", max_rows=50)
@@ -71,7 +91,11 @@ def test_a_gated_version_never_opens_a_browser(monkeypatch):
 
     monkeypatch.setattr(browser_auth, "_get_license_name", lambda _: "licence")
     monkeypatch.setattr(browser_auth, "get_cached_token", lambda: None)
-    monkeypatch.setattr(browser_auth, "try_browser_login", lambda *a, **k: pytest.fail("it asked for a login"))
+    monkeypatch.setattr(
+        browser_auth,
+        "try_browser_login",
+        lambda *a, **k: pytest.fail("it asked for a login"),
+    )
     with pytest.raises(VipcopError, match="TABPFN_TOKEN"):
         optimize(*table(), backend=connect("tabpfn", version="v3"), max_rows=50)
 
@@ -79,9 +103,13 @@ def test_a_gated_version_never_opens_a_browser(monkeypatch):
 def test_what_the_model_cannot_take_is_refused_before_any_call(checkpoint):
     backend = connect("tabpfn", model_path=checkpoint("tabpfn"))
     with pytest.raises(VipcopError, match=r"at most 10 classes.* 12"):
-        optimize(*table(classes=12), backend=backend, max_rows=100)
+        optimize(*table(classes=12), backend=backend, max_rows=100, task="classification")
     with pytest.raises(VipcopError, match="no option 'n_estimator'"):
-        optimize(*table(), backend=connect("tabpfn", model_path=checkpoint("tabpfn"), n_estimator=1), max_rows=100)
+        optimize(
+            *table(),
+            backend=connect("tabpfn", model_path=checkpoint("tabpfn"), n_estimator=1),
+            max_rows=100,
+        )
     with pytest.raises(VipcopError, match="no checkpoint file"):
         connect("tabpfn", model_path="nowhere.ckpt")
     assert backend.calls == 0
@@ -90,7 +118,13 @@ def test_what_the_model_cannot_take_is_refused_before_any_call(checkpoint):
 def test_a_pool_of_local_models_is_known_by_their_weights(checkpoint, tmp_path):
     def search(path):
         backend = connect(["tabpfn"] * 2, model_path=path, n_estimators=1)
-        return optimize(*table(150), backend=backend, max_rows=30, budget=Budget(calls=3), run_dir="run")
+        return optimize(
+            *table(150),
+            backend=backend,
+            max_rows=30,
+            budget=Budget(calls=3),
+            run_dir="run",
+        )
 
     search(checkpoint("tabpfn"))
     other = tmp_path / checkpoint("tabpfn").name

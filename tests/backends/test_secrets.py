@@ -13,7 +13,9 @@ from vipcop_remote import VipcopError, connect, load
 
 
 def on_disk():
-    return b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file()).decode("latin1")
+    return b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file()).decode(
+        "latin1",
+    )
 
 
 def test_no_token_or_signed_url_in_logs_reprs_or_files(fake, caplog):
@@ -22,7 +24,8 @@ def test_no_token_or_signed_url_in_logs_reprs_or_files(fake, caplog):
         result = search(connection, calls=15, run_dir="run")
         result.predict(X)
     shown = f"{caplog.text} {result} {result!r} {result.summary} {connection!r} {vars(connection)} {on_disk()}"
-    assert TOKEN not in shown and SIGNATURE not in shown
+    assert TOKEN not in shown
+    assert SIGNATURE not in shown
 
 
 def test_a_key_in_the_url_is_not_stored():
@@ -35,7 +38,10 @@ def test_a_key_in_the_url_is_not_stored():
 
 
 def test_a_redirect_is_not_followed(fake):
-    with Hosted() as elsewhere, fake(script=lambda _: Outgoing(307, {}, {"Location": elsewhere.url})) as service:
+    with (
+        Hosted() as elsewhere,
+        fake(script=lambda _: Outgoing(307, {}, {"Location": elsewhere.url})) as service,
+    ):
         with pytest.raises(VipcopError, match="Redirects are not followed"):
             search(service.connect())
         assert not elsewhere.log
@@ -61,9 +67,13 @@ def test_a_token_needs_https_beyond_loopback(monkeypatch):
     ids=["message", "detail", "pydantic", "text"],
 )
 def test_a_422_is_cut_before_the_data_that_it_echoes(body):
-    with Hosted(script=lambda _: Outgoing(422, body)) as service, pytest.raises(VipcopError, match="Bad row") as caught:
+    with (
+        Hosted(script=lambda _: Outgoing(422, body)) as service,
+        pytest.raises(VipcopError, match="Bad row") as caught,
+    ):
         search(service.connect())
-    assert "31337" not in str(caught.value) and TOKEN not in str(caught.value)
+    assert "31337" not in str(caught.value)
+    assert TOKEN not in str(caught.value)
 
 
 def test_a_run_from_elsewhere_sends_nothing_until_its_host_is_named(monkeypatch):

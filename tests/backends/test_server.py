@@ -14,7 +14,12 @@ from tests.fakes.models import table
 from vipcop_backends.local.builtin import kernel_ridge
 from vipcop_remote import Budget, Request, connect, optimize
 
-GOOD = {"task_config": {"task": "classification"}, "X_train": [[0], [1]], "y_train": [0, 1], "X_test": [[1]]}
+GOOD = {
+    "task_config": {"task": "classification"},
+    "X_train": [[0], [1]],
+    "y_train": [0, 1],
+    "X_test": [[1]],
+}
 
 
 @pytest.mark.parametrize("payload", ["json", "parquet"])
@@ -24,28 +29,41 @@ def test_the_official_classifier_gets_right_answers(served, payload):
     colour = np.arange(120) % 2
     frame = pd.DataFrame(x, columns=list("abcd")).assign(colour=np.array(["blue", "red"])[colour])
     labels = np.array(["high", "low", "mid"])
-    model = hosted.TabPFNClassifier(served, payload_format=payload).fit(frame[:90], labels[codes[:90]])
+    model = hosted.TabPFNClassifier(served, payload_format=payload).fit(
+        frame[:90],
+        labels[codes[:90]],
+    )
     numbers = np.column_stack([x, colour])
     expected = kernel_ridge(Request("classification", numbers[:90], codes[:90], numbers[90:], (4,)))
     assert np.allclose(model.predict_proba(frame[90:]), expected, atol=1e-5)
     assert list(model.predict(frame[90:])) == list(labels[expected.argmax(1)])
     balanced = expected / np.bincount(codes[:90])
     model.set_params(balance_probabilities=True)
-    assert np.allclose(model.predict_proba(frame[90:]), balanced / balanced.sum(1, keepdims=True), atol=1e-5)
+    assert np.allclose(
+        model.predict_proba(frame[90:]),
+        balanced / balanced.sum(1, keepdims=True),
+        atol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("payload", ["json", "parquet"])
 def test_the_official_regressor_gets_right_answers(served, payload):
     x, y = table(120, classes=0)
     answer = hosted.TabPFNRegressor(served, payload_format=payload).fit(x[:90], y[:90]).predict(x[90:])
-    assert np.allclose(answer, kernel_ridge(Request("regression", x[:90], y[:90], x[90:])), atol=1e-5)
+    assert np.allclose(
+        answer,
+        kernel_ridge(Request("regression", x[:90], y[:90], x[90:])),
+        atol=1e-5,
+    )
 
 
 def test_a_served_model_gives_the_local_models_context(served):
     options = {"max_rows": 60, "budget": Budget(calls=15)}
-    local, remote = optimize(*table(), **options), optimize(*table(), backend=served, **options)
+    local = optimize(*table(), **options)
+    remote = optimize(*table(), backend=served, **options)
     assert np.array_equal(local.rows, remote.rows)
-    assert "builtin" in remote.summary.model.name and served in remote.summary.model.name
+    assert "builtin" in remote.summary.model.name
+    assert served in remote.summary.model.name
 
 
 @pytest.mark.parametrize(
@@ -53,22 +71,31 @@ def test_a_served_model_gives_the_local_models_context(served):
     [
         ({"X_train": [[0], [1, 2]]}, "differ in length"),
         ({"y_train": [0]}, "one label for each row"),
-        ({"y_train": [0, None]}, "no gaps"),
+        ({"y_train": [0, None]}, "no missing values"),
         ({"X_test": None}, "no x_test"),
         ({"X_test": [["word"]]}, "cannot be read"),
         ({"X_train": [[[0]], [[1]]]}, "lists or records"),
         ({"model_version": "v3"}, "one model"),
         ({"task_config": {"task": "ranking"}}, "needs a task"),
-        ({"task_config": {"task": "regression", "predict_params": {"output_type": "quantiles"}}}, "mean"),
+        (
+            {"task_config": {"task": "regression", "predict_params": {"output_type": "quantiles"}}},
+            "mean",
+        ),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(served, change, message):
     response = httpx.post(served, json=GOOD | change)
-    assert response.status_code == 422 and message in response.json()["message"]
+    assert response.status_code == 422
+    assert message in response.json()["message"]
 
 
 def test_both_spellings_and_column_tables_are_taken(served):
-    other = {"task_config": GOOD["task_config"], "x_train": {"a": [0, 1]}, "y_train": [[0], [1]], "x_test": {"a": [1]}}
+    other = {
+        "task_config": GOOD["task_config"],
+        "x_train": {"a": [0, 1]},
+        "y_train": [[0], [1]],
+        "x_test": {"a": [1]},
+    }
     assert httpx.post(served, json=other).json() == httpx.post(served, json=GOOD).json()
     assert httpx.post(served, content=b"{not json").status_code == 422
     assert httpx.post(served, json=GOOD, headers={"Origin": "https://example.org"}).status_code == 403
@@ -97,4 +124,5 @@ def test_the_token_the_size_limit_and_the_queue():
 
 def test_it_will_not_listen_beyond_loopback_without_a_token():
     done = vipcop("serve", "--host", "0.0.0.0", "--port", 0)
-    assert done.returncode == 1 and "VIPCOP_SERVE_TOKEN" in done.stderr
+    assert done.returncode == 1
+    assert "VIPCOP_SERVE_TOKEN" in done.stderr

@@ -23,7 +23,13 @@ X, Y = table(300)
 
 @pytest.mark.parametrize(
     ("rate", "requests", "seconds"),
-    [("1/200ms", 1, 0.2), ("1/0.5s", 1, 0.5), ("5/ms", 5, 0.001), ("3 / 2 Mins", 3, 120), ("9/hours", 9, 3600)],
+    [
+        ("1/200ms", 1, 0.2),
+        ("1/0.5s", 1, 0.5),
+        ("5/ms", 5, 0.001),
+        ("3 / 2 Mins", 3, 120),
+        ("9/hours", 9, 3600),
+    ],
 )
 def test_a_rate_is_read_in_its_own_unit(rate, requests, seconds):
     assert parse_rate(rate) == [(requests, pytest.approx(seconds))]
@@ -48,7 +54,9 @@ class Member(Spy):
 
 
 def test_a_pool_has_its_members_strictest_limits():
-    pool = connect([Member(1, Limits(rows=90)), Member(1, Limits(rows=200, columns=3), 50, "2/min")]).backend
+    pool = connect(
+        [Member(1, Limits(rows=90)), Member(1, Limits(rows=200, columns=3), 50, "2/min")],
+    ).backend
     assert pool.limits == Limits(rows=90, columns=3)
     assert pool.query_rows == 50
     assert (2, 60) in parse_rate(pool.rates["predict"])
@@ -61,7 +69,14 @@ def test_a_pool_keeps_a_token_budget():
 
 
 def test_a_run_on_a_local_pool_predicts_anywhere():
-    optimize(X, Y, backend=["builtin", "builtin"], max_rows=40, budget=Budget(calls=8), run_dir="run")
+    optimize(
+        X,
+        Y,
+        backend=["builtin", "builtin"],
+        max_rows=40,
+        budget=Budget(calls=8),
+        run_dir="run",
+    )
     shutil.rmtree("cache", ignore_errors=True)
     assert len(load("run").predict(X)) == len(X)
 
@@ -80,9 +95,18 @@ def remote():
     [
         (lambda: make_pipeline(StandardScaler(), remote()), "to 127.0.0.1"),
         (lambda: VotingClassifier([("a", make_pipeline(remote()))], voting="soft"), "to 127.0.0.1"),
-        (lambda: GridSearchCV(make_pipeline(LogisticRegression()), {"logisticregression": [remote()]}), "to 127.0.0.1"),
+        (
+            lambda: GridSearchCV(
+                make_pipeline(LogisticRegression()),
+                {"logisticregression": [remote()]},
+            ),
+            "to 127.0.0.1",
+        ),
         (lambda: connect(LogisticRegression(), host="models.example"), "to models.example"),
-        (lambda: make_pipeline(FunctionTransformer(lambda x: x), LogisticRegression()), "cannot tell"),
+        (
+            lambda: make_pipeline(FunctionTransformer(lambda x: x), LogisticRegression()),
+            "cannot tell",
+        ),
         (lambda: neighbours, "cannot tell"),
         (Spy, "cannot tell"),
         (lambda: ["builtin", Spy()], "cannot tell"),
@@ -96,7 +120,12 @@ def test_a_dry_run_says_nothing_is_sent_only_when_that_is_known(make, sends):
 
 def check(probabilities):
     rows, classes = probabilities.shape
-    request = Request("classification", np.zeros((classes, 1)), np.arange(classes), np.zeros((rows, 1)))
+    request = Request(
+        "classification",
+        np.zeros((classes, 1)),
+        np.arange(classes),
+        np.zeros((rows, 1)),
+    )
     return checked(probabilities, request)
 
 

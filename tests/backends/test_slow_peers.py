@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -20,19 +21,26 @@ HANG = 20  # seconds after which a test has hung
 
 @pytest.mark.parametrize(("timeout", "probe_timeout"), [(0.1, 1000), (1000, 0.1)])
 async def test_a_trickled_probe_is_given_up(monkeypatch, timeout, probe_timeout):
+    handlers = []
+
     async def trickle(reader, writer):
-        await reader.readuntil(b"\r\n\r\n")
+        handlers.append(asyncio.current_task())
+        with suppress(asyncio.IncompleteReadError):  # a busy client may give up before it asks
+            await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         while not reader.at_eof() and not writer.is_closing():
             writer.write(b" ")
             await asyncio.sleep(0.01)
         writer.close()
+        with suppress(ConnectionError):
+            await writer.wait_closed()
 
     monkeypatch.setattr(endpoint, "PROBE_TIMEOUT", probe_timeout)
     async with await asyncio.start_server(trickle, "127.0.0.1", 0) as server, asyncio.timeout(HANG):
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/predict"
         async with open_backend(connect(url, timeout=timeout), "classification") as backend:
             assert backend.name == url
+        await asyncio.gather(*handlers)
 
 
 class Service:
@@ -48,7 +56,9 @@ def post(handler, body, *, every=0.0, ends=True):
         await asyncio.sleep(every)
         return {"type": "http.request", "body": body, "more_body": not ends}
 
-    return asyncio.create_task(handler.handle(HttpRequest({"type": "http", "method": "POST", "headers": []}, receive)))
+    return asyncio.create_task(
+        handler.handle(HttpRequest({"type": "http", "method": "POST", "headers": []}, receive)),
+    )
 
 
 @pytest.mark.parametrize("every", [1000, 0.01], ids=["stalls", "trickles"])

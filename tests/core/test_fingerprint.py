@@ -85,13 +85,21 @@ def test_a_log_file_does_not_count(tmp_path):
 def test_keys_locks_and_connections_do_not_count():
     def model(key, host="a"):
         client = httpx.Client(base_url=f"https://{host}", headers={"X-Api-Key": key}, verify=False)
-        return Holder(api_key=key, url=f"https://me:{key}@host/?code={key}", lock=threading.Lock(), client=client)
+        return Holder(
+            api_key=key,
+            url=f"https://me:{key}@host/?code={key}",
+            lock=threading.Lock(),
+            client=client,
+        )
 
     assert fingerprint(model("old")) == fingerprint(model("new"))
     assert fingerprint(model("old")) != fingerprint(model("old", host="b"))
 
 
-@pytest.mark.parametrize("value", [Holder(stream=(each for each in "ab")), defined("def f(x): return eval(x)")])
+@pytest.mark.parametrize(
+    "value",
+    [Holder(stream=(each for each in "ab")), defined("def f(x): return eval(x)")],
+)
 def test_what_cannot_be_compared_has_no_fingerprint(value):
     assert fingerprint(value) is None
 
@@ -127,7 +135,11 @@ def test_another_process_agrees():
         "print(fingerprint(lambda x: np.log(x) if x in {'d', 'e'} else names))"
     )
     first, second = (
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}, text=True)
+        subprocess.check_output(
+            [sys.executable, "-c", script],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            text=True,
+        )
         for seed in "12"
     )
     assert first.strip() != "None"

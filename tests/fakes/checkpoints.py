@@ -32,11 +32,18 @@ def write_tabpfn(path, regression=False):
         "feat_agg_num_cls_tokens": 2,
         "feat_agg_num_heads": 2,
     }
-    inference = {"N_ESTIMATORS": 1, "PREPROCESS_TRANSFORMS": [{"name": "none", "categorical_name": "ordinal_shuffled"}]}
+    inference = {
+        "N_ESTIMATORS": 1,
+        "PREPROCESS_TRANSFORMS": [{"name": "none", "categorical_name": "ordinal_shuffled"}],
+    }
     architecture = ARCHITECTURES["tabpfn_v3"]
     network = architecture.get_architecture(architecture.parse_config(config)[0])
     metadata = {"architecture_name": "tabpfn_v3", "config": config, "inference_config": inference}
-    save_file(_randomise(network), path, {name: json.dumps(value) for name, value in metadata.items()})
+    save_file(
+        _randomise(network),
+        path,
+        {name: json.dumps(value) for name, value in metadata.items()},
+    )
     return path
 
 
@@ -44,7 +51,12 @@ def write_tabicl(path, regression=False):
     import torch
     from tabicl._model.tabicl import TabICL
 
-    config = {"max_classes": 0 if regression else 10, "num_quantiles": 99, "embed_dim": 16, "col_num_inds": 4}
+    config = {
+        "max_classes": 0 if regression else 10,
+        "num_quantiles": 99,
+        "embed_dim": 16,
+        "col_num_inds": 4,
+    }
     config |= {f"{part}_num_blocks": 1 for part in ("col", "row", "icl")}
     config |= {f"{part}_nhead": 2 for part in ("col", "row", "icl")}
     torch.save({"config": config, "state_dict": _randomise(TabICL(**config))}, path)

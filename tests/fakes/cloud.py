@@ -34,14 +34,21 @@ BODIES = {
     "predict": api_models.PredictRequest,
     "estimate_cost": api_models.EstimateCostRequest,
 }
-LANES = {"prepare_train_set_upload": ("upload", 2), "prepare_test_set_upload": ("upload", 2), "fit": ("fit", 1)}
+LANES = {
+    "prepare_train_set_upload": ("upload", 2),
+    "prepare_test_set_upload": ("upload", 2),
+    "fit": ("fit", 1),
+}
 
 
 def tariff(version, rows, columns, estimators=None):
     if version.startswith("v2"):
         return max(5000, rows * columns * (estimators or 8))
     return int(
-        max(10_000, (estimators or 8) / 8 * (5418.62 + 1.943981e-6 * rows**2 + 1.295988e-3 * rows * min(columns, 768)))
+        max(
+            10_000,
+            (estimators or 8) / 8 * (5418.62 + 1.943981e-6 * rows**2 + 1.295988e-3 * rows * min(columns, 768)),
+        )
     )
 
 
@@ -50,9 +57,16 @@ class Cloud(Service):
 
     def __init__(self, *quirks, **options):
         super().__init__(**options)
-        self.quirks, self.default_version = set(quirks), "v3"
-        self.uploads, self.files, self.fits, self.results, self.hashes = {}, {}, {}, {}, {}
-        self.tokens_billed, self.tokens_at_storage, self.versions = 0, 0, []
+        self.quirks = set(quirks)
+        self.default_version = "v3"
+        self.uploads = {}
+        self.files = {}
+        self.fits = {}
+        self.results = {}
+        self.hashes = {}
+        self.tokens_billed = 0
+        self.tokens_at_storage = 0
+        self.versions = []
 
     def __enter__(self):
         self.storage = self._stack.enter_context(listening(self._store, self.open_connections))
@@ -63,7 +77,8 @@ class Cloud(Service):
 
     def route(self, request):
         name = request.path.strip("/").removeprefix("tabpfn/") or "protected"
-        if name in LANES and (refusal := self.throttle(*LANES[name])):
+        refusal = self.throttle(*LANES[name]) if name in LANES else None
+        if refusal:
             return refusal
         body = request.json() if request.body else request.query
         if name in BODIES:
@@ -93,7 +108,9 @@ class Cloud(Service):
         return {"signed_urls": urls, "expires_at": 4e9, "required_headers": {"x-required": "yes"}}
 
     def _read(self, name):
-        return pd.read_parquet(io.BytesIO(b"".join(piece for _, piece in sorted(self.files[name].items()))))
+        return pd.read_parquet(
+            io.BytesIO(b"".join(piece for _, piece in sorted(self.files[name].items()))),
+        )
 
     def _protected(self, _):
         return {"message": "ok"}
@@ -116,7 +133,10 @@ class Cloud(Service):
     def _estimate_cost(self, body):
         rows = body["train_rows"] + body.get("test_rows", 0)
         cost = tariff(
-            body.get("model_version", self.default_version), rows, body["raw_columns"], body.get("n_estimators")
+            body.get("model_version", self.default_version),
+            rows,
+            body["raw_columns"],
+            body.get("n_estimators"),
         )
         return {"estimated_cost": cost, "pricing_version": "quota_v3", "inputs": body}
 
@@ -125,10 +145,17 @@ class Cloud(Service):
         return {"current_usage": self.tokens_billed, "usage_limit": limit, "reset_time": RESET}
 
     def _prepare_train_set_upload(self, body):
-        known = self.hashes.get((body["x_train_info"].get("hash"), body["y_train_info"].get("hash")))
+        known = self.hashes.get(
+            (body["x_train_info"].get("hash"), body["y_train_info"].get("hash")),
+        )
         if known in self.uploads and not body.get("force_reupload"):
             return Outgoing(
-                409, {"message": "Known", "error_code": "DUPLICATE_TRAIN_SET_UPLOAD", "train_set_upload_id": known}
+                409,
+                {
+                    "message": "Known",
+                    "error_code": "DUPLICATE_TRAIN_SET_UPLOAD",
+                    "train_set_upload_id": known,
+                },
             )
         upload = str(uuid.uuid4())
         self.uploads[upload] = {"description": body.get("description"), "tests": []}
@@ -143,7 +170,10 @@ class Cloud(Service):
     def _fit(self, body):
         fitted = str(uuid.uuid4())
         self.fits[fitted] = body["train_set_upload_id"]
-        return {"fitted_train_set_id": fitted, "status": "pending" if "slow fit" in self.quirks else "completed"}
+        return {
+            "fitted_train_set_id": fitted,
+            "status": "pending" if "slow fit" in self.quirks else "completed",
+        }
 
     def _submit_fit_job(self, body):
         return {"fitted_train_set_id": self._fit(body)["fitted_train_set_id"]}
@@ -151,7 +181,11 @@ class Cloud(Service):
     def _get_fit_status(self, body):
         waited = self.results.setdefault(body["fitted_train_set_id"], [])
         waited.append(True)
-        return {**body, "status": "completed" if len(waited) > 1 else "warming up", "retry_in_secs": 0.01}
+        return {
+            **body,
+            "status": "completed" if len(waited) > 1 else "warming up",
+            "retry_in_secs": 0.01,
+        }
 
     def _prepare_test_set_upload(self, body):
         if self.fits.get(body["fitted_train_set_id"]) not in self.uploads:
@@ -165,24 +199,41 @@ class Cloud(Service):
             self.quirks.remove("refit")
             del self.fits[body["fitted_train_set_id"]]
             return Outgoing(409, {"message": "Fit again", "error_code": "NEEDS_REFITTING"})
-        if (train := self.fits[body["fitted_train_set_id"]]) not in self.uploads:
+        train = self.fits[body["fitted_train_set_id"]]
+        if train not in self.uploads:
             return Outgoing(404, {"message": "No such fit", "error_code": "NOT_FOUND"})
-        if refusal := self.bill():
+        refusal = self.bill()
+        if refusal:
             return refusal
         x, y, queries = (self._read(name).to_numpy() for name in (f"x{train}", f"y{train}", body["test_set_upload_id"]))
-        task, config = body["task_config"]["task"], body["task_config"].get("tabpfn_config", {})
+        task = body["task_config"]["task"]
+        config = body["task_config"].get("tabpfn_config", {})
         version = (config.get("model_path") or self.default_version).removesuffix("_default")
         self.last = body
         self.versions.append(version)
         self.asked.append(hashlib.sha1(x.tobytes() + queries.tobytes()).hexdigest())
-        self.tokens_billed += tariff(version, len(x) + len(queries), x.shape[1], config.get("n_estimators"))
+        self.tokens_billed += tariff(
+            version,
+            len(x) + len(queries),
+            x.shape[1],
+            config.get("n_estimators"),
+        )
         answer = neighbours(x, y, queries, task == "classification")
-        metadata = {"task": task, "test_set_num_rows": len(queries), "test_set_num_cols": x.shape[1]}
-        metadata |= {"package_version": "10.5.0", "tabpfn_config": config, "billing_model_version": version}
+        metadata = {
+            "task": task,
+            "test_set_num_rows": len(queries),
+            "test_set_num_cols": x.shape[1],
+        }
+        metadata |= {
+            "package_version": "10.5.0",
+            "tabpfn_config": config,
+            "billing_model_version": version,
+        }
         if task == "classification":
             order = slice(None, None, -1 if "reversed classes" in self.quirks else 1)
             answer, metadata["classes"] = answer[:, order], np.unique(y)[order].tolist()
-        reply, job = {"prediction": answer.tolist(), "metadata": metadata}, str(uuid.uuid4())
+        reply = {"prediction": answer.tolist(), "metadata": metadata}
+        job = str(uuid.uuid4())
         if "download" in self.quirks:
             self.results[f"d{job}"] = reply.pop("prediction")
             reply |= {
@@ -203,7 +254,8 @@ class Cloud(Service):
         }
 
     def _delete_dataset(self, query):
-        if (upload := query["dataset_uid"]) not in self.uploads:
+        upload = query["dataset_uid"]
+        if upload not in self.uploads:
             return {"deleted_dataset_uids": []}
         tests = self.uploads.pop(upload)["tests"]
         for name in (f"x{upload}", f"y{upload}", *tests):

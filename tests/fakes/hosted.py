@@ -27,16 +27,21 @@ class Hosted(Service):
     def route(self, request):
         if request.method != "POST":
             return Outgoing(405, {"detail": "Method Not Allowed"})
-        if refusal := self.bill():
+        refusal = self.bill()
+        if refusal:
             return refusal
         body = self.last = _fields(request)
-        if unknown := set(body) - {"task_config", "x_train", "y_train", "x_test", "model_version"}:
+        unknown = set(body) - {"task_config", "x_train", "y_train", "x_test", "model_version"}
+        if unknown:
             return Outgoing(422, {"message": f"Unknown key {unknown}"})
-        x, y, queries = np.array(body["x_train"], float), np.ravel(body["y_train"]), np.array(body["x_test"], float)
+        x = np.array(body["x_train"], float)
+        y = np.ravel(body["y_train"])
+        queries = np.array(body["x_test"], float)
         self.asked.append(hashlib.sha1(x.tobytes() + queries.tobytes()).hexdigest())
         answer = neighbours(x, y, queries, body["task_config"]["task"] == "classification")
         return Outgoing(
-            body={"prediction": answer.tolist(), "metadata": {"package_version": self.version}}, delay=self.latency
+            body={"prediction": answer.tolist(), "metadata": {"package_version": self.version}},
+            delay=self.latency,
         )
 
 

@@ -45,20 +45,27 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.connections.discard(self)
 
     def do_GET(self):
-        url, length = urlsplit(self.path), int(self.headers.get("content-length", 0))
+        url = urlsplit(self.path)
+        length = int(self.headers.get("content-length", 0))
         body = self.rfile.read(length)
         if len(body) < length:
             self.close_connection = True
             return
         query = dict(parse_qsl(url.query))
-        reply = self.server.respond(Incoming(self.command, url.path, query, self.headers, body, self.path))
+        reply = self.server.respond(
+            Incoming(self.command, url.path, query, self.headers, body, self.path),
+        )
         time.sleep(reply.delay)
         if reply.drop:
             self.close_connection = True
             return
         data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         self.send_response(reply.status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **reply.headers}.items():
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(data),
+            **reply.headers,
+        }.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)
@@ -84,7 +91,8 @@ def listening(respond, connections=None, tls=None):
     The set `connections` holds those that are open. `tls` is a server's SSL context.
     """
     with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.respond, server.connections = respond, set() if connections is None else connections
+        server.respond = respond
+        server.connections = set() if connections is None else connections
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

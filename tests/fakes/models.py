@@ -24,8 +24,11 @@ class Spy(Backend):
     """Records its requests. `twist(number, request, answer)` may raise, or return another answer."""
 
     def __init__(self, twist=None, delay=0.0):
-        self.requests, self.active, self.peak = [], 0, 0
-        self.twist, self.delay = twist, delay
+        self.requests = []
+        self.active = 0
+        self.peak = 0
+        self.twist = twist
+        self.delay = delay
 
     @property
     def identity(self):
@@ -39,7 +42,12 @@ class Spy(Backend):
         self.peak = max(self.peak, self.active)
         try:
             await asyncio.sleep(self.delay(number) if callable(self.delay) else self.delay)
-            answer = neighbours(request.x, request.y, request.queries, request.task == "classification")
+            answer = neighbours(
+                request.x,
+                request.y,
+                request.queries,
+                request.task == "classification",
+            )
             return self.twist(number, request, answer) if self.twist else answer
         finally:
             self.active -= 1
@@ -50,13 +58,17 @@ def table(rows=600, columns=4, classes=2, seed=0, noise=0.3):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, columns))
     signal = x[:, 0] + 0.7 * x[:, 1] + noise * rng.normal(size=rows)
-    return x, np.digitize(signal, np.quantile(signal, np.linspace(0, 1, classes + 1)[1:-1])) if classes else signal
+    return x, np.digitize(
+        signal,
+        np.quantile(signal, np.linspace(0, 1, classes + 1)[1:-1]),
+    ) if classes else signal
 
 
 def messy(rows=600, seed=0):
     """A frame with text, gaps, dates and nullable types, and labels that are words."""
     rng = np.random.default_rng(seed)
-    size, colour = rng.normal(size=rows), rng.choice(["red", "green", "NA"], rows)
+    size = rng.normal(size=rows)
+    colour = rng.choice(["red", "green", "NA"], rows)
     frame = pd.DataFrame(
         {
             "size": size.round(4),
@@ -67,5 +79,9 @@ def messy(rows=600, seed=0):
             "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 10**8, rows), "s"),
         }
     )
-    labels = np.where(size + 2 * (colour == "red") + 0.3 * rng.normal(size=rows) > 1, "churn", "stay")
+    labels = np.where(
+        size + 2 * (colour == "red") + 0.3 * rng.normal(size=rows) > 1,
+        "churn",
+        "stay",
+    )
     return frame.mask(rng.random(frame.shape) < 0.05), pd.Series(labels, name="outcome")

@@ -38,14 +38,24 @@ class Service:
         seed=0,
         script=None,
     ):
-        self.faults, self.kinds, self.rate, self.quota = faults, kinds, rate, quota
-        self.latency, self.hang, self.token, self.script = latency, hang, token, script
+        self.faults = faults
+        self.kinds = kinds
+        self.rate = rate
+        self.quota = quota
+        self.latency = latency
+        self.hang = hang
+        self.token = token
+        self.script = script
         self.retry_after = True
         self.billed = self.refused = self.received = 0
-        self.log, self.asked, self.open_connections = [], [], set()
+        self.log = []
+        self.asked = []
+        self.open_connections = set()
         self.quota_hit_at = None
-        self._random, self._windows = random.Random(seed), Counter()
-        self._lock, self._stack = threading.RLock(), ExitStack()
+        self._random = random.Random(seed)
+        self._windows = Counter()
+        self._lock = threading.RLock()
+        self._stack = ExitStack()
 
     def __enter__(self):
         self.base = self._stack.enter_context(listening(self.respond, self.open_connections))
@@ -58,10 +68,14 @@ class Service:
         with self._lock:
             self.log.append(request.path)
             self.received += len(request.body)
-        if self.script and (reply := self.script(request)):
+        reply = self.script and self.script(request)
+        if reply:
             return reply
         if self.token and request.headers.get("authorization") != f"Bearer {self.token}":
-            return Outgoing(401, {"message": f"Invalid token {request.headers.get('authorization')}"})
+            return Outgoing(
+                401,
+                {"message": f"Invalid token {request.headers.get('authorization')}"},
+            )
         with self._lock:
             return self.spoil(self.route(request))
 
@@ -87,13 +101,17 @@ class Service:
     def spoil(self, reply):
         if reply.status >= 400 or self._random.random() >= self.faults:
             return reply
-        kind, body = self._random.choice(self.kinds), reply.body
+        kind = self._random.choice(self.kinds)
+        body = reply.body
         predicts = isinstance(body, dict) and "prediction" in body
         if kind == "nan" and predicts:
             first = body["prediction"][0]
             body = {
                 **body,
-                "prediction": [[None] * len(first) if isinstance(first, list) else None, *body["prediction"][1:]],
+                "prediction": [
+                    [None] * len(first) if isinstance(first, list) else None,
+                    *body["prediction"][1:],
+                ],
             }
         elif kind == "shape" and predicts:
             body = {**body, "prediction": body["prediction"][1:]}
