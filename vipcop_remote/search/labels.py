@@ -19,7 +19,7 @@ class Labelling:
         self._problem = problem
         self.classes = None if problem.classes is None else len(problem.classes)
         y = problem.y[problem.train]
-        self._centre, self._scale = (0.0, 1.0) if self.classes else (float(y.mean()), float(y.std()) or 1.0)
+        self._centre, self.scale = (0.0, 1.0) if self.classes else (float(y.mean()), float(y.std()) or 1.0)
 
     def of(self, rows: Ints) -> Floats:
         y = self._problem.y[rows]
@@ -27,11 +27,11 @@ class Labelling:
 
     def matrix(self, answer: Floats) -> Floats:
         """A model's answer in the form of labels."""
-        return answer if self.classes else (answer[:, None] - self._centre) / self._scale
+        return answer if self.classes else (answer[:, None] - self._centre) / self.scale
 
     def plain(self, matrix: Floats) -> Floats:
         """The reverse of `matrix`."""
-        return matrix if self.classes else matrix[:, 0] * self._scale + self._centre
+        return matrix if self.classes else matrix[:, 0] * self.scale + self._centre
 
     def class_weights(self, sample: Ints) -> Floats:
         """How much a row of each class, in this sample of the training rows, matters to the metric."""

@@ -1,0 +1,1 @@
+"""The online VIP regression, and the optimizer that samples contexts by its values."""
