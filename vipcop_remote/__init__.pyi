@@ -20,11 +20,15 @@ from .scoring.budget import Budget as Budget
 from .scoring.connection import connect as connect
 from .scoring.progress import Progress as Progress
 from .scoring.scorer import Score as Score, Scorer as Scorer
+from .search.plan import Cost as Cost, Plan as Plan
+from .search.state import Search as Search
+from .search.strategy import Strategy as Strategy
+from .search.vip.optimizer import VipOptimizer as VipOptimizer
 from .strategies.baselines.ensemble import Ensemble as Ensemble
 from .strategies.baselines.full import Full as Full
 from .strategies.baselines.kmeans import Kmeans as Kmeans
 from .strategies.guided.routed import Routed as Routed
 from .strategies.guided.search import Guided as Guided
 from .strategies.guided.sizing import AutoRows as AutoRows
-from .strategies.vipcop import Vipcop as Vipcop
+from .strategies.vipcop.strategy import Vipcop as Vipcop
 from .workflows.compare.money import Price as Price

@@ -10,7 +10,6 @@ from sklearn.feature_selection import f_classif, f_regression
 from tests.fakes.models import table
 from vipcop_remote import optimize
 from vipcop_remote.data.building import build_problem
-from vipcop_remote.search.labels import Labelling
 from vipcop_remote.strategies.guided.priors.forest import Forest
 from vipcop_remote.strategies.guided.priors.rankings import Rankings
 
@@ -19,7 +18,8 @@ from vipcop_remote.strategies.guided.priors.rankings import Rankings
 def test_balanced_takes_the_columns_with_the_best_f_scores(classes):
     x, y = table(500, 40, classes)
     x[:, 20] = x[:, 0] * 1e-3 + 1e9
-    result = optimize(x[:400], y[:400], validation=(x[400:], y[400:]), strategy="balanced", max_columns=8)
+    task = "classification" if classes else "regression"
+    result = optimize(x[:400], y[:400], validation=(x[400:], y[400:]), task=task, strategy="balanced", max_columns=8)
     scores = (f_classif if classes else f_regression)(x[:400] - x[0], y[:400])[0]
     assert set(result.columns) == set(np.argsort(-scores)[:8])
 
@@ -29,7 +29,7 @@ def test_a_forest_judges_its_own_rows_only_by_trees_that_have_not_seen_them(clas
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(900, 3)).astype(np.float32), rng.integers(classes or 2, size=900)
     forest = Forest(x, y, classes, None, np.ones(900), seed=0)
-    unseen, seen = (forest.vote(forest.leaves(x), own=own)[0][:, -1] for own in (True, False))
+    unseen, seen = (forest.vote(forest.leaves(x), out_of_bag=own)[0][:, -1] for own in (True, False))
     assert abs(np.corrcoef(unseen, y == y.max())[0, 1]) < 0.1 < 0.5 < np.corrcoef(seen, y == y.max())[0, 1]
 
 
@@ -45,7 +45,8 @@ def test_every_ranking_finds_the_telling_column_in_sparse_or_dense_tables_at_any
     x = rng.random((200, 30)) * (rng.random((200, 30)) < filled)
     x[:, 7] = rng.permutation(200) * (np.arange(200) % 4 > 0) / 200
     y = np.digitize(x[:, 7], np.linspace(0, 1, classes + 1)[1:-1]) if classes else x[:, 7] + rng.normal(0, 0.1, 200)
-    problem = build_problem(x * scale, y)
-    rankings = Rankings(SimpleNamespace(problem=problem, columns=5, rng=rng, earlier=None), Labelling(problem))
-    for values in rankings.without[None].values():
-        assert problem.usable[values.argmax()] == 7 and (values > 0).all()
+    problem = build_problem(x * scale, y, task="classification" if classes else "regression")
+    search = SimpleNamespace(problem=problem, rows=200, columns=5, rng=rng, earlier=None)
+    for ranks in Rankings(search).without[None].values():
+        assert problem.usable[ranks.argmin()] == 7
+        assert sorted(ranks) == list(range(len(problem.usable)))

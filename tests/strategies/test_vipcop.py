@@ -6,8 +6,9 @@ from scipy.stats import ks_2samp
 
 from tests.fakes.models import Spy
 from vipcop_remote import Backend, Budget, Vipcop, VipcopError, connect, optimize
-from vipcop_remote.search.regression import VipRegression
 from vipcop_remote.search.sampling import SoftmaxSampler, gumbel_keys, top_covering
+from vipcop_remote.strategies.vipcop.one_score import OneScoreSearch
+from vipcop_remote.strategies.vipcop.sgd import OneScoreRegression
 
 RNG = np.random.default_rng(0)
 ROW_WORTH, COLUMN_WORTH = RNG.normal(size=60), RNG.normal(size=12)
@@ -41,7 +42,7 @@ def share_of_best(worth, chosen):
 
 
 def test_the_regression_recovers_planted_values():
-    rng, regression = np.random.default_rng(1), VipRegression([np.zeros(60), np.zeros(12)], learning_rate=4)
+    rng, regression = np.random.default_rng(1), OneScoreRegression([np.zeros(60), np.zeros(12)], learning_rate=4)
     for _ in range(600):
         subsets = [(rng.permutation(60)[:15], rng.permutation(12)[:4]) for _ in range(8)]
         regression.update(subsets, np.array([7 + ROW_WORTH[r].sum() + COLUMN_WORTH[c].sum() for r, c in subsets]))
@@ -50,14 +51,15 @@ def test_the_regression_recovers_planted_values():
 
 
 def test_the_literal_step_is_the_listings_and_a_failed_call_is_left_out():
-    regression = VipRegression([np.full(4, 0.25)], learning_rate=0.1, literal=True)
+    regression = OneScoreRegression([np.full(4, 0.25)], learning_rate=0.1, literal=True)
     regression.update([[np.array([0, 1])], [np.array([1, 2])], [np.array([3])]], np.array([0.9, 0.3, np.nan]))
     assert np.allclose(regression.values[0], [0.25 + 0.02, 0.25 + 0.02 - 0.01, 0.25 - 0.01, 0.25])
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(15, 12), (60, 4), (15, 4)], ids=["rows", "columns", "both"])
-def test_it_finds_the_best_items(rows, columns):
-    result = play("vipcop", rows, columns)
+@pytest.mark.parametrize("one_score", [False, True])
+def test_it_finds_the_best_items(rows, columns, one_score):
+    result = play(Vipcop(one_score=one_score), rows, columns)
     if rows < 60:
         assert share_of_best(ROW_WORTH, result.rows) > 0.8
         assert np.corrcoef(result.row_values, ROW_WORTH)[0, 1] > 0.7
@@ -75,7 +77,9 @@ def test_given_rounds_cost_what_the_paper_says():
     spy = Spy()
     x, y = np.random.default_rng(0).normal(size=(400, 3)), np.arange(400) % 2
     options = {"max_rows": 40, "budget": Budget(calls=500)}
-    result = optimize(x, y, backend=connect(spy, concurrency=64), strategy=Vipcop(rounds=4, batch=5), **options)
+    result = optimize(
+        x, y, backend=connect(spy, concurrency=64), strategy=Vipcop(rounds=4, batch=5, one_score=True), **options
+    )
     assert (result.calls, result.stop_reason) == (3 * (4 * 5 + 1) + 3, "finished")
     assert spy.peak == 15, "the three temperature runs share each round"
     assert optimize(x, y, backend=Spy(), strategy=Vipcop(rounds=4, batch=5, literal=True), **options).calls == 63
@@ -84,7 +88,7 @@ def test_given_rounds_cost_what_the_paper_says():
 
 @pytest.mark.parametrize("calls", [5, 29, 100, 642, 5607])
 def test_a_derived_schedule_fills_the_budget(calls):
-    runs, rounds, batch = Vipcop().schedule(calls)
+    runs, rounds, batch = OneScoreSearch(None, None, 2, None, None, False, False).schedule(calls)
     assert 0.8 * calls <= runs * (rounds * batch + 1) <= calls and rounds >= 2 ** (runs - 1)
 
 

@@ -44,6 +44,8 @@ class FinalCheck:
         self._delivered_rival: str | None = None
         bootstrap_seed = int(rng.spawn(1)[0].integers(2**31))
         self._judge = Judge(search.problem, search.holdout, seed=bootstrap_seed)
+        self._tried: dict[str, list[tuple[Context, Floats]]] = defaultdict(list)
+        """For each name, the single contexts that were tried, and their answers for the validation rows."""
         self._scores: dict[str, list[Floats]] = defaultdict(list)
         """For each name and draw, the metric on the holdout and on its bootstrap samples."""
 
@@ -62,6 +64,8 @@ class FinalCheck:
 
         tried = zip(plans, outcomes, strict=False)
         answers = {name: outcome for name, outcome in tried if isinstance(outcome, PlanAnswers)}
+        for name in answers:
+            self._remember(name, plans[name], answers[name])
         if search.chance.finding:
             answers = {"chosen": self.answers}  # such a model's ranking of contexts means nothing
         elif can_compare:
@@ -89,8 +93,9 @@ class FinalCheck:
             outcomes = await self._try_affordable(plans)
         except BudgetSpent:
             return
-        for name, outcome in zip(names, outcomes, strict=False):
+        for name, plan, outcome in zip(names, plans, outcomes, strict=False):
             if isinstance(outcome, PlanAnswers):
+                self._remember(name, plan, outcome)
                 await self._score(name, outcome)
 
     def result(self) -> Check | None:
@@ -104,6 +109,27 @@ class FinalCheck:
         comparisons = [] if self._search.chance.finding else list(gains.values())
         holdout_rows = len(self._search.holdout)
         return Check(holdout_rows, float(chosen[0]), comparisons, forest, self._delivered_rival)
+
+    def teach_regression(self) -> None:
+        """The values are about random contexts, so the check's own are the best evidence of them.
+
+        Only their answers for the validation rows are used. Where columns must be chosen, a
+        random context has useless ones, and a balanced context stands in for it. It blocks.
+        """
+        regression = self.plan.regression
+        if regression is None:
+            return
+        uniform = "random" if self._search.all_columns_fit else "balanced"
+        name = uniform if self._tried[uniform] else "chosen"
+        contexts = [context for context, _ in self._tried[name]]
+        answers = [answer for _, answer in self._tried[name]]
+        regression.update(
+            contexts, self._search.validation, answers, uniform=name == "random", columns=name == "random"
+        )
+
+    def _remember(self, name: str, plan: Plan, answers: PlanAnswers) -> None:
+        if len(plan.contexts) == 1:
+            self._tried[name].append((plan.contexts[0], answers.raw_validation))
 
     def _needs_more_draws(self, name: str) -> bool:
         if name == self._delivered_rival or not self._scores[name]:

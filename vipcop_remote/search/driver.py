@@ -164,6 +164,7 @@ async def _check(
     outcome.checked = True
     await check.second_round()
     outcome.check = check.result()
+    await off_loop(check.teach_regression)
     if search.chance.finding:
         outcome.reason = "at_chance"
         search.notes.append(search.chance.finding)

@@ -1,12 +1,15 @@
 """What a strategy gives back."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.core.routing import Router
+
+if TYPE_CHECKING:  # predicting reads these records, and should not wait for SciPy
+    from vipcop_remote.search.vip.regression import VipRegression
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,34 @@ class Plan:
     """The sizes that were tried, where the size was the search's to choose."""
     forest: Floats | None = None
     """The guide's answers to the final check's questions, which show how much one context leaves unused."""
-    learned: Floats | None = None
-    """What the model's answers said of each row, where `row_values` holds more than that."""
     evidence: tuple[Ints, Floats] | None = None
     """Validation rows and this plan's answers for them, to calibrate on if the final check is never made."""
+    row_errors: Floats | None = None
+    column_errors: Floats | None = None
+    """The standard errors of the values, or NaN where an item has no estimate."""
+    label_quality: Floats | None = None
+    """For each row, how likely its label is, from 0 to 1."""
+    regression: "VipRegression | None" = None
+    """Where the values come from, if not yet worked out. The final check adds its answers to it."""
+
+    def with_values(self) -> "Plan":
+        """The same plan with its regression's latest estimates. It blocks."""
+        regression = self.regression
+        if regression is None:
+            return self
+        if self.evidence and not regression.has_answers and len(self.contexts) == 1:
+            queries, answer = self.evidence
+            regression.update(self.contexts, queries, [answer], uniform=False)
+        rows = regression.row_values()
+        columns = regression.column_values()
+        return replace(
+            self,
+            row_values=rows.values,
+            row_errors=rows.errors,
+            column_values=columns.values,
+            column_errors=columns.errors,
+            regression=None,
+        )
 
     @property
     def rows(self) -> Ints:

@@ -20,6 +20,8 @@ class PlanAnswers:
 
     calibration: Calibration | None
     """Fitted on its answers for the validation rows."""
+    raw_validation: Floats
+    """The model's own answers for the validation rows."""
     on_validation: Floats
     """Its answers for the validation rows, after calibration."""
     raw: Floats
@@ -35,6 +37,7 @@ class PlanAnswers:
         calibration = calibrate(problem, context_rows, (search.validation, validation))
         return cls(
             calibration=calibration,
+            raw_validation=validation,
             on_validation=as_delivered(problem.metric, calibration, validation),
             raw=holdout,
             delivered=as_delivered(problem.metric, calibration, holdout),

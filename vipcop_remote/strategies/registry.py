@@ -1,7 +1,7 @@
 """Strategies by name."""
 
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from inspect import signature
 from typing import Any
 
@@ -14,7 +14,7 @@ from vipcop_remote.strategies.baselines.kmeans import Kmeans
 from vipcop_remote.strategies.baselines.tree import Tree
 from vipcop_remote.strategies.guided.routed import Routed
 from vipcop_remote.strategies.guided.search import Guided
-from vipcop_remote.strategies.vipcop import Vipcop
+from vipcop_remote.strategies.vipcop.strategy import Vipcop
 
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "guided": Guided,
@@ -40,4 +40,9 @@ def choose_strategy(strategy: str | Strategy, /, **options: Any) -> Strategy:
 
 
 def options_of(strategy: Strategy) -> dict[str, Any]:
-    return vars(strategy) if is_dataclass(strategy) else {}
+    """What a run folder records of it. A newer option is left out at its default, so that older folders match."""
+    if not is_dataclass(strategy):
+        return {}
+    optional = [each for each in fields(strategy) if each.metadata.get("recorded_if_set")]
+    unset = {each.name for each in optional if getattr(strategy, each.name) == each.default}
+    return {name: value for name, value in vars(strategy).items() if name not in unset}

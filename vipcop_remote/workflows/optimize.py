@@ -183,6 +183,7 @@ class Job:
         def conclude() -> SavedRun:
             if isinstance(self._max_rows, int):
                 finding.plan = fill_spare_room(search, finding.plan, self._max_rows)
+            finding.plan = finding.plan.with_values()
             saved = assemble(search, finding, setup, spend, scouted, version)
             if not folder:
                 return saved

@@ -15,8 +15,10 @@ from vipcop_remote.search.labels import features
 from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import top
 from vipcop_remote.search.state import Search
+from vipcop_remote.search.vip.rounds import play_round
+from vipcop_remote.strategies.guided.optimizer import GuidedOptimizer
 from vipcop_remote.strategies.guided.partition import Partition
-from vipcop_remote.strategies.guided.search import GuidedSearch
+from vipcop_remote.strategies.guided.search import Guided
 
 OVERLAP = 1.25  # the contexts may together be this much larger than the table
 AS_GOOD = 1.005  # fewer contexts win if their loss is within this factor
@@ -47,26 +49,30 @@ class Routed:
         return min(self.contexts, fit, (search.calls - max(search.calls_asked, 4)) // 3)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        course = GuidedSearch(search)
-        async for plan in course.begin():
-            yield plan
-        while self._most(search) > 1 and not course.rows.is_spent:
-            if course.rows.rounds and search.calls_asked >= min(search.calls // 10, 32):
-                async for plan in self._route(search, course):
+        optimizer = await off_loop(GuidedOptimizer, search)
+        may_route = True
+        while True:
+            yield await off_loop(optimizer.plan)
+            await play_round(search, optimizer, lambda: optimizer.ask(Guided.batch))
+            if may_route and self._is_ready(search, optimizer):
+                may_route = False
+                yield await off_loop(optimizer.plan)
+                async for plan in self._route(search, optimizer):
                     yield plan
-                break
-            yield await course.step()
-        while True:  # one context is enough
-            yield await course.step()
 
-    async def _route(self, search: Search, course: GuidedSearch) -> AsyncGenerator[Plan, None]:
+    def _is_ready(self, search: Search, optimizer: GuidedOptimizer) -> bool:
+        """Whether one context has had its tenth of the calls, and there is room for several."""
+        has_had_its_calls = search.calls_asked >= min(search.calls // 10, 32)
+        return has_had_its_calls and self._most(search) > 1 and optimizer.rows.rounds > 0
+
+    async def _route(self, search: Search, optimizer: GuidedOptimizer) -> AsyncGenerator[Plan, None]:
         """Returns only if one context is as good as several."""
-        single = Partition(search, course)
+        single = Partition(search, optimizer)
         await single.measure()
         tried, most = [single], self._most(search)
 
         async def attempt(count: int, columns: Ints) -> Partition:
-            layout = await off_loop(Partition, search, course, count, columns)
+            layout = await off_loop(Partition, search, optimizer, count, columns)
             if layout.count > 1:
                 await layout.measure()
                 tried.append(layout)
@@ -77,10 +83,10 @@ class Routed:
             good = [each for each in tried if each.loss <= AS_GOOD * least]
             return min(good, key=lambda each: (each.count, each.loss))
 
-        everything = course.rows.best.columns
+        everything = optimizer.rows.best.columns
         routers = [everything]
-        if len(everything) > 2 and course.rows.misses and len(course.rows.misses[0]) >= FEWEST_MISSES:
-            routers.append(await off_loop(_worst_two, search, course))
+        if len(everything) > 2 and optimizer.rows.measured and len(optimizer.rows.measured.answer) >= FEWEST_MISSES:
+            routers.append(await off_loop(_worst_two, search, optimizer))
         half = max(2, most // 2)
         for columns in routers if most >= 2 else ():
             await attempt(half, columns)
@@ -104,10 +110,14 @@ class Routed:
         raise Stopped("", "plateau")
 
 
-def _worst_two(search: Search, course: GuidedSearch) -> Ints:
+def _worst_two(search: Search, optimizer: GuidedOptimizer) -> Ints:
     """The two columns that best say where one context goes wrong. Cutting along them shows the model more detail."""
-    assert course.rows.misses is not None
-    (rows, misses, weights), columns = course.rows.misses, course.rows.best.columns
+    measured = optimizer.rows.measured
+    assert measured is not None
+    rows = measured.batch.queries
+    weights = measured.batch.weights
+    misses = measured.batch.target - measured.answer
+    columns = optimizer.rows.best.columns
     x, misses = features(search.problem, rows, columns), misses[:, 0] if misses.shape[1] <= 2 else misses
     fit, test = np.split(search.rng.permutation(len(rows)), [len(rows) * 3 // 4])
     seed = int(search.rng.integers(2**31))

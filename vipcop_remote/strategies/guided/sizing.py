@@ -14,8 +14,10 @@ from vipcop_remote.search.calibration import calibrated_score
 from vipcop_remote.search.plan import Cost, Plan, Size
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.strategy import Strategy
-from vipcop_remote.strategies.guided.rows import RowSearch
-from vipcop_remote.strategies.guided.search import Guided, GuidedSearch
+from vipcop_remote.search.vip.rounds import play_round
+from vipcop_remote.search.vip.rows import RowSearch
+from vipcop_remote.strategies.guided.optimizer import GuidedOptimizer
+from vipcop_remote.strategies.guided.search import Guided
 
 FEWEST_ROWS = 30
 MOST_ROWS = 4000
@@ -83,23 +85,24 @@ class Sizing:
         return Cost(None)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        course = GuidedSearch(search, self.batch, validation_share=0.5)
-        async for plan in course.begin():
-            yield plan
-        while not course.has_its_width:
-            yield await course.step()
-        prices = await _ladder(search, self.auto.least(search.problem), len(course.rows.best.columns))
-        searches, sizes = {search.rows: course.rows}, dict[int, Size]()
+        optimizer = await off_loop(GuidedOptimizer, search, validation_share=0.5)
+        yield await off_loop(optimizer.plan)
+        while not optimizer.has_its_width:
+            await play_round(search, optimizer, lambda: optimizer.ask(self.batch))
+            yield await off_loop(optimizer.plan)
+        prices = await _ladder(search, self.auto.least(search.problem), len(optimizer.rows.best.columns))
+        searches, sizes = {search.rows: optimizer.rows}, dict[int, Size]()
         chosen = size = search.rows
         while True:
             if size not in searches:
-                searches[size] = await off_loop(course.row_search, size)
-            await course.row_round(searches[size])
+                searches[size] = await off_loop(optimizer.row_search, size)
+            optimizer.rows = searches[size]
+            await play_round(search, optimizer, lambda: optimizer.ask_rows(self.batch))
             if (value := await off_loop(_value, search.problem, searches[size])) is not None:
                 sizes[size] = Size(size, value, prices[size])
                 chosen = self._cheapest_good(search.problem, list(sizes.values()))
-            course.rows = searches[chosen]
-            yield replace(await off_loop(course.plan), sizes=sorted(sizes.values(), key=lambda each: each.rows))
+            optimizer.rows = searches[chosen]
+            yield replace(await off_loop(optimizer.plan), sizes=sorted(sizes.values(), key=lambda each: each.rows))
             below = [each for each in prices if each < chosen][:2]
             if searches[size].rounds >= ROUNDS_A_SIZE or searches[size].is_spent:
                 size = _next(searches, chosen, below)

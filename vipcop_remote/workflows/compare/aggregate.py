@@ -76,8 +76,8 @@ class Aggregator:
                 ]
                 gains = self._gains(_mean(group), {"own search": (target, label), "balanced": (target, "balanced")})
                 shared = float(np.mean([np.isin(mine.rows, own.rows).mean() for mine, own in pairs]))
-                rows = _agreement(pairs, lambda plan: plan.row_values if plan.learned is None else plan.learned)
-                columns = _agreement(pairs, lambda plan: plan.column_values if plan.learned is None else None)
+                rows = _agreement(pairs, lambda plan: plan.row_values)
+                columns = _agreement(pairs, lambda plan: plan.column_values)
                 found.append(Transfer(label, source, target, float(_mean(group)[0]), gains, shared, rows, columns))
         return found
 

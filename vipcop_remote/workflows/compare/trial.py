@@ -108,7 +108,7 @@ class Trial:
         (trial,) = await try_out(search, [plan])
         if isinstance(trial, VipcopError):
             raise trial
-        self.plan = plan
+        self.plan = await off_loop(plan.with_values)
         self.at_chance = search.chance.finding
         self.raw_value = await off_loop(search.problem.metric, search.problem.y[search.holdout], trial.raw)
         self.values = await off_loop(self.ground.judge.score, trial.delivered)

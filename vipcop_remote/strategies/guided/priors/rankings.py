@@ -1,8 +1,14 @@
-"""Free rankings of a wide table's columns. No one of them suits every table, so the model is asked to choose."""
+"""Free rankings of a wide table's columns.
+
+A forest finds columns that matter only together, and elastic nets find those that do not repeat
+each other. Neither suits every table, so the model is asked to choose between them and their blend.
+"""
+
+from math import isqrt
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.sparse import csr_matrix
+from scipy.sparse import csc_matrix, csr_matrix
 from sklearn import config_context
 from sklearn.linear_model import enet_path
 
@@ -10,128 +16,163 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.search.labels import Labelling, features
 from vipcop_remote.search.quiet import rough_fit
 from vipcop_remote.search.sampling import rank_within, ranks, stratified, top
+from vipcop_remote.search.settings import SETTINGS
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.trees import GrownTree, importances, on_every_core
-
-FOLDS = 3
-MOST_ROWS, MOST_CELLS = 4500, 30_000_000
-TREES = 20  # for each of a fold's two looks
-SPARSE = 0.1  # trees grow faster on a sparse matrix where fewer of the cells than this are other than 0
-LINEAR_COLUMNS = 1500  # the linear models look at this many, by their correlation with the labels
+from vipcop_remote.search.vip.column_bins import MOST_CELLS
 
 
 class Rankings:
-    """A positive value for each usable column, of each kind, `without` the rows of one fold or of None.
+    """The usable columns' ranks, from 0 for the best, by each kind of local model.
 
-    Columns that were picked for fitting some rows look good on those rows, so a fold tests only its own rankings.
+    Args:
+        search: It has the table, the width to fill and the random generator.
+
+    Attributes:
+        rows: The training rows that the models saw.
+        fold: The fold of each of those rows.
+        without: For each fold that is raced, the ranks of each kind that were made without its
+            rows. Under None are those from all rows.
     """
 
-    def __init__(self, search: Search, labelling: Labelling) -> None:
+    def __init__(self, search: Search) -> None:
         problem = search.problem
-        own, count = problem.original_train, min(MOST_ROWS, max(1000, MOST_CELLS // len(problem.usable)))
-        rows = search.rng.permutation(stratified(own, count, problem.strata, search.rng, floor=50))
-        self.rows, self.fold = rows, (rank_within(problem.strata[rows]) + problem.strata[rows]) % FOLDS
-        x = features(problem, rows, problem.usable, "F")
-        sample = _Sample(x, labelling.of(rows), labelling.classes, search.columns)
+        count = min(SETTINGS.ranking_rows, max(search.rows, MOST_CELLS // len(problem.usable)))
+        rows = stratified(problem.original_train, count, problem.strata, search.rng, floor=isqrt(count))
+        self.rows = search.rng.permutation(rows)
+        strata = problem.strata[self.rows]
+        self.fold = (rank_within(strata) + strata) % SETTINGS.folds
+
+        models = _LocalModels(search, self.rows)
         earlier = np.isin(problem.usable, search.earlier.columns if search.earlier else [])
-        self.without: dict[int | None, dict[str, Floats]] = {}
-        for fold in (*range(FOLDS), None):
-            sparse, dense = sample.by_nets(self.fold != fold)
+        self.without: dict[int | None, dict[str, Ints]] = {}
+        forests: list[Floats] = []
+        for fold in (*range(min(SETTINGS.race_rounds, SETTINGS.folds)), None):
+            is_seen = self.fold != fold
+            if not is_seen.any():
+                is_seen = ~is_seen
+            net, dense = models.net_ranks(is_seen)
             if fold is None:
-                forest = sample.refined(np.mean([kinds["forest"] for kinds in self.without.values()], 0), search.rng)
+                forest = models.refined_ranks(np.mean(forests, axis=0), net)
             else:
-                forest = sample.by_forest(self.fold != fold, dense, search.rng)
-            both = 1 / (10 + ranks(forest)) + 1 / (10 + ranks(sparse))
-            self.without[fold] = {"forest": forest, "both": both, "sparse": sparse, "dense": dense}
+                forests.append(models.forest_importances(is_seen, net))
+                forest = _ranks_with_ties_by(forests[-1], net)
+            both = ranks(-np.log1p(forest) - np.log1p(net))
+            self.without[fold] = {"both": both, "forest": forest, "net": net, "dense": dense}
             if earlier.any():
-                self.without[fold]["earlier"] = both + earlier
+                self.without[fold]["earlier"] = _ranks_with_ties_by(earlier.astype(float), both)
 
 
-class _Sample:
-    """Some rows, on which local models value the columns, of which a context takes `wanted`. It changes `x`."""
+class _LocalModels:
+    """Fits forests and elastic nets to parts of one sample of the rows."""
 
-    def __init__(self, x: np.ndarray, labels: Floats, classes: int | None, wanted: int) -> None:
-        self._for_trees, self._classes, self._wanted = x, classes, wanted
-        if np.count_nonzero(x) < SPARSE * x.size:
-            cells = self._for_trees = csr_matrix(x.T).T
-            cells.data = np.sign(cells.data) * np.abs(cells.data) ** 0.1  # most random cuts then part 0 from the rest
-        self._x, self._y = _standardise(x), labels.argmax(1) if classes else labels[:, 0]
-        self._targets = labels[:, 1:] if classes == 2 else labels
+    def __init__(self, search: Search, rows: Ints) -> None:
+        self._width = search.columns
+        self._rng = search.rng
+        labelling = Labelling(search.problem)
+        labels = labelling.of(rows)
+        self._classes = labelling.classes
+        self._y = labels.argmax(1) if self._classes else labels[:, 0]
+        self._targets = labels[:, 1:] if self._classes == 2 else labels
 
-    def by_forest(self, rows: np.ndarray, dense: Floats, rng: np.random.Generator) -> Floats:
-        """A first look at every column, and a second at its best and at the `dense` net's."""
-        width, wanted = self._x.shape[1], self._wanted
-        if not rows.any():
-            return 1e-9 * dense
-        trees = int(TREES * np.clip(width / (5 * wanted), 0.25, 1))  # fewer where it has few columns to rule out
-        first = self._look(rows, slice(None), trees, int(max(np.sqrt(width), min(0.1 * width, 150))), rng)
-        short = np.union1d(top(first, round(1.2 * wanted)), top(dense, round(0.3 * wanted)))
-        values = 1e-3 * first + 1e-9 * dense
-        values[short] += self._look(rows, short, TREES, max(1, len(short) // 4), rng)
+        x = features(search.problem, rows, search.problem.usable, "F")
+        self._for_trees = x
+        # Trees grow faster on a sparse matrix, once it holds fewer cells than they would try.
+        if np.count_nonzero(x) < SETTINGS.split_share * x.size:
+            self._for_trees = _sparse_for_trees(x)
+        self._x = _standardise(x)
+
+    def forest_importances(self, is_seen: np.ndarray, net: Ints) -> Floats:
+        """One pass over every column, and a second over its best and the net's."""
+        first = self._importances(is_seen, slice(None))
+        shortlist = np.union1d(top(first, self._width), np.flatnonzero(net < self._width / 2))
+        # The first pass only orders the columns that the second does not use.
+        values = first / len(first)
+        values[shortlist] += self._importances(is_seen, shortlist)
         return values
 
-    def refined(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """After a last look, on every row, at the best columns."""
-        short = top(values, max(1, self._wanted // 2))
-        values[short] += self._look(np.ones(len(self._y), bool), short, TREES, max(1, len(short) // 4), rng)
-        return values
+    def refined_ranks(self, values: Floats, net: Ints) -> Ints:
+        """The ranks after a last pass, on every row, over the better half of a context's columns."""
+        shortlist = top(values, max(1, self._width // 2))
+        values[shortlist] += self._importances(np.ones(len(self._y), bool), shortlist)
+        return _ranks_with_ties_by(values, net)
 
-    def _look(
-        self, rows: np.ndarray, columns: Ints | slice, trees: int, tried: int, rng: np.random.Generator
-    ) -> Floats:
-        x, weights = self._for_trees[:, columns], rows.astype(float)
-        split = int(np.clip(weights.sum() // 35, 2, 25))  # smaller nodes take most of the time, and tell little
-        options = {"splitter": "random", "min_samples_leaf": 3, "min_samples_split": split, "max_features": tried}
-        return importances(
-            on_every_core(lambda rng: GrownTree(x, self._y, self._classes, weights, rng, **options), rng.spawn(trees))
-        )
-
-    def by_nets(self, rows: np.ndarray) -> list[Floats]:
-        """By a sparse elastic net, and by a dense one."""
-        if not rows.any():
-            return [np.ones(self._x.shape[1])] * 2
+    def net_ranks(self, is_seen: np.ndarray) -> list[Ints]:
+        """For each net, by the size of the coefficients, and then by correlation with the labels."""
         y = np.zeros(self._targets.shape, np.float32)
-        y[rows] = _standardise(self._targets[rows])
-        correlation = np.linalg.norm(self._x.T @ y, axis=1) / np.count_nonzero(rows)
-        short = top(correlation, max(LINEAR_COLUMNS, 4 * self._wanted))
-        # Unclipped, a word that occurs twice would count as much as a common one.
-        x = _standardise(np.clip(self._x.T.take(short, 0).compress(rows, 1), -5, 5).T)
-        x, y = _condensed(x, y[rows])
-        values = []
-        for l1_ratio in (0.9, 0.2):
-            total = 1e-6 * (correlation + 1e-9)
-            total[short] += _path_sum(x, y, l1_ratio, float(correlation.max() + 1e-9), 1.5 * self._wanted)
-            values.append(total.astype(float))
-        return values
+        y[is_seen] = _standardise(self._targets[is_seen])
+        correlation = np.linalg.norm(self._x.T @ y, axis=1) / np.count_nonzero(is_seen)
+        shortlist = top(correlation, max(SETTINGS.net_columns, self._width))
+        # Without the squashing, a word that occurs twice would count as much as a common one.
+        x = _standardise(np.arcsinh(self._x.T.take(shortlist, 0).compress(is_seen, 1)).T)
+        found = []
+        for l1_ratio in SETTINGS.l1_ratios:
+            sizes = np.zeros(len(correlation))
+            if correlation.any():
+                sizes[shortlist] = self._path_sum(x, y[is_seen], float(correlation.max()), l1_ratio)
+            found.append(_ranks_with_ties_by(sizes, ranks(correlation)))
+        return found
+
+    def _importances(self, is_seen: np.ndarray, columns: Ints | slice) -> Floats:
+        x = self._for_trees[:, columns]
+        weights = is_seen.astype(float)
+        tried = min(int(SETTINGS.split_share * x.shape[1]), self._width)
+        options = {
+            "splitter": "random",
+            "max_features": max(isqrt(x.shape[1]), tried),
+            # Smaller nodes take most of the time, and tell little.
+            "min_samples_split": max(2, isqrt(np.count_nonzero(is_seen))),
+        }
+
+        def grow(rng: np.random.Generator) -> GrownTree:
+            return GrownTree(x, self._y, self._classes, weights, rng, **options)
+
+        return importances(on_every_core(grow, self._rng.spawn(SETTINGS.ranking_trees)))
+
+    def _path_sum(self, x: np.ndarray, y: np.ndarray, penalty: float, l1_ratio: float) -> Floats:
+        """Coefficients' sizes, summed as the penalty falls until more are in than a context holds."""
+        least_penalty = penalty / np.sqrt(len(x))  # about the correlation of pure noise
+        x, y = _condensed(x, y)
+        options = {"max_iter": SETTINGS.net_passes, "precompute": False, "check_input": False}
+        total = np.zeros(x.shape[1])
+        fitted = None
+        with rough_fit(), config_context(skip_parameter_validation=True):
+            while penalty >= least_penalty and np.count_nonzero(total) <= min(self._width, len(total) - 1):
+                path = enet_path(x, y, l1_ratio=l1_ratio, alphas=[penalty / l1_ratio], coef_init=fitted, **options)[1]
+                fitted = np.asfortranarray(path[..., 0])
+                total += np.linalg.norm(fitted.reshape(-1, len(total)), axis=0)
+                penalty /= np.sqrt(2)
+        return total
+
+
+def _sparse_for_trees(x: np.ndarray) -> csc_matrix:
+    """Each column's cells other than 0, moved away from it so that random cuts often part them."""
+    cells = csr_matrix(x.T).T
+    largest = np.repeat(np.maximum(x.max(0), -x.min(0)), np.diff(cells.indptr))
+    cells.data = np.sign(cells.data) + cells.data / largest
+    return cells
+
+
+def _ranks_with_ties_by(values: Floats, other_ranks: Ints) -> Ints:
+    return np.argsort(np.lexsort((other_ranks, -values)))
 
 
 def _condensed(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A net for many classes is slow on a tall table. This shorter one has the same mean products, and so fit."""
-    if y.shape[1] > 2 and len(x) > 2 * (count := x.shape[1] + y.shape[1]):
-        root = qr(np.hstack([x, y]), mode="r", check_finite=False)[0][:count] * np.float32(np.sqrt(count / len(x)))
-        x, y = np.hsplit(root, [x.shape[1]])
+    """A net for many classes is slow on a tall table. This shorter one gives the same fit."""
+    count = x.shape[1] + y.shape[1]
+    if y.shape[1] > 1 and len(x) > count:
+        root = qr(np.hstack([x, y]), mode="r", check_finite=False)[0][:count]
+        x, y = np.hsplit(root * np.float32(np.sqrt(count / len(x))), [x.shape[1]])
     return np.asfortranarray(x), np.asfortranarray(y[:, 0] if y.shape[1] == 1 else y)
-
-
-def _path_sum(x: np.ndarray, y: np.ndarray, l1_ratio: float, strongest: float, enough: float) -> Floats:
-    """Sizes of coefficients, summed as the penalty falls from the `strongest` correlation until `enough` are in."""
-    options = {"l1_ratio": l1_ratio, "tol": 1e-2, "max_iter": 15, "precompute": False, "check_input": False}
-    total, fitted = np.zeros(x.shape[1]), None
-    # A rough fit ranks as well as a converged one.
-    with rough_fit(), config_context(skip_parameter_validation=True):
-        for alpha in strongest / l1_ratio * 0.7 ** np.arange(1, 17):
-            fitted = np.asfortranarray(enet_path(x, y, alphas=[alpha], coef_init=fitted, **options)[1][..., 0])
-            total += (sizes := np.linalg.norm(fitted.reshape(-1, len(total)), axis=0))
-            if np.count_nonzero(sizes) >= min(enough, 0.9 * len(total)):
-                break
-    return total
 
 
 def _standardise(x: np.ndarray) -> np.ndarray:
     """In place. A constant column becomes exactly 0, and a huge one does not overflow."""
-    low, high = x.min(0), x.max(0)
+    tiny = np.finfo(np.float32).tiny
+    low = x.min(0)
+    high = x.max(0)
     x -= low / 2 + high / 2
-    x /= np.where(high > low, high / 2 - low / 2 + 1e-30, np.inf)
+    x /= np.where(high > low, high / 2 - low / 2 + tiny, np.inf)
     x -= x.mean(0)
-    x /= np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)) + 1e-30
+    x /= np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)) + tiny
     return x

@@ -1,62 +1,38 @@
-"""`vipcop`: Algorithm 1 of Chen, Ding and Akoglu (2026). docs/strategies.md lists each departure from the listing."""
+"""Algorithm 1 with the paper's own regression. docs/strategies.md lists each departure from the listing."""
 
 import itertools
 import math
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.core.threads import off_loop
-from vipcop_remote.errors import InputError, positive_number, whole_number
+from vipcop_remote.errors import InputError
 from vipcop_remote.search.plan import Cost, Plan
-from vipcop_remote.search.regression import Subset, VipRegression
 from vipcop_remote.search.sampling import SoftmaxSampler, top, top_covering
 from vipcop_remote.search.state import Search
+from vipcop_remote.search.vip.column_effects import ColumnEffects
+from vipcop_remote.search.vip.pool import choose_candidates
 from vipcop_remote.strategies.guided.columns import ColumnSearch
 from vipcop_remote.strategies.guided.priors.forest_prior import ForestPrior
+from vipcop_remote.strategies.vipcop.sgd import OneScoreRegression, Subset
 
 
 @dataclass(frozen=True)
-class Vipcop:
-    """Sample contexts by value, score them, and regress the scores on what each context held.
+class OneScoreSearch:
+    """The fields are the options of `Vipcop`."""
 
-    Args:
-        rounds: The paper's R. By default, as many as the budget allows.
-        batch: B, the contexts that each run scores in a round. By default 8, or fewer on a small budget.
-        eta: There are floor(log_eta(R)) + 1 runs, whose temperatures are eta squared apart.
-        learning_rate: By default 1, which is divided by the context's size; for `literal`, 1 over that size.
-        start: "guide" for the values of `guided`'s forest, or `(row_values, column_values)` with a value for each
-            row and column of X. Either may be None. By default all items start equal.
-        prune: Drop the worse runs as the rounds go on, and give their calls to the better ones.
-        literal: Follow the listing to the letter, without the repairs.
-    """
-
-    name: ClassVar[str] = "vipcop"
-    rounds: int | None = None
-    batch: int | None = None
-    eta: float = 2
-    learning_rate: float | None = None
-    start: Literal["guide"] | tuple[ArrayLike | None, ArrayLike | None] | None = None
-    prune: bool = False
-    literal: bool = False
-
-    def __post_init__(self) -> None:
-        if self.rounds is not None:
-            whole_number("rounds", self.rounds)
-        if self.batch is not None:
-            whole_number("batch", self.batch, least=1 if self.literal else 2)
-        if self.learning_rate is not None:
-            positive_number("learning_rate", self.learning_rate)
-        positive_number("eta", self.eta)
-        if self.eta <= 1:
-            raise InputError(f"eta must be above 1, not {self.eta!r}.")
-        pair = isinstance(self.start, tuple | list) and len(self.start) == 2
-        if not (pair or self.start is None or (isinstance(self.start, str) and self.start == "guide")):
-            raise InputError('start must be "guide" or a pair (row_values, column_values).')
+    rounds: int | None
+    batch: int | None
+    eta: float
+    learning_rate: float | None
+    start: Literal["guide"] | tuple[ArrayLike | None, ArrayLike | None] | None
+    prune: bool
+    literal: bool
 
     def schedule(self, calls: int) -> tuple[int, int, int]:
         """The runs, rounds and batch size for this many calls. Each run ends with one call to score its pick."""
@@ -93,7 +69,7 @@ class Vipcop:
         start = await off_loop(self._starting_values, search, items)
         rate = self.learning_rate or (1 / sum(items.sizes) if self.literal else 1)
         runs = [  # lines 3 and 4
-            _Run(VipRegression(start, rate, literal=self.literal), self.eta ** (2 * run - count + 1))
+            _Run(OneScoreRegression(start, rate, literal=self.literal), self.eta ** (2 * run - count + 1))
             for run in range(count)
         ]
         if self.start is not None:
@@ -123,9 +99,11 @@ class Vipcop:
         rows = problem.original_rows + problem.synthetic_rows
         given: Sequence[ArrayLike | None] = (None, None)
         if isinstance(self.start, str):
-            columns = None if search.all_columns_fit else ColumnSearch(search)
-            guide = ForestPrior(search, columns.best if columns else problem.usable)
-            given = (guide.starting_values()[:rows], columns.values if columns else guide.column_values)
+            columns = None if search.all_columns_fit else ColumnSearch(search, ColumnEffects(problem, search.rng))
+            candidates = choose_candidates(problem, search.rows, search.rng)
+            shown = columns.best if columns else problem.usable
+            guide = ForestPrior(problem, candidates, search.validation, shown, search.rng)
+            given = (guide.starting_values()[:rows], columns.values if columns else guide.column_importances)
         elif self.start is not None:
             given = self.start
         elif earlier := search.earlier:
@@ -145,7 +123,7 @@ class Vipcop:
 
 @dataclass
 class _Run:
-    regression: VipRegression
+    regression: OneScoreRegression
     temperature: float
     recent: float = -np.inf
     """The mean score of its last batch."""

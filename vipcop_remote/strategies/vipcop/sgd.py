@@ -16,7 +16,7 @@ Subset = Sequence[Ints]
 START_SHARE = 0.5  # informed starting values are scaled to explain this much of the spread of the first scores
 
 
-class VipRegression:
+class OneScoreRegression:
     """Values for the items of each group, updated by mini-batch SGD (line 13 of Algorithm 1)."""
 
     def __init__(self, start: Sequence[Floats], learning_rate: float, *, literal: bool = False) -> None:
