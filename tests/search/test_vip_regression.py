@@ -85,7 +85,8 @@ def test_vipcop_keeps_junk_rows_out():
     assert (result.rows < 1000).mean() < 0.25
 
 
-def test_the_default_search_takes_at_most_nine_round_trips():
+@pytest.mark.parametrize("rows", [3000, 13_000])
+def test_the_default_search_takes_at_most_nine_round_trips(rows):
     trips = []
 
     def note_a_first_answer(_, request, answer):
@@ -93,9 +94,10 @@ def test_the_default_search_takes_at_most_nine_round_trips():
         return answer
 
     spy = Spy(note_a_first_answer, delay=0.05)
-    result = optimize(*table(3000), backend=connect(spy, concurrency=16), max_rows=100)
+    result = optimize(*table(rows), backend=connect(spy, concurrency=16), max_rows=100)
     assert result.calls >= 27
     assert sum(trips) <= 9
+    assert max(len(request.queries) for request in spy.requests[:24]) <= Spy.query_rows
 
 
 async def test_a_loop_of_ones_own_improves_on_random_contexts_and_repeats_itself():

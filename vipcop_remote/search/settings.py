@@ -8,7 +8,7 @@ class Settings:
     """Each with its reason. Ablations are of mean balanced accuracy with `builtin`, in points."""
 
     rounds: int = 6
-    """A budget is spread over this many rounds, of up to `batch` calls. Twelve gain only 0.15."""
+    """A budget is spread over this many rounds, of up to `batch` calls. Fourteen gain only 0.1."""
     batch: int = 4
     """More contexts in a round end a search sooner, but each call then teaches less."""
     candidates: int = 100_000

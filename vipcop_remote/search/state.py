@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -120,8 +121,13 @@ class Search:
         """Add a round's best metric to the trace."""
         self.trace.append(Step(self.calls_asked, value))
 
-    async def ask(self, contexts: list[Context], queries: Ints) -> list[Floats | None]:
+    async def ask(self, contexts: list[Context], queries: Ints, calls: int = 1) -> list[Floats | None]:
         """One round: ask the model about the same rows with each context.
+
+        Args:
+            contexts: They are asked concurrently.
+            queries: Positions in the problem.
+            calls: How many calls to spread each context's queries over.
 
         Returns:
             Each context's answer, or None where the model failed.
@@ -129,7 +135,12 @@ class Search:
         Raises:
             Stopped: The round cannot be paid for, which is how most searches end.
         """
-        answers = await self.ask_each([(context, queries) for context in contexts])
+        parts = np.array_split(queries, calls)
+        in_order = iter(await self.ask_each([(context, part) for context in contexts for part in parts]))
+        answers: list[Floats | None] = []
+        for _ in contexts:
+            answered = [answer for answer in islice(in_order, calls) if answer is not None]
+            answers.append(np.concatenate(answered) if len(answered) == calls else None)
         await self._measure(answers, queries)
         return answers
 

@@ -207,11 +207,11 @@ class VipOptimizer:
             return [self.problem.usable] * count
         return self._columns.explore(count)
 
-    def _race(self, candidates: list[Candidate]) -> list[Context]:
+    def _race(self, candidates: list[Candidate], calls: int = 1) -> list[Context]:
         contexts = [self.rows.context(candidate) for candidate in candidates]
         self._raced = dict(zip(contexts, candidates, strict=True))
         self._chosen.update(map(hash, contexts))
-        self._batch = self.rows.queries_for(candidates)
+        self._batch = self.rows.queries_for(candidates, calls)
         self.queries = self._batch.queries
         return contexts
 

@@ -1,5 +1,6 @@
 """One round of a built-in search: ask, score, tell."""
 
+import math
 from collections.abc import Callable
 
 from vipcop_remote.core.context import Context
@@ -13,6 +14,6 @@ async def play_round(search: Search, optimizer: VipOptimizer, ask: Callable[[], 
     """Score the contexts that `ask` gives, concurrently. The optimizer's own work is off the loop."""
     contexts = await off_loop(ask)
     queries = optimizer.queries
-    answers = await search.ask(contexts, queries)
+    answers = await search.ask(contexts, queries, calls=math.ceil(len(queries) / search.queries))
     scores = [Score(context, None, answer, queries=queries) for context, answer in zip(contexts, answers, strict=True)]
     await off_loop(optimizer.tell, contexts, scores)

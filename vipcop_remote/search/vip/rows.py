@@ -53,7 +53,7 @@ class RowSearch:
         size: The rows in a context.
         columns: The context's columns, the most important first.
         validation: Ascending rows of the pool that every round asks about, after the fresh ones.
-        query_count: The most rows to ask about in all.
+        query_count: The most rows to ask about in one call.
         earlier: The rows of a context to start from.
         class_floors: Whether each class keeps a share of the context, and not just one row.
     """
@@ -76,7 +76,7 @@ class RowSearch:
         self.size = size
         self._problem = terms.problem
         self._validation = np.flatnonzero(np.isin(pool.rows, validation))
-        self._fresh_count = query_count - len(validation)
+        self._query_count = query_count
         self._rng = rng
         self._open = np.flatnonzero(np.isfinite(pool.favour))
 
@@ -160,14 +160,13 @@ class RowSearch:
         rows = self._swaps(self.measured, count) if self.measured else self._starts(count)
         return [Candidate(each, self.best.columns) for each in rows]
 
-    def queries_for(self, candidates: list[Candidate]) -> QueryBatch:
-        """Rows outside these contexts, but for those of classes too rare to leave any out."""
+    def queries_for(self, candidates: list[Candidate], calls: int = 1) -> QueryBatch:
+        """Rows to fill so many calls: from outside these contexts, but for classes too rare for that."""
+        count = calls * self._query_count - len(self._validation)
         outside = np.ones(len(self.pool.rows), bool)
         outside[np.concatenate([each.rows for each in candidates])] = False
         available = self.pool.askable & (outside | self._is_rare)
-        return QueryBatch(
-            self._problem, self.pool, self._fresh_count, available, self._is_rare, self._validation, self._rng
-        )
+        return QueryBatch(self._problem, self.pool, count, available, self._is_rare, self._validation, self._rng)
 
     def learn(self, candidates: list[Candidate], batch: QueryBatch, answers: list[Floats | None]) -> None:
         """Move to the best of these, unless it is clearly worse than the last round's."""

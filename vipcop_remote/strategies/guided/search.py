@@ -18,7 +18,7 @@ class Guided:
     """The default strategy: the VIP regression, with local models as its prior.
 
     Args:
-        batch: The fewest contexts in a round. A budget of 32 calls raises it to four. A larger
+        batch: The fewest calls in a round. A budget of 32 calls raises it to four. A larger
             one makes more calls at once, and so ends sooner, but learns less from each call.
 
     Raises:
