@@ -1,11 +1,23 @@
-"""From a context's raw answers to honest probabilities, and to the decision that suits the metric.
+"""From a context's raw answers to calibrated probabilities, and to decisions that suit the metric.
 
-Choosing rows changes the class shares and drops noisy rows, so the model's probabilities are shifted and too sure.
-The correction is softmax(slope * log(answer + floor) + offsets). With no validation answers it only undoes the
-change of shares, and a weak prior holds it near that when there are few.
+Why: a model takes its context for a fair sample of the table, and a chosen context is not one. It
+holds more of the rare classes, so the model overrates them. It holds fewer mislabelled rows, so the
+model is too sure. Neither harms the ranking of the queries, but both would mislead whoever reads
+`predict_proba` as a probability. The correction is temperature scaling with a bias for each class:
+
+    probabilities = softmax(slope * log(answer + floor) + offsets)
+
+With no validation answers, the slope is 1 and the offsets only undo the change of class shares
+(Bayes' rule). With some, both are fitted by log loss, and a standard normal prior keeps them near
+that start, so that a few rows cannot spoil them. It costs no call, since the final check asks about
+the validation rows anyway. The holdout is never fitted on.
+
+Decisions are a second step. Balanced accuracy, for one, wants a rare class named more often than it
+is the likeliest, so `predict` weighs the probabilities and `predict_proba` does not.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +26,20 @@ from vipcop_remote.core.metrics import Metric
 from vipcop_remote.data.problem import Problem
 
 FLOORS = (1e-6, 1e-3, 3e-2)  # many models say exactly 0 where they mean "unlikely"
-LEAST_SLOPE = 0.01
+UNFITTED_FLOOR = 1e-12  # only keeps the logarithm finite
+LEAST_SLOPE = 0.01  # a slope of 0 or less would erase or reverse the model's ranking
+ROW_INFORMATION = 10  # about this many rows say as much about a parameter as its prior does
+GRADIENT_TOLERANCE = 0.05  # in standard errors, so a closer fit would only follow noise
+
+# The decisions that are tried for a user's metric. Of equally good ones, the first is taken.
+BALANCES = (0.0, 0.25, 0.5, 0.75, 1.0)
 THRESHOLD_ODDS = (2.0, 1 / 2, 4.0, 1 / 4, 10.0, 1 / 10, 30.0, 1 / 30)
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """The terms of the formula above. Run folders hold them under these names."""
+
     slope: float
     floor: float
     offsets: list[float]
@@ -34,80 +54,127 @@ class Calibration:
     def decision_scores(self, answer: Floats) -> Floats:
         return self.probabilities(answer) * self.decision_weights
 
-    def deciding(self, shares: Floats, balance: float) -> "Calibration":
-        """With the decisions that suit a metric which evens out classes of these shares this far."""
+    def balanced(self, shares: Floats, balance: float) -> "Calibration":
+        """A copy whose decisions weigh every row alike (`balance` 0), or every class alike (1)."""
         return replace(self, decision_weights=(shares**-balance).tolist())
 
 
+class _Fit(NamedTuple):
+    loss: float
+    slope: float
+    shifts: Floats
+
+
 def as_delivered(metric: Metric, calibration: Calibration | None, answer: Floats) -> Floats:
-    """What the metric would see of this answer."""
+    """This answer as the metric sees it: through `predict`, or through `predict_proba`."""
     if calibration is None or not len(answer):
         return answer
-    return calibration.decision_scores(answer) if metric.on_labels else calibration.probabilities(answer)
+    if metric.on_labels:
+        return calibration.decision_scores(answer)
+    return calibration.probabilities(answer)
 
 
 def calibrated_score(
     problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats]
 ) -> tuple[Floats, float | None]:
-    """Answers about validation rows, calibrated on themselves, and the metric that they would then be given."""
-    (rows, answer), calibration = evidence, calibrate(problem, context_rows, evidence)
+    """Calibrate answers about validation rows on themselves. Returns them, and their metric."""
+    rows, answer = evidence
+    calibration = calibrate(problem, context_rows, evidence)
     value = problem.measure(rows, as_delivered(problem.metric, calibration, answer))
-    return calibration.probabilities(answer) if calibration else answer, value
+    if calibration is None:
+        return answer, value
+    return calibration.probabilities(answer), value
 
 
 def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats] | None) -> Calibration | None:
-    """The calibration for a context, from its answers about validation rows if there are any. None for regression."""
+    """The calibration for a context, or None in regression.
+
+    Args:
+        problem: The table and its metric.
+        context_rows: The rows whose class shares the model saw.
+        evidence: Validation rows and the context's answers for them, if there are any.
+    """
     if problem.classes is None:
         return None
+    metric = problem.metric
     shares = problem.class_shares(np.concatenate([problem.original_train, problem.validation]))
-    metric, held = problem.metric, np.log(problem.class_shares(context_rows))
-    balance = metric.balance if metric.on_labels else 0
-    unfitted = Calibration(1.0, 1e-12, (np.log(shares) - held).tolist(), []).deciding(shares, balance)
+    table_prior = np.log(shares)
+    context_prior = np.log(problem.class_shares(context_rows))
+
+    unfitted = Calibration(1.0, UNFITTED_FLOOR, (table_prior - context_prior).tolist(), [])
+    unfitted = unfitted.balanced(shares, metric.balance if metric.on_labels else 0)
     if evidence is None:
         return unfitted
-    y, answer = problem.y[evidence[0]], evidence[1]
-    fits = [(*_fit(np.log(answer + floor) - held, y, np.log(shares)), floor) for floor in FLOORS]
-    _, slope, shifts, floor = min(fits, key=lambda fit: fit[0])
-    fitted = replace(unfitted, slope=slope, floor=floor, offsets=(np.log(shares) + shifts - slope * held).tolist())
+
+    rows, answer = evidence
+    y = problem.y[rows]
+    fits = {floor: _fit(np.log(answer + floor) - context_prior, y, table_prior) for floor in FLOORS}
+    floor = min(fits, key=lambda floor: fits[floor].loss)
+    best = fits[floor]
+    offsets = table_prior + best.shifts - best.slope * context_prior
+    fitted = replace(unfitted, slope=best.slope, floor=floor, offsets=offsets.tolist())
     if metric.custom and metric.on_labels:
         return _with_best_decisions(fitted, metric, shares, y, answer)
     return fitted
 
 
-def _with_best_decisions(fitted: Calibration, metric: Metric, shares: Floats, y: Ints, answer: Floats) -> Calibration:
+def _with_best_decisions(
+    fitted: Calibration,
+    metric: Metric,
+    shares: Floats,
+    y: Ints,
+    answer: Floats,
+) -> Calibration:
     """How a user's metric weighs the classes can only be found by trying."""
-    tried = [fitted.deciding(shares, power) for power in np.linspace(0, 1, 5)]
+    tried = [fitted.balanced(shares, balance) for balance in BALANCES]
     if len(shares) == 2:  # a lopsided cost moves the threshold, even between classes of equal size
         tried += [replace(fitted, decision_weights=[1.0, odds]) for odds in THRESHOLD_ODDS]
     values = [metric.sign * metric(y, each.decision_scores(answer)) for each in tried]
     return tried[int(np.nan_to_num(values, nan=-np.inf).argmax())]
 
 
-def _fit(evidence: Floats, y: Ints, prior: Floats) -> tuple[float, float, Floats]:
-    """The penalised log loss, slope and shifts of softmax(slope * evidence + prior + shifts)."""
+def _fit(log_ratios: Floats, y: Ints, prior: Floats) -> _Fit:
+    """Fit softmax(slope * log_ratios + prior + shifts) by penalised log loss.
+
+    The parameters are one vector: the slope, and then a shift for each class.
+    """
     from scipy.optimize import minimize  # predicting needs none of it
 
-    start, evidence = np.append(1.0, np.zeros(len(prior))), np.ascontiguousarray(evidence.T)
-    own = np.append(evidence[y, np.arange(len(y))].sum(), np.bincount(y, minlength=len(prior)))
+    start = np.append(1.0, np.zeros(len(prior)))
+    by_class = np.ascontiguousarray(log_ratios.T)
+    class_sizes = np.bincount(y, minlength=len(prior))
+    # What each parameter is multiplied by, summed over the rows' true classes.
+    observed = np.append(by_class[y, np.arange(len(y))].sum(), class_sizes)
     # Steps are in rough standard errors, without which rare classes take many times as many.
-    scale = (1 + np.append(len(y), own[1:]) / 10) ** -0.5
+    scale = (1 + np.append(len(y), observed[1:]) / ROW_INFORMATION) ** -0.5
 
-    def at(step: Floats) -> Floats:
-        guess = start + step * scale
-        guess[1:] -= guess[1:].mean()  # a shift of every class changes nothing but the penalty
-        return guess
+    def parameters_at(step: Floats) -> Floats:
+        parameters = start + step * scale
+        # A shift of every class changes nothing but the penalty.
+        parameters[1:] -= parameters[1:].mean()
+        return parameters
 
-    def loss(step: Floats) -> tuple[float, Floats]:
-        guess = at(step)
-        logits = guess[0] * evidence + (prior + guess[1:])[:, None]
+    def loss_and_gradient(step: Floats) -> tuple[float, Floats]:
+        parameters = parameters_at(step)
+        logits = parameters[0] * by_class + (prior + parameters[1:])[:, None]
         peak = logits.max(0)
-        said = np.exp(logits - peak)
-        said /= (total := said.sum(0))
-        misfit = (np.log(total) + peak).sum() - own @ guess - own[1:] @ prior
-        gradient = np.append(np.vdot(said, evidence), said.sum(1)) - own + guess - start
-        return misfit + ((guess - start) ** 2).sum() / 2, gradient * scale
+        probabilities = np.exp(logits - peak)
+        total = probabilities.sum(0)
+        probabilities /= total
 
-    bounds = [((LEAST_SLOPE - 1) / scale[0], None)] + [(None, None)] * len(prior)
-    found = minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 0.05})
-    slope, *shifts = at(found.x)
-    return found.fun, float(slope), np.array(shifts)
+        log_loss = (np.log(total) + peak).sum() - observed @ parameters - observed[1:] @ prior
+        penalty = ((parameters - start) ** 2).sum() / 2
+        expected = np.append(np.vdot(probabilities, by_class), probabilities.sum(1))
+        gradient = expected - observed + parameters - start
+        return log_loss + penalty, gradient * scale
+
+    found = minimize(
+        loss_and_gradient,
+        np.zeros(len(start)),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[((LEAST_SLOPE - 1) / scale[0], None)] + [(None, None)] * len(prior),
+        options={"gtol": GRADIENT_TOLERANCE},
+    )
+    parameters = parameters_at(found.x)
+    return _Fit(found.fun, float(parameters[0]), parameters[1:])

@@ -1,13 +1,14 @@
-"""The one judge of a search's final check and of a comparison: is this context better than those?
+"""Is this context better than those? The one judge of a final check and of a comparison.
 
 Two kinds of luck can make one context outscore another.
 
 1. The holdout is a sample of rows. A paired bootstrap measures that.
 2. A random baseline is one draw among many, and some draws are poor. Only more draws can measure that.
 
-So a context is "better than a random one" only if it beats what a further draw might score: it must lie outside
-Student's prediction interval for the draws. Each draw costs a call, so there are few, and their spread is a rough
-estimate. While there are under six, it is pooled with the bootstrap's, which counts as a few degrees of freedom.
+So a context is "better than a random one" only if it beats what a further draw might score: it
+must lie outside Student's prediction interval for the draws. Each draw costs a call, so there are
+few, and their spread is a rough estimate. While there are under six, it is pooled with the
+bootstrap's, which counts as a few degrees of freedom.
 """
 
 from collections.abc import Sequence
@@ -21,19 +22,29 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.search.verdicts import Gain, Verdict, margin, resampled, standard_error
 
+# A bootstrap of fewer than these gives intervals that are too narrow, so there is no verdict.
 FEWEST_ROWS = 30
 FEWEST_GROUPS = 8
 FEWEST_MINORITY_ROWS = 10  # outside the commonest class
+
 HANDFUL = 5  # a bootstrap cannot tell how much a class with fewer rows might vary
-BOOTSTRAP_DEGREES = {1: 2, 2: 3, 3: 3, 4: 2, 5: 1}  # by the number of draws; `benchmarks.verdicts` tests them
+# By the number of draws. `benchmarks.verdicts` measures how often they give a false verdict.
+BOOTSTRAP_DEGREES = {1: 2, 2: 3, 3: 3, 4: 2, 5: 1}
+LEVEL = 0.975  # each end of a 95% interval
 LONG_TAIL_KURTOSIS = 10  # a normal target has 3, and an exponential one 9
-LONG_TAIL_LEVEL = 0.999
+LONG_TAIL_LEVEL = 0.999  # for the upper end, so that "worse" is not said of a few lucky draws
+# Gains below these count as "the same": a point of a score, or this share of a loss.
+NEGLIGIBLE_SCORE = 0.01
+NEGLIGIBLE_LOSS_SHARE = 0.02
 PROMISING = 1.5  # standard errors; more draws seldom turn a smaller gain into a verdict
 
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """Scores answers about the `holdout` rows, and compares the scores. One `seed` pairs the bootstrap samples."""
+    """Scores answers about the `holdout` rows, and compares the scores.
+
+    The `seed` gives every answer the same bootstrap samples, which pairs them.
+    """
 
     problem: Problem
     holdout: Ints
@@ -48,27 +59,28 @@ class Judge:
     def against_one(self, name: str, own: Floats, rival: Floats) -> Gain:
         """The gain on one particular rival, such as an earlier context."""
         gains = self._gains(own, rival)
-        return self._gain(name, rival, gains, (margin(gains), margin(gains)), can_tell=not self._has_a_handful)
+        margins = (margin(gains), margin(gains))
+        return self._gain(name, rival, gains, margins, can_tell=not self._has_a_tiny_class)
 
     def against_itself(self, name: str, own: Floats) -> Gain:
         """For the baseline that was delivered in place of a search's context."""
         return self._gain(name, own, own - own, margins=(0.0, 0.0), can_tell=True)
 
     def against_draws(self, name: str, own: Floats, draws: Sequence[Floats]) -> Gain:
-        """The gain on the mean of some random draws, with an interval that allows for the luck of a draw."""
+        """The gain on the mean of some draws, with an interval that allows for a draw's luck."""
         count = len(draws)
         mean = np.mean(draws, axis=0)
         gains = self._gains(own, mean)
         bootstrap_variance = standard_error(gains) ** 2
-        bootstrap_degrees = 0 if self._has_a_handful else BOOTSTRAP_DEGREES.get(count, 0)
+        bootstrap_degrees = 0 if self._has_a_tiny_class else BOOTSTRAP_DEGREES.get(count, 0)
         degrees = bootstrap_degrees + count - 1
         if not degrees:
             return self._gain(name, mean, gains, (margin(gains), margin(gains)), can_tell=False)
 
         squares = sum((draw[0] - mean[0]) ** 2 for draw in draws) * (1 + 1 / count)
         variance = (bootstrap_degrees * bootstrap_variance + squares) / degrees
-        # With a long tail, the odd draw holds an outlier and is far worse than a few others would suggest.
-        levels = [0.975, LONG_TAIL_LEVEL if self._has_a_long_tail else 0.975]
+        # With a long tail, the odd draw holds an outlier, and is far worse than the others suggest.
+        levels = [LEVEL, LONG_TAIL_LEVEL if self._has_a_long_tail else LEVEL]
         below, above = np.maximum(stdtrit(degrees, levels) * np.sqrt(variance), margin(gains))
         return self._gain(name, mean, gains, (float(below), float(above)), can_tell=True)
 
@@ -82,7 +94,7 @@ class Judge:
     def prefers(self, answer: Floats, to: Floats) -> bool:
         """Whether one answer leads another by a standard error.
 
-        A search's context is usually the better one, so giving it up for a smaller lead would lose on average.
+        A search's context is usually the better one, so giving it up for less would lose.
         """
         gains = self._gains(self.score(answer), self.score(to))
         return self._has_enough_rows and bool(gains[0] > standard_error(gains))
@@ -90,13 +102,21 @@ class Judge:
     def _gains(self, own: Floats, rival: Floats) -> Floats:
         return self.problem.metric.sign * (own - rival)
 
-    def _gain(self, name: str, rival: Floats, gains: Floats, margins: tuple[float, float], can_tell: bool) -> Gain:
+    def _gain(
+        self,
+        name: str,
+        rival: Floats,
+        gains: Floats,
+        margins: tuple[float, float],
+        can_tell: bool,
+    ) -> Gain:
         """`margins` are how far the interval reaches below the gain, and above it."""
         gain = float(gains[0])
         low = gain - margins[0]
         high = gain + margins[1]
         verdict: Verdict = "too little data to tell"
-        if can_tell and self._has_enough_rows and np.isfinite(gains).mean() > 0.5:
+        most_samples_have_a_value = np.isfinite(gains).mean() > 0.5
+        if can_tell and self._has_enough_rows and most_samples_have_a_value:
             if low > 0:
                 verdict = "better"
             elif high < 0:
@@ -106,7 +126,9 @@ class Judge:
         return Gain(name, float(rival[0]), gain, low, high, verdict)
 
     def _negligible(self, rival: Floats) -> float:
-        return 0.01 if self.problem.metric.is_score else 0.02 * abs(float(rival[0]))
+        if self.problem.metric.is_score:
+            return NEGLIGIBLE_SCORE
+        return NEGLIGIBLE_LOSS_SHARE * abs(float(rival[0]))
 
     @cached_property
     def _has_enough_rows(self) -> bool:
@@ -117,8 +139,8 @@ class Judge:
         return bool(sizes.sum() >= FEWEST_ROWS and sizes.sum() - sizes.max() >= FEWEST_MINORITY_ROWS)
 
     @cached_property
-    def _has_a_handful(self) -> bool:
-        """Whether a tiny class sways the metric, as it does one that averages over the classes."""
+    def _has_a_tiny_class(self) -> bool:
+        """Whether a tiny class sways the metric, as when it averages over the classes."""
         return self.problem.metric.balance > 0 and bool(self._class_sizes.min() < HANDFUL)
 
     @cached_property

@@ -9,7 +9,8 @@ from vipcop_remote.core.routing import reweighted
 from vipcop_remote.core.schema.columns import fill_missing
 from vipcop_remote.data.problem import Problem
 
-MOST_LABEL_CELLS = 10_000_000  # rows times classes, in any one matrix of labels or answers
+MOST_LABEL_CELLS = 10_000_000  # rows times classes; keeps a matrix of labels or answers to 80 MB
+MOST_FILLING_ROWS = 5000  # enough to tell what a column's missing values should be filled with
 
 
 class Labelling:
@@ -18,12 +19,19 @@ class Labelling:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self.classes = None if problem.classes is None else len(problem.classes)
-        y = problem.y[problem.train]
-        self._centre, self.scale = (0.0, 1.0) if self.classes else (float(y.mean()), float(y.std()) or 1.0)
+        self._centre = 0.0
+        self.scale = 1.0
+        if not self.classes:
+            y = problem.y[problem.train]
+            self._centre = float(y.mean())
+            self.scale = float(y.std()) or 1.0
 
     def of(self, rows: Ints) -> Floats:
+        """The labels of these rows: one-hot, or standardised."""
         y = self._problem.y[rows]
-        return (y[:, None] == np.arange(self.classes)).astype(float) if self.classes else self.matrix(y)
+        if self.classes:
+            return (y[:, None] == np.arange(self.classes)).astype(float)
+        return self.matrix(y)
 
     def matrix(self, answer: Floats) -> Floats:
         """A model's answer in the form of labels."""
@@ -34,22 +42,28 @@ class Labelling:
         return matrix if self.classes else matrix[:, 0] * self.scale + self._centre
 
     def class_weights(self, sample: Ints) -> Floats:
-        """How much a row of each class, in this sample of the training rows, matters to the metric."""
+        """How much a row of each class matters to the metric, in this sample of training rows."""
         problem = self._problem
         if not self.classes:
             return np.ones(1)
-        return problem.class_shares(problem.train) ** (1 - problem.metric.balance) / problem.class_shares(sample)
+        wanted_shares = problem.class_shares(problem.train) ** (1 - problem.metric.balance)
+        return wanted_shares / problem.class_shares(sample)
 
     def weights(self, rows: Ints, class_weights: Floats) -> Floats:
+        """Each row's sample weight."""
         return class_weights[self._problem.y[rows]] if self.classes else np.ones(len(rows))
 
     def reweighed(self, answer: Floats, class_weights: Floats) -> Floats:
-        return reweighted(answer + 1e-9, class_weights) if self.classes else answer
+        """The answer that a model would give if its rows had these class weights."""
+        if not self.classes:
+            return answer
+        return reweighted(answer + 1e-9, class_weights)  # a row of zeros could not be normalised
 
 
 def features(problem: Problem, rows: Ints, columns: Ints, order: Literal["C", "F"] = "C") -> np.ndarray:
-    """These cells as float32 without gaps, which is what scikit-learn's trees take."""
+    """These cells as float32 with no missing values, which is what `GrownTree` takes."""
     table = problem.cells(rows, columns, np.float32)
     if np.isnan(table).any():
-        table = fill_missing(problem.cells(problem.train[:: 1 + len(problem.train) // 5000], columns), table)[1]
+        sample = problem.train[:: 1 + len(problem.train) // MOST_FILLING_ROWS]
+        _, table = fill_missing(problem.cells(sample, columns), table)
     return np.asarray(table, np.float32, order)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # predicting reads these records, and should not wait for Sci
 
 @dataclass(frozen=True)
 class Size:
-    """A number of rows, its best context's metric on validation rows, and a call's price in tokens, or 0."""
+    """A size that was tried, its best validation metric, and a call's price in tokens, or 0."""
 
     rows: int
     value: float
@@ -23,29 +23,46 @@ class Size:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A strategy's best so far: one context, an average of several, or a router over several."""
+    """A strategy's best so far: one context, an average of several, or a router over several.
+
+    A strategy of your own needs only `contexts`.
+
+    Args:
+        contexts: With no `router`, their answers are averaged.
+        row_values: A value for each row of the problem. More is better.
+        column_values: The same for each column.
+        router: Sends each query to one of the contexts.
+        candidates: The rows that could have been chosen, if not all the training rows.
+        class_weights: For each context, weights that make its answers comparable with the others'.
+        sizes: The sizes that were tried, where the size was the search's to choose.
+        forest: The local forest's answers for the final check's queries. They show how much of the
+            table one context leaves unused.
+        evidence: Validation rows and this plan's answers for them, to calibrate on if the final
+            check is never made.
+        row_errors: The standard errors of `row_values`, or NaN where a row has no estimate.
+        column_errors: The same for `column_values`.
+        label_quality: For each row, how likely its label is, from 0 to 1.
+        regression: Gives the values and their errors, once the final check's answers are added.
+
+    Example:
+        >>> plan = Plan([Context(rows=[0, 1], columns=[0]), Context(rows=[1, 5], columns=[0])])
+        >>> plan.rows.tolist()
+        [0, 1, 1, 5]
+    """
 
     contexts: list[Context]
     row_values: Floats | None = None
     column_values: Floats | None = None
     router: Router | None = None
     candidates: Ints | None = None
-    """The rows that could have been chosen, if not all the training rows."""
     class_weights: list[Floats | None] | None = None
-    """For each context, class weights that put its answers on the same footing as the others'."""
     sizes: list[Size] | None = None
-    """The sizes that were tried, where the size was the search's to choose."""
     forest: Floats | None = None
-    """The guide's answers to the final check's questions, which show how much one context leaves unused."""
     evidence: tuple[Ints, Floats] | None = None
-    """Validation rows and this plan's answers for them, to calibrate on if the final check is never made."""
     row_errors: Floats | None = None
     column_errors: Floats | None = None
-    """The standard errors of the values, or NaN where an item has no estimate."""
     label_quality: Floats | None = None
-    """For each row, how likely its label is, from 0 to 1."""
     regression: "VipRegression | None" = None
-    """Where the values come from, if not yet worked out. The final check adds its answers to it."""
 
     def with_values(self) -> "Plan":
         """The same plan with its regression's latest estimates. It blocks."""
@@ -73,18 +90,26 @@ class Plan:
 
 
 class Cost(NamedTuple):
-    """The most that a strategy can cost, for dry runs and for sharing a budget."""
+    """The most that a strategy can cost, for dry runs and for sharing a budget.
+
+    Args:
+        calls: Those of the search itself, without the final check. None is as many as it is given.
+        contexts: How many its plan holds, and so the calls for each batch that is predicted.
+        rows: The size of a context, if not the search's.
+
+    Example:
+        >>> Cost(calls=4)
+        Cost(calls=4, contexts=1, rows=None)
+    """
 
     calls: int | None
-    """Those of the search itself. None is as many as it is given."""
     contexts: int = 1
     rows: int | None = None
-    """The size of a context, if not the search's."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """The best score of one round, on the validation rows that it asked about, and the calls made up to then."""
+    """The calls made up to one round, and its best metric on the validation rows that it asked."""
 
     calls: int
     value: float

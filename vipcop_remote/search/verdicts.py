@@ -9,8 +9,11 @@ import numpy as np
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import Labels, Metric
 
-RESAMPLES = 200
-CELLS_AT_ONCE, FEWEST_AT_ONCE = 250_000, 10  # of samples by rows, and of samples
+RESAMPLES = 200  # gives a standard error to within about 5%
+STUDENT_95 = 1.98  # Student's t for a 95% interval from 100 to 200 samples
+CELLS_AT_ONCE = 250_000  # samples times rows, which bounds the memory
+FEWEST_SAMPLES_AT_ONCE = 10  # each batch of samples pays for the metric's setup, such as a sort
+
 Verdict = Literal["better", "worse", "the same", "too little data to tell"]
 
 
@@ -28,33 +31,63 @@ class Gain:
 
 @dataclass(frozen=True)
 class Check:
+    """The final check: a context's metric on this many holdout rows, and its gains."""
+
     rows: int
     value: float
     comparisons: list[Gain]
     forest: Gain | None = None
     """Against the local forest, which learned from the whole table."""
     delivered: str | None = None
-    """The baseline that took the place of the search's own context, if one beat it on the validation rows."""
+    """The baseline that replaced the search's context, if one beat it on the validation rows."""
 
 
-def resampled(metric: Metric, y: Labels, answers: Sequence[Floats], seed: int, units: Ints | None = None) -> Floats:
-    """For each answer, the metric and then its value on each bootstrap sample, or NaN where that has one class.
+def resampled(
+    metric: Metric,
+    y: Labels,
+    answers: Sequence[Floats],
+    seed: int,
+    groups: Ints | None = None,
+) -> Floats:
+    """Bootstrap the metric.
 
-    One seed gives the same samples, which pairs them. Rows of one of the `units` are drawn together.
+    Args:
+        metric: What to measure.
+        y: The true labels.
+        answers: One or more answers for the same rows.
+        seed: One seed gives the same samples, which pairs them.
+        groups: Rows of one group are drawn together.
+
+    Returns:
+        A line for each answer: its metric, and then that on each sample. A sample that holds one
+        class alone gets NaN.
     """
-    rng, values = np.random.default_rng(seed), np.full((len(answers), 1 + RESAMPLES), np.nan)
+    rng = np.random.default_rng(seed)
+    values = np.full((len(answers), 1 + RESAMPLES), np.nan)
     values[:, 0] = [metric(y, answer) for answer in answers]
-    unit = np.arange(len(y)) if units is None else np.unique(units, return_inverse=True)[1]
-    count, step = int(unit.max()) + 1, max(FEWEST_AT_ONCE, CELLS_AT_ONCE // len(y))
+
+    group_of_row = np.arange(len(y))
+    if groups is not None:
+        _, group_of_row = np.unique(groups, return_inverse=True)
+    group_count = int(group_of_row.max()) + 1
+
+    step = max(FEWEST_SAMPLES_AT_ONCE, CELLS_AT_ONCE // len(y))
     for first in range(1, 1 + RESAMPLES, step):
         samples = np.arange(first, min(first + step, 1 + RESAMPLES))
-        counts = np.array([np.bincount(rng.integers(count, size=count), minlength=count) for _ in samples], float)
-        counts = counts if units is None else counts[:, unit]
+        counts = np.array([_times_drawn(group_count, rng) for _ in samples], float)
+        if groups is not None:
+            counts = counts[:, group_of_row]
         if metric.task == "classification":
-            mixed = np.array([(held & (y != y[held.argmax()])).any() for held in counts > 0])
-            samples, counts = samples[mixed], counts[mixed]
+            is_mixed = np.array([(held & (y != y[held.argmax()])).any() for held in counts > 0])
+            samples = samples[is_mixed]
+            counts = counts[is_mixed]
         values[:, samples] = [metric.measure(y, answer, counts) for answer in answers]
     return values
+
+
+def _times_drawn(count: int, rng: np.random.Generator) -> Ints:
+    """How often one bootstrap sample holds each of `count` items."""
+    return np.bincount(rng.integers(count, size=count), minlength=count)
 
 
 def standard_error(values: Floats) -> float:
@@ -65,10 +98,12 @@ def standard_error(values: Floats) -> float:
 
 def margin(values: Floats) -> float:
     """Half the width of a 95% interval."""
-    return 1.98 * standard_error(values)
+    return STUDENT_95 * standard_error(values)
 
 
 def interval_of(metric: Metric, values: Floats) -> tuple[float, float, float]:
     """The metric, and the ends of its 95% interval, from `resampled` values."""
-    value, half = float(values[0]), margin(values)
-    return value, value - half, min(value + half, 1) if metric.is_score else value + half
+    value = float(values[0])
+    half_width = margin(values)
+    high = value + half_width
+    return value, value - half_width, min(high, 1) if metric.is_score else high

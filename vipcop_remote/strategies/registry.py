@@ -30,17 +30,28 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
 
 
 def choose_strategy(strategy: str | Strategy, /, **options: Any) -> Strategy:
+    """The strategy of this name, made with these options. A strategy object is returned as it is.
+
+    Raises:
+        InputError: The name or an option is unknown.
+    """
     if isinstance(strategy, str) and strategy in STRATEGIES:
-        if unknown := set(options) - set(signature(STRATEGIES[strategy]).parameters):
-            raise InputError(f"The {strategy} strategy has no option {unknown.pop()!r}.")
-        return STRATEGIES[strategy](**options)
+        make = STRATEGIES[strategy]
+        unknown = set(options) - set(signature(make).parameters)
+        if unknown:
+            raise InputError(f"The {strategy} strategy has no option {min(unknown)!r}.")
+        return make(**options)
     if isinstance(strategy, Strategy) and not isinstance(strategy, type):
         return strategy
-    raise InputError(f"Unknown strategy {strategy!r}. Choose from {', '.join(STRATEGIES)}, or pass a strategy object.")
+    choices = f"Choose from {', '.join(STRATEGIES)}, or pass a strategy object."
+    raise InputError(f"Unknown strategy {strategy!r}. {choices}")
 
 
 def options_of(strategy: Strategy) -> dict[str, Any]:
-    """What a run folder records of it. A newer option is left out at its default, so that older folders match."""
+    """The options that a run folder records.
+
+    A field marked `recorded_if_set` is left out at its default, so that older folders still match.
+    """
     if not is_dataclass(strategy):
         return {}
     optional = [each for each in fields(strategy) if each.metadata.get("recorded_if_set")]

@@ -18,7 +18,7 @@ class Random:
     is_baseline: ClassVar[bool] = True
 
     def cost(self, search: Search) -> Cost:
-        return Cost(0)
+        return Cost(calls=0)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         yield Plan([await off_loop(random_context, search, search.rng)])
@@ -35,7 +35,7 @@ class Balanced:
     is_baseline: ClassVar[bool] = True
 
     def cost(self, search: Search) -> Cost:
-        return Cost(0)
+        return Cost(calls=0)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         yield Plan([await off_loop(balanced_context, search, search.rng)])

@@ -1,4 +1,11 @@
-"""`routed`: a small decision tree sends each query to a context that was chosen for its part of the table."""
+"""`routed`: a small decision tree sends each query to a context for its part of the table.
+
+1. Search for one context, as `guided` does, with a tenth of the calls.
+2. Race two routers: one that may cut along any column, and one that cuts along the two where that
+   context goes wrong.
+3. With the better router, try more contexts and fewer, and take the fewest that are about as good.
+4. Swap the rows of each context until that stops paying. If one context won, go on with that.
+"""
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
@@ -16,23 +23,47 @@ from vipcop_remote.search.plan import Cost, Plan
 from vipcop_remote.search.sampling import top
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.vip.rounds import play_round
+from vipcop_remote.search.vip.rows import Measured
 from vipcop_remote.strategies.guided.optimizer import GuidedOptimizer
 from vipcop_remote.strategies.guided.partition import Partition
 from vipcop_remote.strategies.guided.search import Guided
 
-OVERLAP = 1.25  # the contexts may together be this much larger than the table
-AS_GOOD = 1.005  # fewer contexts win if their loss is within this factor
-FEWEST_MISSES = 20
-PATIENCE = 2
+OVERLAP = 1.25  # contexts share the rows near a cut, so together they may exceed the table by this
+AS_GOOD = 1.005  # every context costs a call, so fewer win if their loss is within this factor
+PATIENCE = 2  # rounds without a gain; one may be bad luck, and each costs a call for every context
+
+# One context gets a tenth of the calls first, up to the default budget of `guided`.
+SINGLE_SHARE = 10
+MOST_SINGLE_CALLS = 32
+FEWEST_SINGLE_CALLS = 4  # its first round, which a dry run must allow for
+CALLS_A_CONTEXT = 3  # half a call in each of two races, one at the full count, and the final check
+
+# A rough forest, since it only has to name two columns.
+FEWEST_RESIDUALS = 20  # a quarter of them are held out, and fewer than five say nothing
+RESIDUAL_FOREST = {"n_estimators": 24, "min_samples_leaf": 5, "max_features": 0.5}
+PERMUTATIONS = 2
 
 
 @dataclass(frozen=True)
 class Routed:
-    """Search for one context, race two routers, find how many contexts pay, and then improve each of them.
+    """Several contexts, and a router that sends each query to one. For tables that one underfits.
+
+    It keeps a single context where more gain nothing.
 
     Args:
-        contexts: The most to use, and so the most calls for each batch predicted. Trying them and checking them takes
-            three calls each, so a small budget lowers it.
+        contexts: The most to use, and so the most calls for each batch that is predicted. Trying
+            and checking them takes three calls each, so a small budget lowers it.
+
+    Raises:
+        VipcopError: `contexts` is not a whole number of at least 1.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from vipcop_remote import optimize
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> result = optimize(X, y, strategy=Routed(contexts=4), max_rows=50)
+        >>> len(result.contexts) <= 4
+        True
     """
 
     name: ClassVar[str] = "routed"
@@ -42,11 +73,12 @@ class Routed:
         whole_number("contexts", self.contexts)
 
     def cost(self, search: Search) -> Cost:
-        return Cost(None, max(1, self._most(search)))
+        return Cost(calls=None, contexts=max(1, self._most_contexts(search)))
 
-    def _most(self, search: Search) -> int:
-        fit = int(OVERLAP * len(search.problem.train) / search.rows)
-        return min(self.contexts, fit, (search.calls - max(search.calls_asked, 4)) // 3)
+    def _most_contexts(self, search: Search) -> int:
+        by_rows = int(OVERLAP * len(search.problem.train) / search.rows)
+        calls_left = search.calls - max(search.calls_asked, FEWEST_SINGLE_CALLS)
+        return min(self.contexts, by_rows, calls_left // CALLS_A_CONTEXT)
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
         optimizer = await off_loop(GuidedOptimizer, search)
@@ -62,71 +94,98 @@ class Routed:
 
     def _is_ready(self, search: Search, optimizer: GuidedOptimizer) -> bool:
         """Whether one context has had its tenth of the calls, and there is room for several."""
-        has_had_its_calls = search.calls_asked >= min(search.calls // 10, 32)
-        return has_had_its_calls and self._most(search) > 1 and optimizer.rows.rounds > 0
+        single_calls = min(search.calls // SINGLE_SHARE, MOST_SINGLE_CALLS)
+        has_had_its_calls = search.calls_asked >= single_calls and optimizer.rows.rounds > 0
+        return has_had_its_calls and self._most_contexts(search) > 1
 
     async def _route(self, search: Search, optimizer: GuidedOptimizer) -> AsyncGenerator[Plan, None]:
-        """Returns only if one context is as good as several."""
+        """Steps 2 to 4. It returns only if one context is as good as several."""
         single = Partition(search, optimizer)
         await single.measure()
-        tried, most = [single], self._most(search)
+        tried = [single]
+        most = self._most_contexts(search)
 
-        async def attempt(count: int, columns: Ints) -> Partition:
-            layout = await off_loop(Partition, search, optimizer, count, columns)
-            if layout.count > 1:
-                await layout.measure()
-                tried.append(layout)
-            return layout
+        async def attempt(count: int, columns: Ints) -> Plan:
+            """Measure one more partition, and give the best plan so far."""
+            partition = await off_loop(Partition, search, optimizer, count, columns)
+            if partition.count > 1:
+                await partition.measure()
+                tried.append(partition)
+            return await off_loop(_smallest_good(tried).plan)
 
-        def choice() -> Partition:
-            least = min(each.loss for each in tried)
-            good = [each for each in tried if each.loss <= AS_GOOD * least]
-            return min(good, key=lambda each: (each.count, each.loss))
-
-        everything = optimizer.rows.best.columns
-        routers = [everything]
-        if len(everything) > 2 and optimizer.rows.measured and len(optimizer.rows.measured.answer) >= FEWEST_MISSES:
-            routers.append(await off_loop(_worst_two, search, optimizer))
-        half = max(2, most // 2)
-        for columns in routers if most >= 2 else ():
-            await attempt(half, columns)
-            yield await off_loop(choice().plan)
+        routers = await off_loop(_router_columns, search, optimizer)
+        count = max(2, most // 2)
+        if most >= 2:
+            for columns in routers:
+                yield await attempt(count, columns)
         if len(tried) > 1:
-            columns = min(tried[1:], key=lambda each: each.loss).router_columns
-            if most > half:
-                await attempt(most, columns)
-                yield await off_loop(choice().plan)
-            while 2 < choice().count <= half and half > 3:
-                await attempt(half := half // 2, columns)
-                yield await off_loop(choice().plan)
-        if (layout := choice()) is single:
+            columns = min(tried[1:], key=lambda partition: partition.loss).router_columns
+            if most > count:
+                yield await attempt(most, columns)
+            # Halve for as long as the smaller one wins, down to two contexts.
+            while 2 < _smallest_good(tried).count <= count and count // 2 >= 2:
+                count //= 2
+                yield await attempt(count, columns)
+
+        chosen = _smallest_good(tried)
+        if chosen is single:
             return
-        plan, least, idle = await off_loop(layout.plan), layout.loss, 0
-        while idle < PATIENCE and await layout.improve():
-            idle += 1
-            if layout.loss < least:
-                plan, least, idle = await off_loop(layout.plan), layout.loss, 0
+        async for plan in _improve(chosen):
             yield plan
         raise Stopped("", "plateau")
 
 
-def _worst_two(search: Search, optimizer: GuidedOptimizer) -> Ints:
-    """The two columns that best say where one context goes wrong. Cutting along them shows the model more detail."""
-    measured = optimizer.rows.measured
-    assert measured is not None
-    rows = measured.batch.queries
-    weights = measured.batch.weights
-    misses = measured.batch.target - measured.answer
+def _smallest_good(partitions: list[Partition]) -> Partition:
+    least_loss = min(partition.loss for partition in partitions)
+    good = [partition for partition in partitions if partition.loss <= AS_GOOD * least_loss]
+    return min(good, key=lambda partition: (partition.count, partition.loss))
+
+
+async def _improve(partition: Partition) -> AsyncGenerator[Plan, None]:
+    """Swap rows in every context, and yield the best plan so far after each round."""
+    best = await off_loop(partition.plan)
+    least_loss = partition.loss
+    idle_rounds = 0
+    while idle_rounds < PATIENCE and await partition.improve():
+        idle_rounds += 1
+        if partition.loss < least_loss:
+            best = await off_loop(partition.plan)
+            least_loss = partition.loss
+            idle_rounds = 0
+        yield best
+
+
+def _router_columns(search: Search, optimizer: GuidedOptimizer) -> list[Ints]:
+    """For each router to race, the columns that it may cut along."""
     columns = optimizer.rows.best.columns
-    x, misses = features(search.problem, rows, columns), misses[:, 0] if misses.shape[1] <= 2 else misses
-    fit, test = np.split(search.rng.permutation(len(rows)), [len(rows) * 3 // 4])
+    measured = optimizer.rows.measured
+    if len(columns) <= 2 or not measured or len(measured.answer) < FEWEST_RESIDUALS:
+        return [columns]
+    return [columns, _two_that_explain_residuals(search, measured, columns)]
+
+
+def _two_that_explain_residuals(search: Search, measured: Measured, columns: Ints) -> Ints:
+    """The two columns that best say where one context goes wrong.
+
+    Cutting along them shows the model more detail there.
+    """
+    x = features(search.problem, measured.batch.queries, columns)
+    weights = measured.batch.weights
+    residuals = measured.batch.target - measured.answer
+    if residuals.shape[1] <= 2:  # the second class's mirror the first's
+        residuals = residuals[:, 0]
+
+    train, test = np.split(search.rng.permutation(len(x)), [len(x) * 3 // 4])
     seed = int(search.rng.integers(2**31))
-    forest = RandomForestRegressor(24, min_samples_leaf=5, max_features=0.5, random_state=seed)
-    forest.fit(x[fit], misses[fit], weights[fit])
-    options = {
-        "scoring": "neg_mean_squared_error",
-        "n_repeats": 2,
-        "sample_weight": weights[test],
-        "random_state": seed,
-    }
-    return columns[top(permutation_importance(forest, x[test], misses[test], **options).importances_mean, 2)]
+    forest = RandomForestRegressor(random_state=seed, **RESIDUAL_FOREST)
+    forest.fit(x[train], residuals[train], weights[train])
+    importances = permutation_importance(
+        forest,
+        x[test],
+        residuals[test],
+        scoring="neg_mean_squared_error",
+        n_repeats=PERMUTATIONS,
+        sample_weight=weights[test],
+        random_state=seed,
+    )
+    return columns[top(importances.importances_mean, 2)]

@@ -1,4 +1,10 @@
-"""Algorithm 1 with the paper's own regression. docs/strategies.md lists each departure from the listing."""
+"""Algorithm 1 with the paper's own regression, which learns from one score a call.
+
+Several runs go on side by side, each at its own temperature. Every round, each run draws a batch
+of contexts from the softmax of its values, and takes one step of SGD on their scores. A run's pick
+is the context of its most valued items. Line numbers are those of the paper's listing, and
+docs/strategies.md lists each departure from it.
+"""
 
 import itertools
 import math
@@ -21,6 +27,14 @@ from vipcop_remote.strategies.guided.columns import ColumnSearch
 from vipcop_remote.strategies.guided.priors.forest_prior import ForestPrior
 from vipcop_remote.strategies.vipcop.sgd import OneScoreRegression, Subset
 
+ROWS = 0  # the axes of the table
+COLUMNS = 1
+
+SMALLEST_BATCH = 2  # scores are centred within a batch, which leaves nothing of one
+LARGEST_BATCH = 8  # the paper's
+STAGES = 4  # runs are pruned after each such part of the rounds, so three times
+ROUNDS_PRECISION = 200  # a long schedule is found to one part in this many, which is quicker
+
 
 @dataclass(frozen=True)
 class OneScoreSearch:
@@ -35,160 +49,213 @@ class OneScoreSearch:
     literal: bool
 
     def schedule(self, calls: int) -> tuple[int, int, int]:
-        """The runs, rounds and batch size for this many calls. Each run ends with one call to score its pick."""
-        batch = self.batch or int(np.clip(math.isqrt(calls) - 1, 2, 8))
+        """The runs, the rounds and the batch size for this many calls."""
+        # A small budget gives about as many rounds as there are contexts in each.
+        batch = self.batch or int(np.clip(math.isqrt(calls) - 1, SMALLEST_BATCH, LARGEST_BATCH))
         if self.rounds:
-            return math.floor(math.log(self.rounds, self.eta) + 1e-9) + 1, self.rounds, batch
-
-        def rounds_for(runs: int) -> int:
-            rounds = 0
-            while self._calls(runs, rounds + 1, batch) <= calls:
-                rounds += 1 + rounds // 200
-            return rounds
+            # The logarithm of an exact power can come out just below the whole number.
+            runs = math.floor(math.log(self.rounds, self.eta) + 1e-9) + 1
+            return runs, self.rounds, batch
 
         runs = 1
-        while rounds_for(runs + 1) >= self.eta**runs:
+        while self._affordable_rounds(calls, runs + 1, batch) >= self.eta**runs:
             runs += 1
-        return runs, max(1, rounds_for(runs)), batch
-
-    def _alive(self, runs: int, done: int, rounds: int) -> int:
-        """How many runs go on after `done` rounds. Pruning cuts them by eta after each quarter."""
-        return math.ceil(runs / self.eta ** min(3, 4 * done // max(rounds, 4))) if self.prune else runs
-
-    def _calls(self, runs: int, rounds: int, batch: int) -> int:
-        quarters = [min(rounds, math.ceil(at * max(rounds, 4) / 4)) for at in range(5)]
-        drawn = sum(self._alive(runs, start, rounds) * (end - start) for start, end in itertools.pairwise(quarters))
-        return drawn * batch + (0 if self.literal else self._alive(runs, rounds - 1, rounds))
+        return runs, max(1, self._affordable_rounds(calls, runs, batch)), batch
 
     def cost(self, search: Search) -> Cost:
-        return Cost(self._calls(*self.schedule(search.calls)) if self.rounds else None)
+        if not self.rounds:
+            return Cost(calls=None)
+        return Cost(calls=self._calls(*self.schedule(search.calls)))
 
     async def search(self, search: Search) -> AsyncGenerator[Plan, None]:
-        count, rounds, batch = self.schedule(search.calls)
-        items = await off_loop(_Items, search, keep_classes=not self.literal)
+        run_count, rounds, batch = self.schedule(search.calls)
+        items = await off_loop(_Items, search, self.literal)
         start = await off_loop(self._starting_values, search, items)
-        rate = self.learning_rate or (1 / sum(items.sizes) if self.literal else 1)
-        runs = [  # lines 3 and 4
-            _Run(OneScoreRegression(start, rate, literal=self.literal), self.eta ** (2 * run - count + 1))
-            for run in range(count)
-        ]
+        runs = self._runs(run_count, start, items)
         if self.start is not None:
-            yield await off_loop(items.plan, runs[0], self.literal)
-        for done in range(rounds) if self.rounds else itertools.count():  # a raised budget adds rounds
-            alive = self._alive(count, min(done, rounds - 1), rounds)
+            yield await off_loop(items.plan, runs[0])
+
+        # With no `rounds` given, only the budget ends the search, so a raised one adds rounds.
+        for done in range(rounds) if self.rounds else itertools.count():
+            alive = self._alive(run_count, min(done, rounds - 1), rounds)
             if alive < len(runs):
-                runs = sorted(runs, key=lambda run: -run.recent)[:alive]
-            drawn = await off_loop(items.draw, runs, batch)
-            scores = await search.score([items.context(subset) for subsets in drawn for subset in subsets])
-            for run, subsets, own in zip(runs, drawn, scores.reshape(len(runs), batch), strict=True):
-                await off_loop(run.learn, subsets, own)
+                runs = sorted(runs, key=lambda run: -run.batch_score)[:alive]
+            await _play_round(search, items, runs, batch)
             yield await off_loop(self._best, runs, items)
-            if not self.literal and done + 1 >= rounds and (done + 1 - rounds) % math.ceil(rounds / 4) == 0:
-                picks = [items.context(await off_loop(items.pick, run, False)) for run in runs]
-                for run, score in zip(runs, np.nan_to_num(await search.score(picks), nan=-np.inf), strict=True):
-                    run.measured = score
+            if self._picks_are_due(done + 1, rounds):
+                await _score_picks(search, items, runs)
                 yield await off_loop(self._best, runs, items)
+
+    def _affordable_rounds(self, calls: int, runs: int, batch: int) -> int:
+        rounds = 0
+        while self._calls(runs, rounds + 1, batch) <= calls:
+            rounds += 1 + rounds // ROUNDS_PRECISION
+        return rounds
+
+    def _alive(self, runs: int, done: int, rounds: int) -> int:
+        """How many runs go on after `done` rounds. Pruning divides them by eta after each stage."""
+        if not self.prune:
+            return runs
+        stage = min(STAGES - 1, STAGES * done // max(rounds, STAGES))
+        return math.ceil(runs / self.eta**stage)
+
+    def _calls(self, runs: int, rounds: int, batch: int) -> int:
+        """The cost of a schedule, with one call at the end to score each surviving run's pick."""
+        length = max(rounds, STAGES)
+        edges = [min(rounds, math.ceil(stage * length / STAGES)) for stage in range(STAGES + 1)]
+        batches = 0
+        for start, end in itertools.pairwise(edges):
+            batches += self._alive(runs, start, rounds) * (end - start)
+        picks = 0 if self.literal else self._alive(runs, rounds - 1, rounds)
+        return batches * batch + picks
+
+    def _picks_are_due(self, done: int, rounds: int) -> bool:
+        """At the end of the schedule, and after each further stage that a raised budget allows."""
+        if self.literal or done < rounds:
+            return False
+        return (done - rounds) % math.ceil(rounds / STAGES) == 0
+
+    def _runs(self, count: int, start: list[Floats], items: "_Items") -> list["_Run"]:
+        """Lines 3 and 4. The temperatures lie around 1, eta squared apart."""
+        default_rate = 1 / sum(items.sizes) if self.literal else 1
+        rate = self.learning_rate or default_rate
+        runs = []
+        for index in range(count):
+            regression = OneScoreRegression(start, rate, literal=self.literal)
+            runs.append(_Run(regression, temperature=self.eta ** (2 * index - count + 1)))
+        return runs
 
     def _best(self, runs: list["_Run"], items: "_Items") -> Plan:
         if self.literal:  # lines 16 and 18
-            return items.plan(max(runs, key=lambda run: run.regression.estimate(items.pick(run, True))), True)
-        return items.plan(max(runs, key=lambda run: (run.measured, run.recent)), False)
+            return items.plan(max(runs, key=lambda run: run.regression.estimate(items.pick(run))))
+        return items.plan(max(runs, key=lambda run: (run.pick_score, run.batch_score)))
 
     def _starting_values(self, search: Search, items: "_Items") -> list[Floats]:
+        """For each axis that is searched, a value for each of its items."""
         problem = search.problem
-        rows = problem.original_rows + problem.synthetic_rows
-        given: Sequence[ArrayLike | None] = (None, None)
-        if isinstance(self.start, str):
-            columns = None if search.all_columns_fit else ColumnSearch(search, ColumnEffects(problem, search.rng))
-            candidates = choose_candidates(problem, search.rows, search.rng)
-            shown = columns.best if columns else problem.usable
-            guide = ForestPrior(problem, candidates, search.validation, shown, search.rng)
-            given = (guide.starting_values()[:rows], columns.values if columns else guide.column_importances)
-        elif self.start is not None:
-            given = self.start
-        elif earlier := search.earlier:
-            given = (
-                np.isin(np.arange(rows), earlier.rows) * 1.0,
-                np.isin(np.arange(len(problem.columns)), earlier.columns) * 1.0,
-            )
+        shape = (problem.original_rows + problem.synthetic_rows, len(problem.columns))
+        given = self._given_values(search, shape)
+        equal_value = 1 / sum(len(items.all_items[axis]) for axis in items.axes)
+
         start = []
-        for axis, (name, count) in enumerate((("row", rows), ("column", len(problem.columns)))):
-            values = np.full(count, 1 / sum(map(len, items.pools))) if given[axis] is None else np.asarray(given[axis])
-            if values.shape != (count,) or not np.isfinite(values[items.everything[axis]]).all():
-                raise InputError(f"start needs a finite value for each of the {count:,} {name}s of X.")
+        for axis, name in ((ROWS, "rows"), (COLUMNS, "columns")):
+            count = shape[axis]
+            values = np.full(count, equal_value) if given[axis] is None else np.asarray(given[axis])
+            if values.shape != (count,) or not np.isfinite(values[items.all_items[axis]]).all():
+                wanted = f"a finite value for each of the {count:,} {name} of X"
+                raise InputError(f"start needs {wanted}.")
             if axis in items.axes:
-                start.append(values[items.everything[axis]])
+                start.append(values[items.all_items[axis]])
         return start
+
+    def _given_values(self, search: Search, shape: tuple[int, int]) -> Sequence[ArrayLike | None]:
+        """What `start`, or else an earlier run, says of the rows and of the columns."""
+        if isinstance(self.start, str):
+            row_values, column_values = _forest_values(search)
+            return row_values[: shape[ROWS]], column_values
+        if self.start is not None:
+            return self.start
+        if search.earlier:
+            held_rows = np.isin(np.arange(shape[ROWS]), search.earlier.rows)
+            held_columns = np.isin(np.arange(shape[COLUMNS]), search.earlier.columns)
+            return held_rows.astype(float), held_columns.astype(float)
+        return None, None
+
+
+def _forest_values(search: Search) -> tuple[Floats, Floats]:
+    """What the local models of `guided` say of the rows and of the columns."""
+    problem = search.problem
+    wide = None
+    if not search.all_columns_fit:
+        wide = ColumnSearch(search, ColumnEffects(problem, search.rng))
+    candidates = choose_candidates(problem, search.rows, search.rng)
+    columns = wide.best if wide else problem.usable
+    prior = ForestPrior(problem, candidates, search.validation, columns, search.rng)
+    return prior.starting_values(), wide.values if wide else prior.column_importances
+
+
+async def _play_round(search: Search, items: "_Items", runs: list["_Run"], batch: int) -> None:
+    """Lines 6 to 13. The batches of all the runs are scored at once."""
+    batches = await off_loop(lambda: [items.draw(run, batch) for run in runs])
+    contexts = [items.context(subset) for subsets in batches for subset in subsets]
+    scores = (await search.score(contexts)).reshape(len(runs), batch)
+    for run, subsets, run_scores in zip(runs, batches, scores, strict=True):
+        await off_loop(run.learn, subsets, run_scores)
+
+
+async def _score_picks(search: Search, items: "_Items", runs: list["_Run"]) -> None:
+    """Runs are compared by real scores, since each one's own estimate has its own bias."""
+    picks = [items.context(await off_loop(items.pick, run)) for run in runs]
+    scores = np.nan_to_num(await search.score(picks), nan=-np.inf)
+    for run, score in zip(runs, scores, strict=True):
+        run.pick_score = score
 
 
 @dataclass
 class _Run:
     regression: OneScoreRegression
     temperature: float
-    recent: float = -np.inf
+    batch_score: float = -np.inf
     """The mean score of its last batch."""
-    measured: float = -np.inf
+    pick_score: float = -np.inf
     """The score of its pick, when that was last asked."""
 
     def learn(self, subsets: list[Subset], scores: Floats) -> None:
         self.regression.update(subsets, scores)
         if not np.isnan(scores).all():
-            self.recent = float(np.nanmean(scores))
+            self.batch_score = float(np.nanmean(scores))
 
 
 class _Items:
     """What there is to choose from: rows, columns or both, whichever do not fit (line 2)."""
 
-    def __init__(self, search: Search, keep_classes: bool) -> None:
-        self._search, problem = search, search.problem
-        self.everything = (problem.train, problem.usable)
-        self.axes = [axis for axis, fits in enumerate((search.all_rows_fit, search.all_columns_fit)) if not fits]
-        self.pools = [self.everything[axis] for axis in self.axes]
+    def __init__(self, search: Search, literal: bool) -> None:
+        problem = search.problem
+        self._search = search
+        self._literal = literal
+        self._strata = None if literal else problem.strata[problem.train]
+        self.all_items = (problem.train, problem.usable)
+        fits = (search.all_rows_fit, search.all_columns_fit)
+        self.axes = [axis for axis in (ROWS, COLUMNS) if not fits[axis]]
+        """The axes that are searched. A subset has a group of items for each."""
         self.sizes = [(search.rows, search.columns)[axis] for axis in self.axes]
-        self._strata = problem.strata[problem.train] if keep_classes else None
 
-    def _top(self, keys: list[Floats]) -> list[Ints]:
-        return [
-            self._search.top_columns(values)
-            if axis
-            else top(values, size)
-            if self._strata is None
-            else top_covering(values, size, self._strata)
-            for axis, values, size in zip(self.axes, keys, self.sizes, strict=True)
-        ]
+    def draw(self, run: _Run, batch: int) -> list[Subset]:
+        """Lines 6 to 8."""
+        search = self._search
+        samplers = []
+        for axis, logits in zip(self.axes, run.regression.logits(run.temperature), strict=True):
+            if axis == ROWS:
+                samplers.append(SoftmaxSampler(logits, search.rows, self._strata))
+            else:
+                samplers.append(SoftmaxSampler(search.kept_first(logits), search.columns))
+        return [[sampler.draw(search.rng) for sampler in samplers] for _ in range(batch)]
 
-    def draw(self, runs: list[_Run], batch: int) -> list[list[Subset]]:
-        """Lines 6 to 8, for every run."""
-        rng = self._search.rng
-
-        def contexts(run: _Run) -> list[Subset]:
-            groups = zip(self.axes, run.regression.logits(run.temperature), self.sizes, strict=True)
-            urns = [
-                SoftmaxSampler(self._search.kept_first(logits), size)
-                if axis
-                else SoftmaxSampler(logits, size, self._strata)
-                for axis, logits, size in groups
-            ]
-            return [[urn.draw(rng) for urn in urns] for _ in range(batch)]
-
-        return list(map(contexts, runs))
-
-    def pick(self, run: _Run, literal: bool) -> Subset:
+    def pick(self, run: _Run) -> Subset:
         """Line 15. The listing keeps only positive values, which can leave a context short."""
-        values = run.regression.values
-        best = self._top(values)
-        if literal:
-            return [held[own[held] > 0] if own.max() > 0 else held for own, held in zip(values, best, strict=True)]
-        return best
+        subset = []
+        for axis, values in zip(self.axes, run.regression.values, strict=True):
+            best = self._top(axis, values)
+            if self._literal and values.max() > 0:
+                best = best[values[best] > 0]
+            subset.append(best)
+        return subset
 
     def context(self, subset: Subset) -> Context:
-        parts = list(self.everything)
+        parts = list(self.all_items)
         for axis, held in zip(self.axes, subset, strict=True):
             parts[axis] = parts[axis][held]
         return Context(*parts)
 
-    def plan(self, run: _Run, literal: bool) -> Plan:
+    def plan(self, run: _Run) -> Plan:
         values = [np.zeros(count) for count in self._search.problem.x.shape]
         for axis, learned in zip(self.axes, run.regression.values, strict=True):
-            values[axis][self.everything[axis]] = learned
-        return Plan([self.context(self.pick(run, literal))], values[0], values[1])
+            values[axis][self.all_items[axis]] = learned
+        return Plan([self.context(self.pick(run))], values[ROWS], values[COLUMNS])
+
+    def _top(self, axis: int, values: Floats) -> Ints:
+        if axis == COLUMNS:
+            return self._search.top_columns(values)
+        if self._strata is None:
+            return top(values, self._search.rows)
+        return top_covering(values, self._search.rows, self._strata)
