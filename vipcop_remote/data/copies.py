@@ -10,6 +10,7 @@ from vipcop_remote.core.context import Floats, Ints
 
 CHANCE_MATCHES = 0.1  # equal rows are copies if chance would give each fewer matches than this
 FEWEST_DISTINCT_ROWS = 50  # with fewer, the table lists every case, and new rows will repeat them
+BLOCK_CELLS = 4_000_000  # the most that are hashed at once
 
 
 def find_copies(x: Floats, y: np.ndarray, rows: Ints, columns: Ints) -> Ints | None:
@@ -53,16 +54,17 @@ def find_copies(x: Floats, y: np.ndarray, rows: Ints, columns: Ints) -> Ints | N
 def _repeated_rows(x: Floats, rows: Ints, columns: Ints) -> tuple[Ints, np.ndarray]:
     """The rows whose cells all equal another row's, and a hash of those cells."""
     hashes = np.zeros(len(rows), np.uint64)
-    for done, column in enumerate(columns, start=1):
-        cells = x[:, column].take(rows) + 0.0  # the sum turns -0.0 into 0.0
-        hashes = pd.util.hash_array(hashes ^ cells.view(np.uint64))
-        # A few columns tell most rows apart, so drop those after 1, 2, 4, 8... columns.
-        if done.bit_count() == 1 or done == len(columns):
-            is_repeated = pd.Series(hashes).duplicated(keep=False).to_numpy()
-            rows = rows[is_repeated]
-            hashes = hashes[is_repeated]
-        if not len(rows):
-            break
+    start = 0
+    while start < len(columns) and len(rows):
+        # A few columns tell most rows apart, so the blocks start small.
+        block = columns[start : start + max(1, min(start, BLOCK_CELLS // len(rows)))]
+        cells = x.T[np.ix_(block, rows)] + 0.0  # the sum turns -0.0 into 0.0
+        salted = cells.view(np.uint64) ^ pd.util.hash_array(block)[:, None]
+        hashes += pd.util.hash_array(salted.ravel()).reshape(cells.shape).sum(0)
+        has_twin = pd.Series(hashes).duplicated(keep=False).to_numpy()
+        rows = rows[has_twin]
+        hashes = hashes[has_twin]
+        start += len(block)
     return rows, hashes
 
 

@@ -189,11 +189,16 @@ class GuidedOptimizer(VipOptimizer):
         return usable[np.argsort(-keys, kind="stable")[: self._width]]
 
     def _neighbourhoods(self) -> Neighbourhoods:
-        """The forest's, and plain nearness too. The coefficients say which the model follows."""
+        """The forest's, and plain nearness too. The coefficients say which the model follows.
+
+        Among a wide table's many columns plain nearness says little, and it is left out.
+        """
         prior = self.prior
+        families = [prior.trees(self._size)]
         if not self._wide:
+            families.append(self._random_trees(prior.rows, prior.columns))
             self.regression.columns.use_prior(prior.column_effects(), in_metric_units=True)
-        return Neighbourhoods(prior.rows, [prior.trees(self._size), self._random_trees(prior.rows, prior.columns)])
+        return Neighbourhoods(prior.rows, families)
 
     @cached_property
     def _forest_on_holdout(self) -> Floats | None:
