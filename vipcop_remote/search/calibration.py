@@ -86,7 +86,11 @@ def calibrated_score(
     return calibration.probabilities(answer), value
 
 
-def calibrate(problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats] | None) -> Calibration | None:
+def calibrate(
+    problem: Problem,
+    context_rows: Ints,
+    evidence: tuple[Ints, Floats] | None,
+) -> Calibration | None:
     """The calibration for a context, or None in regression.
 
     Args:

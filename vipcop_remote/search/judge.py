@@ -3,7 +3,7 @@
 Two kinds of luck can make one context outscore another.
 
 1. The holdout is a sample of rows. A paired bootstrap measures that.
-2. A random baseline is one draw among many, and some draws are poor. Only more draws can measure that.
+2. A random baseline is one draw among many, and some draws are poor. Only more draws show it.
 
 So a context is "better than a random one" only if it beats what a further draw might score: it
 must lie outside Student's prediction interval for the draws. Each draw costs a call, so there are
@@ -136,7 +136,8 @@ class Judge:
         if groups is not None and len(np.unique(groups)) < FEWEST_GROUPS:
             return False
         sizes = self._class_sizes
-        return bool(sizes.sum() >= FEWEST_ROWS and sizes.sum() - sizes.max() >= FEWEST_MINORITY_ROWS)
+        minority_rows = sizes.sum() - sizes.max()
+        return bool(sizes.sum() >= FEWEST_ROWS and minority_rows >= FEWEST_MINORITY_ROWS)
 
     @cached_property
     def _has_a_tiny_class(self) -> bool:

@@ -60,7 +60,12 @@ class Labelling:
         return reweighted(answer + 1e-9, class_weights)  # a row of zeros could not be normalised
 
 
-def features(problem: Problem, rows: Ints, columns: Ints, order: Literal["C", "F"] = "C") -> np.ndarray:
+def features(
+    problem: Problem,
+    rows: Ints,
+    columns: Ints,
+    order: Literal["C", "F"] = "C",
+) -> np.ndarray:
     """These cells as float32 with no missing values, which is what `GrownTree` takes."""
     table = problem.cells(rows, columns, np.float32)
     if np.isnan(table).any():

@@ -129,7 +129,13 @@ def rank_within(strata: Ints) -> Ints:
     return rank
 
 
-def stratified(rows: Ints, count: int, strata: Ints, rng: np.random.Generator, floor: int = 1) -> Ints:
+def stratified(
+    rows: Ints,
+    count: int,
+    strata: Ints,
+    rng: np.random.Generator,
+    floor: int = 1,
+) -> Ints:
     """`count` of these rows. Each stratum keeps its share, and `floor` rows if it has them."""
     rows = rng.permutation(rows)
     row_strata = strata[rows]

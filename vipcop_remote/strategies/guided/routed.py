@@ -98,7 +98,11 @@ class Routed:
         has_had_its_calls = search.calls_asked >= single_calls and optimizer.rows.rounds > 0
         return has_had_its_calls and self._most_contexts(search) > 1
 
-    async def _route(self, search: Search, optimizer: GuidedOptimizer) -> AsyncGenerator[Plan, None]:
+    async def _route(
+        self,
+        search: Search,
+        optimizer: GuidedOptimizer,
+    ) -> AsyncGenerator[Plan, None]:
         """Steps 2 to 4. It returns only if one context is as good as several."""
         single = Partition(search, optimizer)
         await single.measure()

@@ -28,7 +28,13 @@ class OneScoreRegression:
         literal: Follow the listing to the letter.
     """
 
-    def __init__(self, start: Sequence[Floats], learning_rate: float, *, literal: bool = False) -> None:
+    def __init__(
+        self,
+        start: Sequence[Floats],
+        learning_rate: float,
+        *,
+        literal: bool = False,
+    ) -> None:
         self.values = [np.array(values, float) for values in start]
         self._learning_rate = learning_rate
         self._literal = literal

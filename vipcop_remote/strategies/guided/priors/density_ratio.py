@@ -23,7 +23,12 @@ ROWS_A_TREE = 8000  # bounds the time on a tall table
 ROWS_A_LEAF = 5  # so that a leaf gives a share, and not just 0 or 1
 
 
-def density_ratio(train: np.ndarray, validation: np.ndarray, columns_a_split: int, seed: int) -> Floats:
+def density_ratio(
+    train: np.ndarray,
+    validation: np.ndarray,
+    columns_a_split: int,
+    seed: int,
+) -> Floats:
     """The density of validation rows around each training row, over that of training rows.
 
     It is the odds that a forest gives for "this is a validation row", corrected for the sizes of
