@@ -12,7 +12,8 @@ from vipcop_remote.search.vip.column_bins import ColumnBins
 from vipcop_remote.search.vip.column_effects import ColumnEffects
 from vipcop_remote.search.vip.column_sampler import ColumnSampler
 
-ROWS, QUERIES = 400, 100
+ROWS = 400
+QUERIES = 100
 
 
 def make_problem(rng, columns=60):
@@ -37,7 +38,8 @@ def uniform(rng, columns=60):
 @pytest.mark.parametrize(("rounds", "least_correlation"), [(4, 0.3), (30, 0.9)])
 @pytest.mark.parametrize("noise", [0.001, 0.01])
 def test_planted_effects_are_ranked_and_covered(rounds, least_correlation, noise):
-    correlations, covered = [], []
+    correlations = []
+    covered = []
     for seed in range(5):
         rng = np.random.default_rng(seed)
         problem = make_problem(rng)

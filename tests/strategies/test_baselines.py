@@ -17,7 +17,8 @@ def test_each_predicts_from_its_run_folder_and_costs_no_more_than_quoted(strateg
     frame, labels = messy()
     options = {"strategy": strategy, "max_rows": 60, "max_columns": 4}
     result = optimize(frame, labels, run_dir="run", **options)
-    assert result.calls <= dry_run(frame, labels, **options).calls <= 32 and result.summary.check
+    assert result.calls <= dry_run(frame, labels, **options).calls <= 32
+    assert result.summary.check
     assert np.array_equal(load("run").predict_proba(frame), result.predict_proba(frame))
     assert load("run").contexts == result.contexts
 
@@ -56,7 +57,8 @@ def test_full_shrinks_by_a_tenth_until_the_model_takes_it():
         result, again = (optimize(X, Y, backend=service.connect(), strategy="full", max_rows=40) for _ in range(2))
     assert len(result.rows) == 282, "480, 432, 388, 349, 314, 282"
     assert service.billed == 8, "the one that fits, the two baselines, and five more draws of one"
-    assert again.summary.spend.new_calls == 0 and again.contexts == result.contexts
+    assert again.summary.spend.new_calls == 0
+    assert again.contexts == result.contexts
 
 
 def test_full_starts_at_a_known_limit_and_understands_a_models_own_words():
@@ -75,16 +77,20 @@ def test_kmeans_takes_one_row_and_one_column_from_each_cluster():
     group = np.repeat(np.arange(3), [360, 20, 20])
     x = np.repeat(np.column_stack([group == 1, group == 2]), 3, axis=1) + rng.normal(scale=0.01, size=(400, 6))
     result = optimize(x, group, strategy="kmeans", max_rows=6, max_columns=2, metric="log_loss")
-    assert set(result.columns // 3) == {0, 1} and set(group[result.rows]) == {0, 1, 2}
+    assert set(result.columns // 3) == {0, 1}
+    assert set(group[result.rows]) == {0, 1, 2}
 
 
 def test_a_cheap_model_can_do_most_of_the_search():
-    cheap, dear = Spy(), Spy(lambda _, __, answer: answer**2 / (answer**2).sum(1, keepdims=True))
+    cheap = Spy()
+    dear = Spy(lambda _, __, answer: answer**2 / (answer**2).sum(1, keepdims=True))
     dear.host = "dear"
     options = {"backend": dear, "search_backend": cheap, "max_rows": 40, "run_dir": "run"}
     result = optimize(X, Y, **options)
-    assert (len(cheap.requests), len(dear.requests), result.calls) == (32, 11, 11) and "First on" in str(result)
-    assert optimize(X, Y, **options).contexts == result.contexts and len(dear.requests) == 11
+    assert (len(cheap.requests), len(dear.requests), result.calls) == (32, 11, 11)
+    assert "First on" in str(result)
+    assert optimize(X, Y, **options).contexts == result.contexts
+    assert len(dear.requests) == 11
     assert optimize(X, Y, budget=Budget(calls=16), **options).calls == len(dear.requests) <= 16
     assert len(cheap.requests) == 32
 
@@ -93,13 +99,16 @@ def test_a_dry_run_says_what_the_search_backend_is_sent_and_how_often():
     with Hosted() as service:
         quote = dry_run(X, Y, search_backend=service.connect(), search_calls=20, max_rows=40)
     first = quote.search_backend
-    assert (quote.calls, first.calls, service.billed) == (11, 20, 0) and f"Sends:    to {first.host}," in str(quote)
+    assert (quote.calls, first.calls, service.billed) == (11, 20, 0)
+    assert f"Sends:    to {first.host}," in str(quote)
 
 
 def test_the_main_backend_takes_over_from_a_search_backend_that_fails():
     with Hosted(quota=10) as service:
         result = optimize(X, Y, backend=Spy(), search_backend=service.connect(), max_rows=40)
-    assert result.summary.check and result.calls == 11 and "took over" in str(result)
+    assert result.summary.check
+    assert result.calls == 11
+    assert "took over" in str(result)
 
 
 def test_full_says_so_when_the_budget_ends_before_the_model_takes_it():

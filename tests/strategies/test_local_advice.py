@@ -27,15 +27,18 @@ def test_balanced_takes_the_columns_with_the_best_f_scores(classes):
 @pytest.mark.parametrize("classes", [None, 2, 4])
 def test_a_forest_judges_its_own_rows_only_by_trees_that_have_not_seen_them(classes):
     rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(900, 3)).astype(np.float32), rng.integers(classes or 2, size=900)
+    x = rng.normal(size=(900, 3)).astype(np.float32)
+    y = rng.integers(classes or 2, size=900)
     forest = Forest(x, y, classes, None, np.ones(900), seed=0)
     unseen, seen = (forest.vote(forest.leaves(x), out_of_bag=own)[0][:, -1] for own in (True, False))
-    assert abs(np.corrcoef(unseen, y == y.max())[0, 1]) < 0.1 < 0.5 < np.corrcoef(seen, y == y.max())[0, 1]
+    assert abs(np.corrcoef(unseen, y == y.max())[0, 1]) < 0.1
+    assert np.corrcoef(seen, y == y.max())[0, 1] > 0.5
 
 
 def test_a_rare_class_that_is_drawn_more_often_keeps_its_share_of_the_votes():
     y = (np.arange(40_000) < 200).astype(int)
-    forest = Forest(x := np.zeros((len(y), 1), np.float32), y, 2, None, np.ones(len(y)), seed=0)
+    x = np.zeros((len(y), 1), np.float32)
+    forest = Forest(x, y, 2, None, np.ones(len(y)), seed=0)
     assert forest.vote(forest.leaves(x[:1]))[0][0, 1] == pytest.approx(y.mean(), rel=0.05)
 
 

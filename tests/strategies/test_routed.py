@@ -17,18 +17,22 @@ def test_several_contexts_beat_one_on_an_intricate_table_and_the_default_says_so
     x, y = intricate(classes=classes)
     single = optimize(x, y, max_rows=100)
     routed = optimize(x, y, max_rows=100, strategy=Routed(contexts=16), budget=Budget(calls=80), run_dir="run")
-    assert "leaves much of this table unused" in str(single) and "leaves much" not in str(routed)
-    assert 4 < len(routed.contexts) <= 16 and routed.calls <= 80
+    assert "leaves much of this table unused" in str(single)
+    assert "leaves much" not in str(routed)
+    assert 4 < len(routed.contexts) <= 16
+    assert routed.calls <= 80
     assert (routed.summary.check.value > single.summary.check.value) == classes
     assert np.array_equal(load("run").predict(x), routed.predict(x))
 
 
 def test_a_prediction_costs_one_call_a_context_and_sends_each_row_once():
-    (x, y), spy = intricate(), Spy()
+    x, y = intricate()
+    spy = Spy()
     result = optimize(x, y, backend=spy, max_rows=100, strategy="routed", metric="balanced_accuracy")
     spy.requests.clear()
     said = result.predict_proba(x[:3000])
-    assert len(spy.requests) == len(result.contexts) > 1 and sum(len(each.queries) for each in spy.requests) == 3000
+    assert len(spy.requests) == len(result.contexts) > 1
+    assert sum(len(each.queries) for each in spy.requests) == 3000
     assert abs(said[:, 1].mean() - y.mean()) < 0.03
 
 
@@ -42,7 +46,8 @@ def test_one_context_is_kept_where_more_gain_nothing():
 def test_a_users_metric_is_never_given_a_single_class():
     x, y = intricate(4000)
     result = optimize(x, y & (x[:, 0] > 0), max_rows=30, strategy="routed", metric=log_loss, budget=Budget(calls=64))
-    assert len(result.contexts) > 1 and result.summary.check
+    assert len(result.contexts) > 1
+    assert result.summary.check
 
 
 @pytest.mark.parametrize("options", [{"strategy": "routed", "max_rows": 30}, {"max_rows": "auto"}])

@@ -19,24 +19,29 @@ def test_an_easy_table_gets_a_small_context_and_a_hard_one_a_large_one():
         optimize(*data, max_rows=AutoRows(largest=800), run_dir=name)
         for name, data in (("easy", table(4000, noise=0.05)), ("hard", intricate(4000)))
     )
-    assert len(easy.rows) <= 100 and len(hard.rows) >= 200
+    assert len(easy.rows) <= 100
+    assert len(hard.rows) >= 200
     sizes = {each.rows: each.value for each in load("easy").summary.sizes}
     assert sizes[len(easy.rows)] >= max(sizes.values()) - 0.01
-    assert "Quality against size and cost" in easy.report() and "within 0.01" in str(easy)
+    assert "Quality against size and cost" in easy.report()
+    assert "within 0.01" in str(easy)
 
 
 def test_nothing_is_given_up_where_the_tariff_saves_nothing():
     x, y = table(3000, noise=0.05)
     assert len(optimize(x, y, backend=Priced(400), max_rows=AutoRows(largest=1600)).rows) == 400
     flat = optimize(x, y, backend=Priced(10**6), max_rows="auto")
-    assert len(flat.rows) == 2400 and "the size was not cut" in str(flat)
+    assert len(flat.rows) == 2400
+    assert "the size was not cut" in str(flat)
 
 
 def test_the_baselines_have_the_chosen_size_and_the_budget_holds():
-    spy, budget = Spy(), Budget(calls=20)
+    spy = Spy()
+    budget = Budget(calls=20)
     quote = dry_run(*table(2000), backend=spy, max_rows="auto", budget=budget)
     result = optimize(*table(2000), backend=spy, max_rows=AutoRows(largest=400), budget=budget)
-    assert {len(each.x) for each in spy.requests[-3:]} == {len(result.rows)} and len(spy.requests) <= quote.calls == 20
+    assert {len(each.x) for each in spy.requests[-3:]} == {len(result.rows)}
+    assert len(spy.requests) <= quote.calls == 20
 
 
 def test_it_needs_the_guided_strategy():

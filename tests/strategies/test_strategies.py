@@ -17,20 +17,24 @@ every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("classes", [0, 3])
 def test_one_seed_gives_one_context_at_any_concurrency(strategy, classes):
     x, y = table(columns=9, classes=classes)
-    slow, fast = Spy(), Spy(delay=lambda number: number * 7 % 5 / 1000)
+    slow = Spy()
+    fast = Spy(delay=lambda number: number * 7 % 5 / 1000)
+    task = "classification" if classes else "regression"
+    options = {"strategy": strategy, "task": task, "max_rows": 50, "max_columns": 4}
     first, second, other = (
-        optimize(x, y, backend=backend, strategy=strategy, max_rows=50, max_columns=4, seed=seed)
+        optimize(x, y, backend=backend, seed=seed, **options)
         for backend, seed in ((slow, 0), (connect(fast, concurrency=8), 0), (Spy(), 1))
     )
-    assert first.contexts == second.contexts != other.contexts
+    assert first.contexts == second.contexts
+    assert first.contexts != other.contexts
     assert first.calls == len(slow.requests) == len(fast.requests) <= 32
-    assert all(
-        len(each.rows) == len(set(each.rows)) <= (600 if strategy == "full" else 50) and len(each.columns) <= 4
-        for each in first.contexts
-    )
-    assert (
-        first.row_values.shape == (600,) and first.column_values.shape == (9,) and np.isfinite(first.row_values).all()
-    )
+    for context in first.contexts:
+        assert len(context.rows) == len(set(context.rows))
+        assert len(context.rows) <= (600 if strategy == "full" else 50)
+        assert len(context.columns) <= 4
+    assert first.row_values.shape == (600,)
+    assert first.column_values.shape == (9,)
+    assert np.isfinite(first.row_values).all()
 
 
 @every_strategy
@@ -61,17 +65,22 @@ def test_every_context_holds_every_class(strategy):
     x, y = table(60)
     y[17] = 4
     spy = Spy()
-    result = optimize(x, y, backend=spy, strategy=strategy, max_rows=10)
-    assert all(request.y.max() == 2 for request in spy.requests) and 17 in result.rows
-    assert list(result.classes) == [0, 1, 4] and result.predict_proba(x).shape == (60, 3)
+    result = optimize(x, y, backend=spy, strategy=strategy, task="classification", max_rows=10)
+    assert all(request.y.max() == 2 for request in spy.requests)
+    assert 17 in result.rows
+    assert list(result.classes) == [0, 1, 4]
+    assert result.predict_proba(x).shape == (60, 3)
 
 
 @given(st.integers(0, 999), st.integers(1, 40), st.integers(1, 6))
 def test_a_covering_pick_keeps_the_best_of_each_stratum(seed, count, floor):
     rng = np.random.default_rng(seed)
-    strata, values = rng.geometric(0.6, 40), rng.normal(size=40)
-    chosen, present = top_covering(values, count, strata, floor), np.unique(strata)
-    assert len(set(chosen)) == count and len(set(strata[chosen])) == min(count, len(present))
+    strata = rng.geometric(0.6, 40)
+    values = rng.normal(size=40)
+    chosen = top_covering(values, count, strata, floor)
+    present = np.unique(strata)
+    assert len(set(chosen)) == count
+    assert len(set(strata[chosen])) == min(count, len(present))
     for stratum in present:
         inside = np.isin(np.flatnonzero(strata == stratum), chosen)
         own = values[strata == stratum]

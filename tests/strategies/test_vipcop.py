@@ -11,14 +11,16 @@ from vipcop_remote.strategies.vipcop.one_score import OneScoreSearch
 from vipcop_remote.strategies.vipcop.sgd import OneScoreRegression
 
 RNG = np.random.default_rng(0)
-ROW_WORTH, COLUMN_WORTH = RNG.normal(size=60), RNG.normal(size=12)
+ROW_WORTH = RNG.normal(size=60)
+COLUMN_WORTH = RNG.normal(size=12)
 
 
 class Game(Backend):
     """Each cell names its row and column. A context's absolute error is 100 less the worth of its items."""
 
     async def predict(self, request):
-        rows, columns = (request.x[:, 0] // 100).astype(int), (request.x[0] % 100).astype(int)
+        rows = (request.x[:, 0] // 100).astype(int)
+        columns = (request.x[0] % 100).astype(int)
         return np.full(len(request.queries), 100 - ROW_WORTH[rows].sum() - COLUMN_WORTH[columns].sum())
 
 
@@ -42,7 +44,8 @@ def share_of_best(worth, chosen):
 
 
 def test_the_regression_recovers_planted_values():
-    rng, regression = np.random.default_rng(1), OneScoreRegression([np.zeros(60), np.zeros(12)], learning_rate=4)
+    rng = np.random.default_rng(1)
+    regression = OneScoreRegression([np.zeros(60), np.zeros(12)], learning_rate=4)
     for _ in range(600):
         subsets = [(rng.permutation(60)[:15], rng.permutation(12)[:4]) for _ in range(8)]
         regression.update(subsets, np.array([7 + ROW_WORTH[r].sum() + COLUMN_WORTH[c].sum() for r, c in subsets]))
@@ -75,7 +78,8 @@ def test_informed_starting_values_help_on_a_small_budget():
 
 def test_given_rounds_cost_what_the_paper_says():
     spy = Spy()
-    x, y = np.random.default_rng(0).normal(size=(400, 3)), np.arange(400) % 2
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    y = np.arange(400) % 2
     options = {"max_rows": 40, "budget": Budget(calls=500)}
     result = optimize(
         x, y, backend=connect(spy, concurrency=64), strategy=Vipcop(rounds=4, batch=5, one_score=True), **options
@@ -89,7 +93,8 @@ def test_given_rounds_cost_what_the_paper_says():
 @pytest.mark.parametrize("calls", [5, 29, 100, 642, 5607])
 def test_a_derived_schedule_fills_the_budget(calls):
     runs, rounds, batch = OneScoreSearch(None, None, 2, None, None, False, False).schedule(calls)
-    assert 0.8 * calls <= runs * (rounds * batch + 1) <= calls and rounds >= 2 ** (runs - 1)
+    assert 0.8 * calls <= runs * (rounds * batch + 1) <= calls
+    assert rounds >= 2 ** (runs - 1)
 
 
 @pytest.mark.parametrize("options", [{"eta": 1}, {"batch": 1}, {"rounds": 0}, {"learning_rate": -1}, {"start": "best"}])
@@ -99,12 +104,15 @@ def test_bad_options_are_refused(options):
 
 
 @pytest.mark.parametrize("spread", [0, 3, 300])
-def test_a_large_urn_draws_as_the_plain_method_does(spread):
+def test_a_large_sampler_draws_as_the_plain_method_does(spread):
     rng = np.random.default_rng(0)
-    log_weights, strata = spread * rng.normal(size=120_000), np.append(np.zeros(119_999, int), 1)
+    log_weights = spread * rng.normal(size=120_000)
+    strata = np.append(np.zeros(119_999, int), 1)
     log_weights[-1] = -1e4
-    urn, ranks = SoftmaxSampler(log_weights, 500, strata), np.argsort(np.argsort(-log_weights, kind="stable"))
-    quick = np.array([urn.draw(rng) for _ in range(40)])
+    sampler = SoftmaxSampler(log_weights, 500, strata)
+    ranks = np.argsort(np.argsort(-log_weights, kind="stable"))
+    quick = np.array([sampler.draw(rng) for _ in range(40)])
     plain = np.array([top_covering(gumbel_keys(log_weights, rng), 500, strata) for _ in range(40)])
-    assert all(len(set(each)) == 500 and 119_999 in each for each in quick)
+    assert all(len(set(each)) == 500 for each in quick)
+    assert all(119_999 in each for each in quick)
     assert ks_2samp(ranks[quick].ravel(), ranks[plain].ravel()).statistic < 0.02
