@@ -1,4 +1,4 @@
-"""Algorithm 1 and the guided search at once, in async code, sharing one backend and its rate limit.
+"""Two searches at once, in async code, sharing one backend and its rate limit.
 
 python examples/03_async_under_a_rate_limit.py [URL]
 """
@@ -13,20 +13,26 @@ table, labels = bank(8000)
 
 
 async def follow(backend, strategy, calls):
-    options = {"backend": backend, "strategy": strategy, "max_rows": 200, "budget": Budget(calls=calls)}
+    options = {
+        "backend": backend,
+        "strategy": strategy,
+        "max_rows": 200,
+        "budget": Budget(calls=calls),
+    }
     async with stream(table, labels, **options) as search:
         shown = None
         async for progress in search:
             if progress.value != shown:
                 shown = progress.value
-                print(f"{strategy:<7}{progress.calls:>4} calls   roc_auc {shown:.3f} in the latest round")
+                print(f"{strategy:<7}{progress.calls:>4} calls   latest roc_auc {shown:.3f}")
         return await search.result()
 
 
 async def main(url):
     backend = connect(url, concurrency=8, rate="20/s")
-    paper, guided = await asyncio.gather(follow(backend, "vipcop", 80), follow(backend, "guided", 16))
-    print(f"\n{paper}\n\n{guided}\n\n{backend.calls} calls in all")
+    searches = [follow(backend, "vipcop", 80), follow(backend, "guided", 16)]
+    vipcop, guided = await asyncio.gather(*searches)
+    print(f"\n{vipcop}\n\n{guided}\n\n{backend.calls} calls in all")
     print(await guided.apredict(table[:5]))
 
 

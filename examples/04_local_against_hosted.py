@@ -1,4 +1,4 @@
-"""Compare a local model with one behind a URL: quality, cost, and whether a search transfers from one to the other.
+"""Compare a local model with one behind a URL: quality, cost, and whether a search transfers.
 
     python examples/04_local_against_hosted.py [URL]
 

@@ -22,7 +22,8 @@ class Neighbours(Backend):
 
     async def predict(self, request):
         if next(self.requests) % 10 == 0:
-            raise Throttled("Busy.", retry_after=0.1)  # the runtime waits and asks again, and counts no call
+            # The search waits and asks again, and counts no call.
+            raise Throttled("Busy.", retry_after=0.1)
         return await asyncio.to_thread(self.answer, request)
 
     def answer(self, request):

@@ -10,20 +10,22 @@ import pandas as pd
 
 def bank(rows=None):
     """The bank marketing table, shuffled, and its labels."""
-    table = pd.read_parquet(Path(__file__).parent / "data/bank.parquet").sample(frac=1, random_state=0)[:rows]
+    table = pd.read_parquet(Path(__file__).parent / "data/bank.parquet")
+    table = table.sample(frac=1, random_state=0)[:rows]
     return table.drop(columns="target"), table["target"]
 
 
 @contextmanager
 def endpoint():
-    """The URL on the command line. Without one, that of a `vipcop serve` started here, which needs the serve extra."""
+    """The URL on the command line, or else that of a new `vipcop serve` (the serve extra)."""
     if sys.argv[1:]:
         yield sys.argv[1]
         return
     command = [sys.executable, "-m", "vipcop_remote", "serve", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            if not (line := server.stderr.readline()).startswith("Serving"):
+            line = server.stderr.readline()
+            if not line.startswith("Serving"):
                 sys.exit(line)
             yield line.split()[-1]
         finally:

@@ -1,3 +1,4 @@
+import inspect
 import runpy
 from pathlib import Path
 
@@ -7,11 +8,60 @@ import vipcop_remote
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("0*.py"))
 
+# Each name here is a promise to users. To export another, add its line.
+EXPORTED = {
+    "Augment",
+    "AutoRows",
+    "Backend",
+    "Budget",
+    "Context",
+    "ContextClassifier",
+    "ContextRegressor",
+    "Cost",
+    "Ensemble",
+    "Full",
+    "Guided",
+    "Kmeans",
+    "Limits",
+    "Plan",
+    "Price",
+    "Progress",
+    "Request",
+    "Result",
+    "Routed",
+    "Score",
+    "Scorer",
+    "Search",
+    "Strategy",
+    "VipOptimizer",
+    "Vipcop",
+    "VipcopError",
+    "VipcopWarning",
+    "acompare",
+    "adry_run",
+    "adry_run_compare",
+    "aoptimize",
+    "compare",
+    "connect",
+    "dry_run",
+    "dry_run_compare",
+    "load",
+    "optimize",
+    "read_options",
+    "stream",
+}
 
-def test_every_exported_name_resolves():
-    fixed = {"Budget", "Context", "Scorer", "VipcopError", "aoptimize", "connect", "load", "optimize"}
-    assert fixed <= set(vipcop_remote.__all__)
-    assert all(callable(getattr(vipcop_remote, name)) for name in vipcop_remote.__all__)
+
+def test_exactly_these_names_are_exported():
+    assert set(vipcop_remote.__all__) == EXPORTED
+
+
+@pytest.mark.parametrize("name", vipcop_remote.__all__)
+def test_every_export_has_a_docstring_of_its_own(name):
+    exported = getattr(vipcop_remote, name)
+    assert inspect.isclass(exported) or inspect.isfunction(exported)
+    assert exported.__doc__
+    assert not exported.__doc__.startswith(f"{name}("), "a dataclass without one gets its signature"
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
