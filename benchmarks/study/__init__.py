@@ -1,1 +1,1 @@
-"""The paper's study over many tables: `run` measures, and `summarise` draws the tables and figures."""
+"""The paper's study over many tables: `run` measures, and `summarise` reports."""

@@ -1,4 +1,4 @@
-"""The critical-difference diagram, the anytime curves and the time-quality frontier, in one picture."""
+"""One picture: the critical-difference diagram, anytime curves, and quality against time."""
 
 from pathlib import Path
 
@@ -9,11 +9,14 @@ from matplotlib.ticker import ScalarFormatter
 
 from benchmarks.study.statistics import critical_difference, mean_ranks
 
-BLUE, GREY = "#2563c9", "#5a6675"
+BLUE = "#2563c9"
+ORANGE = "#c2571a"
+GREEN = "#2b8a3e"
+GREY = "#5a6675"
 
 
 def draw(scores: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
-    """`scores` has a row for each setting and table. `original` is every result of the original setting."""
+    """`scores` has a row for each setting and table. `original` is that setting's results."""
     figure = Figure(figsize=(10, 7), layout="constrained")
     panels = figure.subplot_mosaic("AA;BC", height_ratios=[2, 3])
     # A table's settings are not independent, so each table counts once, by its mean ranks.
@@ -32,10 +35,12 @@ def draw(scores: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
 
 def _ranks(axes: Axes, scores: pd.DataFrame) -> None:
     ranks = mean_ranks(scores)
-    reach, count = critical_difference(len(ranks), len(scores)), len(ranks)
+    count = len(ranks)
+    reach = critical_difference(count, len(scores))
     for at, (method, rank) in enumerate(ranks.items()):
         left = at < count / 2
-        depth, edge = 1.6 + (at if left else count - 1 - at), 0.8 if left else count + 0.2
+        depth = 1.6 + (at if left else count - 1 - at)
+        edge = 0.8 if left else count + 0.2
         axes.plot([rank, rank, edge], [0, depth, depth], color=GREY, linewidth=0.8)
         axes.text(edge, depth, f" {method} ({rank:.1f}) ", ha="right" if left else "left", va="center")
     ends = ranks.groupby([ranks[ranks <= rank + reach].max() for rank in ranks]).min()
@@ -51,7 +56,7 @@ def _ranks(axes: Axes, scores: pd.DataFrame) -> None:
 
 
 def _anytime(axes: Axes, means: pd.DataFrame) -> None:
-    for name, colour in (("guided", BLUE), ("vipcop", "#c2571a")):
+    for name, colour in (("guided", BLUE), ("vipcop", ORANGE), ("paper", GREEN)):
         curve = means[means.index.str.startswith(name)].sort_values("calls")
         axes.plot(curve["calls"], curve["raw"], "o-", color=colour, label=name)
     for name, style in (("balanced", "--"), ("random", ":")):

@@ -1,9 +1,9 @@
-"""Recompute the paper's improvements and p-values from its own Table 3, as a check on both its statistics and ours.
+"""Recompute the paper's improvements and p-values from its Table 3, to check our statistics.
 
     python -m benchmarks.study.paper
 
-The figures are from Chen, Ding and Akoglu, "VIP-COp: Context Optimization for Tabular Foundation Models",
-arXiv 2605.12904v1, CC BY 4.0. They were measured with TabPFN v1.
+The figures are from Chen, Ding and Akoglu, "VIP-COp: Context Optimization for Tabular Foundation
+Models", arXiv 2605.12904v1, CC BY 4.0. They were measured with TabPFN v1.
 """
 
 from pathlib import Path
@@ -34,7 +34,8 @@ def table_3() -> pd.DataFrame:
 
 def recomputed(resamples: int = 2_000_000) -> pd.DataFrame:
     """Each cell is the paper's figure, and then ours."""
-    scores, rows = table_3(), {}
+    scores = table_3()
+    rows = {}
     for group, printed in IMPROVEMENTS.items():
         part = scores if group == "all" else scores[scores["group"] == group]
         found = [improvement(part["vipcop"], part[name]) for name in BASELINES]

@@ -3,6 +3,9 @@
     python -m benchmarks.study.run RESULTS --folder TABLES
     python -m benchmarks.study.run RESULTS --openml 1461 151
 
+A method is STRATEGY[:CALLS], or boosting. `paper` is the paper's own method, which regresses one
+score a call. `vipcop` is the same search on the score of each query.
+
 Several processes can share one results folder: each result is a file of its own.
 """
 
@@ -18,7 +21,7 @@ import numpy as np
 from sklearn.datasets import fetch_openml
 
 from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
-from vipcop_remote import Budget, Full
+from vipcop_remote import Budget, Full, Strategy, Vipcop
 from vipcop_remote.data.io.writing import replacing
 from vipcop_remote.scoring.budget import Ledger
 from vipcop_remote.scoring.journal import Journal
@@ -29,15 +32,19 @@ from vipcop_remote.workflows.compare.aggregate import Aggregator
 from vipcop_remote.workflows.compare.boosting import boosted_answers
 from vipcop_remote.workflows.compare.options import CompareOptions
 
-METHODS = ["guided:32", "vipcop:645", "random", "ensemble", "full", "kmeans", "tree", "balanced", "boosting"]
+SEARCHES = ["guided:32", "vipcop:645", "paper:645"]
+BASELINES = ["random", "ensemble", "full", "kmeans", "tree", "balanced", "boosting"]
+METHODS = SEARCHES + BASELINES
 SETTINGS = {
     "original": {},
     "Saug": {"augment": "rows"},
     "Faug": {"augment": "columns"},
     **{kind: {"noise": kind} for kind in ("S1", "S2", "F1", "F2", "F")},
 }
-FULL_ROWS = 5000
-verdicts.RESAMPLES = 2  # the study compares across tables, and has no use for intervals within one
+FULL_ROWS = 5000  # bounds the time of `full` on a local model
+
+# The study compares across tables, and has no use for intervals within one.
+verdicts.RESAMPLES = 2
 
 
 def applies(setting: str, splits: Splits) -> bool:
@@ -48,30 +55,46 @@ def applies(setting: str, splits: Splits) -> bool:
     return (columns > 100) == (setting in ("F1", "F2", "F"))
 
 
+def strategy_named(name: str) -> Strategy:
+    if name == "paper":
+        return Vipcop(one_score=True)
+    if name == "full":
+        return Full(FULL_ROWS)
+    return choose_strategy(name)
+
+
 async def measure(design: CompareOptions, tables: dict, connection, method: str) -> dict:
     """One method, alone, so that its time is its own. Scores are on the test rows."""
     name, _, calls = method.partition(":")
     ((seed, data),) = tables.items()
-    problem, began = data.problem, time.perf_counter()
+    problem = data.problem
+    began = time.perf_counter()
     if name == "boosting":
-        value = problem.metric(problem.y[problem.holdout], boosted_answers(problem, problem.holdout, seed))
+        answer = boosted_answers(problem, problem.holdout, seed)
+        value = problem.metric(problem.y[problem.holdout], answer)
         return {"raw": value, "delivered": value, "calls": 0, "seconds": time.perf_counter() - began}
-    strategy = Full(FULL_ROWS) if name == "full" else choose_strategy(name)
+    strategy = strategy_named(name)
     design = CompareOptions(**{**vars(design), "strategies": [strategy]})
     with closing(Journal()) as journal:
         async with (
             open_backend(connection, problem.task) as backend,
             open_session(connection, backend, journal, Budget(), dry=True) as session,
         ):
-            cells = [cell for cell in await design.cells(tables, [session]) if cell.label in (name, "whole table")]
+            cells = [
+                cell for cell in await design.cells(tables, [session]) if cell.label in (strategy.name, "whole table")
+            ]
+            budget = Budget(int(calls) if calls else None)
             for cell in cells:
-                await cell.run(session, journal, Budget(int(calls) if calls else None), Ledger(Budget(), ""), bool)
+                await cell.run(session, journal, budget, Ledger(Budget(), ""), bool)
                 if cell.failure:
                     raise cell.failure
-    (entry,) = Aggregator(problem.metric, len(problem.holdout), cells, []).entries([None], {})
+    (entry,) = Aggregator(cells[0].ground.judge, cells, []).entries([None], {})
     junk = entry.junk_columns if entry.junk_rows is None else entry.junk_rows
     made = np.mean(cells[0].plan.rows >= problem.original_rows)
-    per_draw = {"calls": entry.calls / len(cells), "seconds": (time.perf_counter() - began) / len(cells)}
+    per_draw = {
+        "calls": entry.calls / len(cells),
+        "seconds": (time.perf_counter() - began) / len(cells),
+    }
     return {"raw": entry.raw_value, "delivered": entry.value, **per_draw, "junk": junk, "made": made}
 
 
@@ -93,7 +116,8 @@ async def main() -> None:
     args = parser.parse_args()
     sources = {path.stem: partial(read, path) for path in table_paths(args.folder, args.only)} if args.folder else {}
     sources |= {f"openml-{number}": partial(from_openml, number) for number in args.openml}
-    connection, model_name = model(args.model), Path(args.model).stem
+    connection = model(args.model)
+    model_name = Path(args.model).stem
     for seed in args.seeds:
         for table, load in sources.items():
             frame, labels = load()
@@ -114,7 +138,7 @@ async def main() -> None:
                     key = {"model": model_name, "table": table, "setting": setting, "seed": seed, "method": method}
                     path = args.results / ("-".join(map(str, key.values())).replace(":", "") + ".json")
                     if path.exists() or (method == "boosting" and "augment" in SETTINGS[setting]):
-                        continue  # boosting never sees made items, so its original result stands
+                        continue  # boosting never sees synthetic data, so its result stands
                     tables = tables or design.tables(splits.x, splits.y)
                     record = json.dumps(key | await measure(design, tables, connection, method))
                     with replacing(path) as scratch:

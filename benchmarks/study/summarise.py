@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.study import figures, paper
-from benchmarks.study.run import METHODS, SETTINGS
+from benchmarks.study.run import METHODS, SEARCHES, SETTINGS
 from benchmarks.study.statistics import improvement, permutation_p
 
 SCORES = {"raw": "likeliest class", "delivered": "calibrated"}
@@ -22,7 +22,8 @@ def read_results(folder: Path) -> pd.DataFrame:
 
 def by_table(results: pd.DataFrame, score: str) -> pd.DataFrame:
     """Means over seeds, for the seeds that every method has finished."""
-    cells = results[results["method"].isin(METHODS)].pivot_table(score, ["setting", "table", "seed"], "method")
+    results = results[results["method"].isin(METHODS)]
+    cells = results.pivot_table(score, ["setting", "table", "seed"], "method")
     methods = [method for method in METHODS if method in cells]
     finished = cells.dropna(subset=[method for method in methods if method != "boosting"])
     return finished.groupby(["setting", "table"]).mean()[methods]
@@ -35,42 +36,51 @@ def by_setting(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def markdown(title: str, table: pd.DataFrame, form: str = "{:.3f}", best: bool = False) -> str:
-    """With `best`, the highest score in each row among the methods that use a context is bold."""
-    lines = [f"{title}\n", "| | " + " | ".join(table.columns) + " |", "|---|" + "--:|" * table.shape[1]]
+    """With `best`, each row's highest score among the methods that use a context is bold."""
+    header = "| | " + " | ".join(table.columns) + " |"
+    lines = [f"{title}\n", header, "|---|" + "--:|" * table.shape[1]]
     for name, row in table.iterrows():
-        top = row.drop("boosting", errors="ignore").idxmax() if best else None
-        cells = {
-            method: "" if pd.isna(each) else each if isinstance(each, str) else form.format(each)
-            for method, each in row.items()
-        }
-        lines.append(
-            f"| {name} | " + " | ".join(f"**{cell}**" if at == top else cell for at, cell in cells.items()) + " |"
-        )
+        cells = {method: formatted(value, form) for method, value in row.items()}
+        if best:
+            winner = row.drop("boosting", errors="ignore").idxmax()
+            cells[winner] = f"**{cells[winner]}**"
+        lines.append(f"| {name} | " + " | ".join(cells.values()) + " |")
     return "\n".join(lines) + "\n"
 
 
+def formatted(value: float | str, form: str) -> str:
+    if pd.isna(value):
+        return ""
+    return value if isinstance(value, str) else form.format(value)
+
+
 def with_mean(scores: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([scores.sort_index(key=lambda names: names.str.lower()), scores.mean().to_frame("mean").T])
+    by_name = scores.sort_index(key=lambda names: names.str.lower())
+    return pd.concat([by_name, scores.mean().to_frame("mean").T])
 
 
 def duels(scores: pd.DataFrame, own: str) -> pd.DataFrame:
     """Percent improvement and the one-sided p-value, for each setting and rival."""
     rivals = [name for name in scores if name not in (own, "boosting")]
-    rows = {
-        setting: [
-            f"{improvement(part[own], part[name]):+.1f}% ({permutation_p(part[own], part[name], 'greater'):.2g})"
-            for name in rivals
-        ]
-        for setting in SETTINGS
-        if len(part := scores[scores.index.get_level_values("setting") == setting])
-    }
+    rows = {}
+    for setting in SETTINGS:
+        part = scores[scores.index.get_level_values("setting") == setting]
+        if len(part):
+            rows[setting] = [duel(part[own], part[name]) for name in rivals]
     return pd.DataFrame(rows, index=rivals).T
 
 
+def duel(own: pd.Series, rival: pd.Series) -> str:
+    return f"{improvement(own, rival):+.1f}% ({permutation_p(own, rival, 'greater'):.2g})"
+
+
 def beside_the_paper(scores: pd.DataFrame) -> pd.DataFrame:
-    theirs, ours = paper.table_3().drop(columns="group"), scores.rename(columns={"vipcop:645": "vipcop"})
-    common = ours.index.intersection(theirs.index)
-    theirs, ours = with_mean(theirs.loc[common]), with_mean(ours.loc[common, theirs.columns])
+    """The paper's own method and baselines, on the tables that both studies have."""
+    theirs = paper.table_3().rename(columns={"vipcop": "paper:645"})
+    tables = scores.index.intersection(theirs.index)
+    methods = theirs.columns.intersection(scores.columns)
+    theirs = with_mean(theirs.loc[tables, methods])
+    ours = with_mean(scores.loc[tables, methods])
     return theirs.map("{:.3f}".format) + " / " + ours.map("{:.3f}".format)
 
 
@@ -78,18 +88,24 @@ def report(model: str, results: pd.DataFrame, folder: Path | None) -> None:
     raw = by_table(results, "raw")
     print(f"## {model}, seeds {sorted(map(int, set(results['seed'])))}\n")
     for score, meaning in SCORES.items():
-        print(markdown(f"Balanced accuracy by setting, {meaning}", by_setting(by_table(results, score)), best=True))
-    print(markdown("Balanced accuracy by table, original, likeliest class", with_mean(raw.loc["original"]), best=True))
-    for own in raw.columns.intersection(["guided:32", "vipcop:645"]):
+        means = by_setting(by_table(results, score))
+        print(markdown(f"Balanced accuracy by setting, {meaning}", means, best=True))
+    title = "Balanced accuracy by table, original, likeliest class"
+    print(markdown(title, with_mean(raw.loc["original"]), best=True))
+    for own in raw.columns.intersection(SEARCHES):
         print(markdown(f"Improvement of {own}, with p", duels(raw, own)))
     if results["junk"].notna().any():
         junk = by_table(results.dropna(subset="junk"), "junk")
         print(markdown("Junk among the rows or columns chosen", by_setting(junk), "{:.0%}"))
     print(markdown("The paper's Table 3 (TabPFN v1) / ours", beside_the_paper(raw.loc["original"])))
     original = results[results["setting"] == "original"]
-    first = original[original["seed"] == original["seed"].min()].groupby("method")[["calls", "raw"]].mean()
+    first = original[original["seed"] == original["seed"].min()]
+    first = first.groupby("method")[["calls", "raw"]].mean()
     curves = first[first.index.str.contains(":")].sort_values(["raw"])
-    shown = {"calls": curves["calls"].map("{:.0f}".format), "likeliest class": curves["raw"].map("{:.3f}".format)}
+    shown = {
+        "calls": curves["calls"].map("{:.0f}".format),
+        "likeliest class": curves["raw"].map("{:.3f}".format),
+    }
     print(markdown("By budget, original, first seed", pd.DataFrame(shown).T))
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
