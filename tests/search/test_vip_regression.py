@@ -128,3 +128,18 @@ async def test_contexts_of_ones_own_count_and_failed_ones_do_not():
     assert spearmanr(optimizer.row_values, truth).statistic > 0.7
     with pytest.raises(VipcopError, match="not those of these contexts"):
         optimizer.tell(contexts[::-1], scores)
+
+
+async def test_a_part_of_a_round_an_earlier_round_and_a_late_start_are_refused():
+    x, y = table(400)
+    async with Scorer(x[:300], y[:300], validation=(x[300:], y[300:]), backend=Spy()) as scorer:
+        optimizer = VipOptimizer(scorer, max_rows=SIZE)
+        first = optimizer.ask(4)
+        scores = await scorer.score(first)
+    with pytest.raises(VipcopError, match="all the contexts of the latest ask"):
+        optimizer.tell(first[:1], scores[:1])
+    optimizer.ask(4)
+    with pytest.raises(VipcopError, match="all the contexts of the latest ask"):
+        optimizer.tell(first, scores)
+    with pytest.raises(VipcopError, match="start_from must come before"):
+        optimizer.start_from(first[0])

@@ -118,6 +118,18 @@ def test_useless_columns_of_a_narrow_table_are_dropped_on_evidence():
     assert len(columns) < 9
 
 
+def test_columns_are_not_dropped_because_the_wider_contexts_failed():
+    def fail_at_full_width(number, request, answer):
+        if number in (3, 4) and request.x.shape[1] == 12:
+            raise ValueError("no")
+        return answer
+
+    spy = Spy(fail_at_full_width)
+    result = optimize(*table(4000, columns=12), backend=spy, max_rows=100, budget=Budget(calls=7))
+    assert spy.requests[3].x.shape[1] < 12
+    assert len(result.columns) == 12
+
+
 def test_a_column_that_is_constant_in_the_training_rows_is_not_chosen():
     x, y = table(600, columns=60, classes=0)
     x[:, 59] = 0.1

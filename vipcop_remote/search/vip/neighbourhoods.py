@@ -36,7 +36,7 @@ def random_trees(x: np.ndarray, context_rows: int, classes: int, rng: np.random.
     x = _standardised(x)
     depths = {
         reach: max(0, round(np.log2(min(context_rows / reach, len(x)))))
-        for reach in (FINE, LOCAL, WIDE, context_rows * 100)
+        for reach in (FINE, LOCAL, WIDE, context_rows * 100)  # the last takes in the whole table
     }
     depth = depths[FINE]
     count = int(np.clip(ROWS_TIMES_TREES // len(x), *RANDOM_TREES))

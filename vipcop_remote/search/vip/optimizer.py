@@ -122,6 +122,8 @@ class VipOptimizer:
 
     def start_from(self, context: Context) -> None:
         """Race this context's rows in the first round. Call it before `ask`."""
+        if "rows" in vars(self):
+            raise InputError("start_from must come before the first use of ask, tell or best.")
         self._earlier = context
 
     def ask(self, count: int) -> list[Context]:
@@ -132,11 +134,18 @@ class VipOptimizer:
         return contexts + [Context(self._uniform_rows(), each) for each in self._columns_to_try(count - raced)]
 
     def tell(self, contexts: Sequence[Context], scores: Sequence[Score]) -> None:
-        """Learn from these scores. Contexts of your own count too, and failed ones are left out."""
+        """Learn from the scores of the latest `ask`. Failed ones are left out.
+
+        Contexts of your own count too. They are taken for uniform draws, so chosen ones bias the values.
+
+        Raises:
+            VipcopError: It is only a part of a round, an earlier round, or about other queries.
+        """
         if len(contexts) != len(scores) or not all(isinstance(score, Score) for score in scores):
             raise InputError("tell takes the contexts and the Score that the scorer gave for each.")
         if any(score.context != context for context, score in zip(contexts, scores, strict=True)):
             raise InputError("The scores are not those of these contexts, in this order.")
+        self._check_round(scores)
         self._row_values = None
         self._learn(list(scores))
 
@@ -162,6 +171,18 @@ class VipOptimizer:
     def _columns(self) -> ColumnSampler:
         return ColumnSampler(self.problem, self.regression.columns, self._width, self._rng)
 
+    def _check_round(self, scores: Sequence[Score]) -> None:
+        """A round's contexts are compared with each other, so a part of one would mislead."""
+        if self._batch is None or not any(hash(score.context) in self._chosen for score in scores):
+            return
+        queries = self._batch.queries
+        told = {score.context for score in scores if np.array_equal(score.queries, queries)}
+        if not told >= self._raced.keys():
+            raise InputError(
+                "tell takes all the contexts of the latest ask together, failed ones too, "
+                "scored on the optimizer's queries."
+            )
+
     def _learn(self, scores: list[Score]) -> None:
         self._finish_race(scores)
         if self.rows.measured and self.rows.rounds == 1:
@@ -182,12 +203,14 @@ class VipOptimizer:
         own = self.regression.own_values()
         if own.any():
             shared = self._estimate().values[self.candidates] - own
+            # Even where the shared terms explain nothing, these reach only 20 deviations.
             scaled = own / (shared.std() + own.std() / 20)
             self.rows.own_values = np.pad(scaled, (0, len(self._validation)))
 
     def _prefer_rows_near_queries(self, influence: Influence) -> None:
         """A row that is far from every query has an effect of about 0, and would never be swapped out."""
         reach = influence.reach(self.rows.pool.rows, self.regression.terms.tally(self.candidates))
+        # The quarter of the rows that reach most are all as good as each other.
         enough = np.quantile(reach[: len(self.candidates)], 0.75)
         # With fewer queries than the context has rows, most gaps between them are chance.
         power = SETTINGS.reach_power * min(1, len(self._validation) / self._size)
@@ -221,6 +244,7 @@ class VipOptimizer:
             return
         answers = {score.context: score.answer for score in scores if np.array_equal(score.queries, batch.queries)}
         self.rows.learn(list(self._raced.values()), batch, [answers.get(context) for context in self._raced])
+        self._batch = None
 
     def _uniform_rows(self) -> Ints:
         keys = self._rng.random(len(self.candidates))

@@ -148,8 +148,8 @@ class VipRegression:
         if not contexts or not len(asked):
             return
         queries = queries[asked]
-        said = np.array([self._labelling.matrix(answer[asked]) for answer in answers])
-        mean = said.mean(0)
+        matrices = np.array([self._labelling.matrix(answer[asked]) for answer in answers])
+        mean = matrices.mean(0)
         terms = self.terms
         held = [context.rows[terms.near.holds(context.rows)] for context in contexts]
         rows, members = memberships(held)
@@ -159,14 +159,14 @@ class VipRegression:
 
         weight = 1.0 if uniform else CHOSEN_WEIGHT
         if len(contexts) > 1:
-            variance = float(said.var(0, ddof=1).mean())
+            variance = float(matrices.var(0, ddof=1).mean())
             if uniform:
-                self._variance_sum += (len(said) - 1) * variance
-                self._variance_weight += len(said) - 1
+                self._variance_sum += (len(matrices) - 1) * variance
+                self._variance_weight += len(matrices) - 1
             scoring = QueryScores(self._problem, queries, mean, SLOPE_WIDTH * np.sqrt(variance))
-            scores = np.array([scoring.scores(answer) for answer in said])
+            scores = np.array([scoring.scores(answer) for answer in matrices])
             slopes = scoring.slopes(mean)
-            left = scores - scores.mean(0) - (terms.update(influence, held, said) * slopes).sum(2)
+            left = scores - scores.mean(0) - (terms.update(influence, held, matrices) * slopes).sum(2)
             if columns:
                 self.columns.update([context.columns for context in contexts], queries, left, slopes, mean)
             if uniform:
@@ -174,8 +174,8 @@ class VipRegression:
 
         at = np.searchsorted(self._validation, queries)
         typical = mean + influence.change(self._typical_context - mean_context)
-        self._typical_sum[at] += weight * len(said) * typical
-        self._weights[at] += weight * len(said)
+        self._typical_sum[at] += weight * len(matrices) * typical
+        self._weights[at] += weight * len(matrices)
 
     def row_values(self) -> Values:
         """Rows that are no candidates have 0, and an error of NaN, as all have before any answer."""

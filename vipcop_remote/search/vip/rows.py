@@ -20,6 +20,7 @@ from vipcop_remote.search.vip.queries import QueryBatch
 
 # How much each start favours clean rows, and rows near a boundary.
 STARTS = ((1, 0), (3, 1), (2, 0.5), (5, 1.5))
+HEAD_START = 100  # a log weight that no draw overcomes, so an earlier context's rows all get in
 SWAP_STEPS = 4  # a swap is made in steps, and the answers are predicted anew after each
 SHORTLIST = 8  # times the rows to add: only these are valued again between the steps
 
@@ -88,7 +89,7 @@ class RowSearch:
         self._is_rare = class_sizes[pool.strata] <= (self._floor if classes else 0)
 
         self._has_start = earlier is not None
-        head_start = 0 if earlier is None else 100 * np.isin(pool.rows, earlier)
+        head_start = 0 if earlier is None else HEAD_START * np.isin(pool.rows, earlier)
         self.best = Candidate(self.start(*STARTS[0], head_start), columns)
         self.measured: Measured | None = None
         self.rounds = 0
@@ -170,12 +171,13 @@ class RowSearch:
 
     def learn(self, candidates: list[Candidate], batch: QueryBatch, answers: list[Floats | None]) -> None:
         """Move to the best of these, unless it is clearly worse than the last round's."""
-        said = {at: self.terms.labelling.matrix(each) for at, each in enumerate(answers) if each is not None}
-        if not said:
+        answered = {at: self.terms.labelling.matrix(each) for at, each in enumerate(answers) if each is not None}
+        # Narrower contexts are judged against one of full width, so they cannot win alone.
+        if not any(len(candidates[at].columns) >= len(self.best.columns) for at in answered):
             return
         self.rounds += 1
-        losses = {at: batch.losses(answer) for at, answer in said.items()}
-        winner = self._winner(candidates, batch, said, losses)
+        losses = {at: batch.losses(answer) for at, answer in answered.items()}
+        winner = self._winner(candidates, batch, answered, losses)
         loss = float(losses[winner].sum())
         error = float(np.linalg.norm(losses[winner] - loss * batch.weights))
         if self._did_harm(loss, error):
@@ -185,26 +187,27 @@ class RowSearch:
 
         self.best = candidates[winner]
         held = self.terms.tally(self.pool.rows[self.best.rows])
-        influence = Influence(self.terms, batch.queries, said[winner], held)
-        alike = [at for at in said if len(candidates[at].columns) == len(self.best.columns)]
+        influence = Influence(self.terms, batch.queries, answered[winner], held)
+        alike = [at for at in answered if len(candidates[at].columns) == len(self.best.columns)]
         if len(alike) > 1:
             rows = [self.pool.rows[candidates[at].rows] for at in alike]
-            self.terms.update(influence, rows, np.array([said[at] for at in alike]))
+            self.terms.update(influence, rows, np.array([answered[at] for at in alike]))
 
-        self.measured = Measured(batch, said[winner], influence, loss, error)
-        (self._latest,) = influence.effects(self.pool.rows, [batch.slopes(said[winner])])
+        self.measured = Measured(batch, answered[winner], influence, loss, error)
+        (self._latest,) = influence.effects(self.pool.rows, [batch.slopes(answered[winner])])
         self._values = SETTINGS.memory * self._values + self._latest / (self._latest.std() + 1e-30)
 
     def _winner(
-        self, candidates: list[Candidate], batch: QueryBatch, said: dict[int, Floats], losses: dict[int, Floats]
+        self, candidates: list[Candidate], batch: QueryBatch, answered: dict[int, Floats], losses: dict[int, Floats]
     ) -> int:
         """The lowest loss, or the best by a user's metric. Columns are dropped only on clear evidence."""
+        width = len(self.best.columns)
+        reference = losses[min(losses)]  # the first context that was answered
         eligible = []
-        for at in said:
-            is_narrower = len(candidates[at].columns) < len(self.best.columns)
-            saved = losses[min(losses)] - losses[at]
+        for at in answered:
+            saved = reference - losses[at]
             is_clear = saved.sum() > SETTINGS.evidence * np.linalg.norm(saved - saved.mean())
-            if is_clear or not is_narrower or at == min(losses):
+            if is_clear or len(candidates[at].columns) >= width:
                 eligible.append(at)
 
         problem = self._problem
@@ -213,7 +216,7 @@ class RowSearch:
         def rank(at: int) -> tuple[float, float]:
             value = None
             if problem.metric.custom and len(eligible) > 1:
-                answer = self.terms.labelling.plain(said[at])
+                answer = self.terms.labelling.plain(answered[at])
                 value = problem.measure(batch.queries[is_validation], answer[is_validation])
             return np.inf if value is None else -problem.metric.sign * value, losses[at].sum()
 

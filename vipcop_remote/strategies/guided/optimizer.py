@@ -40,7 +40,7 @@ class GuidedOptimizer(VipOptimizer):
         self._on_proxy = search.on_proxy
         self._column_round: Round | None = None
         self._columns_to_drop = 0.25
-        """The share of the columns to try without. It halves each time that does not help."""
+        """The share of the columns to try without. It is quartered each time that does not help."""
 
         has_choice = len(self.problem.kept) < search.columns
         is_wide = not search.all_columns_fit or self.problem.projection is not None
