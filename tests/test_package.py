@@ -46,6 +46,7 @@ EXPORTED = {
     "dry_run",
     "dry_run_compare",
     "load",
+    "load_old_pickle",
     "optimize",
     "read_options",
     "stream",

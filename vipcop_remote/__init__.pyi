@@ -16,6 +16,7 @@ from .data.augment import Augment as Augment
 from .errors import VipcopError as VipcopError, VipcopWarning as VipcopWarning
 from .estimators import ContextClassifier as ContextClassifier, ContextRegressor as ContextRegressor
 from .result import Result as Result, load as load
+from .runs.pickling import load_old_pickle as load_old_pickle
 from .scoring.budget import Budget as Budget
 from .scoring.connection import connect as connect
 from .scoring.progress import Progress as Progress

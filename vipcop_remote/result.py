@@ -1,5 +1,6 @@
-"""`Result`: a chosen context that predicts."""
+"""What the functions return: `Result`, a chosen context that predicts, and `Comparison`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +11,13 @@ from vipcop_remote.core.context import Context, Floats, Ints, Task, digest
 from vipcop_remote.core.metrics import Labels, MetricLike
 from vipcop_remote.core.threads import blocking, off_loop
 from vipcop_remote.errors import InputError, StopReason
+from vipcop_remote.report.comparison import describe_findings, entry_table
 from vipcop_remote.report.cost_estimate import CostEstimate
-from vipcop_remote.report.page import framed, run_page
+from vipcop_remote.report.page import comparison_page, framed, run_page
 from vipcop_remote.report.text import describe
-from vipcop_remote.runs.folder import SavedRun, read
+from vipcop_remote.runs.findings import Findings
+from vipcop_remote.runs.folder import SavedRun, from_files, read, to_files
+from vipcop_remote.runs.pickling import from_plain, to_plain
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.budget import Budget, as_budget
 from vipcop_remote.scoring.connection import Connection, connect, portable
@@ -21,96 +25,184 @@ from vipcop_remote.workflows.evaluate import Evaluation, Evaluator
 from vipcop_remote.workflows.predict import Prediction
 from vipcop_remote.workflows.queries import encode_queries
 
+ALL_ROWS = slice(None)
+
 
 class Made(NamedTuple):
-    """For each row and column that contexts index, whether augmentation made it."""
+    """For each row and column that contexts index, whether it is synthetic."""
 
     rows: np.ndarray
     columns: np.ndarray
 
 
 class Result:
-    """What `optimize` and `load` return. `print(result)` gives the report, and a notebook shows it as a page.
+    """What `optimize` and `load` return. `print` gives the report, and a notebook shows its page.
+
+    Each method that calls the model has an async form, such as `apredict`. A pickle holds the
+    files of a run folder and the backend's address, and no token.
 
     Attributes:
-        rows, columns: Integer positions in X, ascending. Made items are numbered after X's own, and flagged in `made`.
+        rows, columns: Integer positions in X, ascending. Synthetic items are numbered after X's
+            own, and flagged in `made`.
         contexts: Each context. With several, `rows` and `columns` are those in any of them.
-        row_values, column_values: A value for each row and column; see docs/strategies.md for their meaning.
+        row_values, column_values: A value for each row and column. See docs/strategies.md.
         row_searched: False for rows that were never candidates, such as validation rows.
-        column_searched: False for columns that the search never showed the model. Local models alone valued them.
+        column_searched: False for columns that the search never showed the model.
         classes: The order of the probability columns, or None for regression.
-        calls: Attempts on `backend` that may have been billed, over every start and resume of the run.
+        calls: Attempts on `backend` that may have been billed, over all the run's resumes.
         stop_reason: Why the search ended.
         summary: Everything else, such as `summary.check` and `summary.notes`.
         run_dir: The run folder, if there is one.
         prediction_calls: What this object's predictions have cost so far.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from vipcop_remote import optimize
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> result = optimize(X[:400], y[:400], max_rows=50, budget=Budget(calls=8))
+        >>> list(result.predict_table(X[400:]))
+        ['prediction', 'probability_0', 'probability_1']
+        >>> result.evaluate(X[400:], y[400:]).value > 0.9
+        True
     """
 
     def __init__(
-        self, saved: SavedRun, run_dir: Path | None, connection: Connection | None, any_model: bool = False
+        self,
+        saved: SavedRun,
+        run_dir: Path | None,
+        connection: Connection | None,
+        any_model: bool = False,
     ) -> None:
-        self.saved, self._connection, self._any_model = saved, connection, any_model
-        self._last: tuple[str, Floats] | None = None
+        """`any_model` is whether the user chose `connection`, which may then be another model."""
         summary = saved.summary
+        self.saved = saved
         self.summary: Summary = summary
         self.run_dir = run_dir
         self.task: Task = summary.task
-        self.column_names = summary.column_names
-        self.rows: Ints = np.array(summary.rows)
-        self.columns: Ints = pd.Index(summary.table_columns + summary.made_columns).get_indexer(self.column_names)
-        self.contexts = [Context(self.rows[part.rows], self.columns[part.columns]) for part in summary.predictor.parts]
-        self.row_values, self.column_values = saved.row_values, saved.column_values
-        self.row_searched, self.column_searched = saved.row_searched, saved.column_searched
-        self.made = Made(
-            np.arange(len(self.row_values)) >= summary.table_rows,
-            np.arange(len(self.column_values)) >= len(summary.table_columns),
-        )
         self.classes = saved.classes
         self.calls = summary.spend.calls
         self.stop_reason: StopReason = summary.stop_reason
         self.prediction_calls = 0
 
+        all_columns = pd.Index(summary.table_columns + summary.made_columns)
+        self.column_names = summary.column_names
+        self.rows: Ints = np.array(summary.rows)
+        self.columns: Ints = all_columns.get_indexer(self.column_names)
+        self.contexts = [Context(self.rows[part.rows], self.columns[part.columns]) for part in summary.predictor.parts]
+        self.row_values = saved.row_values
+        self.row_searched = saved.row_searched
+        self.column_values = saved.column_values
+        self.column_searched = saved.column_searched
+        self.made = Made(
+            rows=np.arange(len(self.row_values)) >= summary.table_rows,
+            columns=np.arange(len(self.column_values)) >= len(summary.table_columns),
+        )
+
+        self._connection = connection
+        self._any_model = any_model
+        self._last_answers: tuple[str, Floats] | None = None
+
     @property
     def model_name(self) -> str:
         """The model that predictions use."""
-        return (
-            connect(self._connection).backend.name if self._connection and self._any_model else self.summary.model.name
-        )
+        if self._connection and self._any_model:
+            return connect(self._connection).backend.name
+        return self.summary.model.name
 
     def context_table(self) -> pd.DataFrame:
         """The chosen rows and columns, with any id first and the label last."""
         return self.saved.context_table()
 
     def report(self, *, share: bool = False) -> str:
-        """The report as one self-contained HTML page. The version to `share` holds no rows of the table."""
+        """The report as one HTML page. The version to `share` holds no cell of the table."""
         return run_page(self.summary, share=share)
 
     async def apredict(self, X: Any, *, budget: Budget | None = None) -> Labels:
-        """The labels that are best for the run's metric, or the numbers in regression."""
+        """Predict new rows.
+
+        Args:
+            X: A DataFrame, whose columns are matched by name, or an array like the training one.
+            budget: Hard caps on this prediction.
+
+        Returns:
+            The labels that are best for the run's metric, or the numbers in regression.
+
+        Raises:
+            VipcopError: `X` lacks a column, the budget is too small, or the backend failed.
+        """
         return await off_loop(self._decide, await self._answers(X, budget))
 
     async def apredict_table(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
-        """What `vipcop predict` writes: `prediction`, and `probability_CLASS` for each class. It has X's index."""
+        """Like `predict`, as the table that `vipcop predict` writes.
+
+        Returns:
+            A frame with X's index, `prediction`, and `probability_CLASS` for each class.
+        """
         table = await off_loop(self._table, await self._answers(X, budget))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
-    async def apredict_proba(self, X: Any, *, calibrated: bool = True, budget: Budget | None = None) -> Floats:
-        """Probabilities, with a column for each of `classes`. Uncalibrated, they are the model's own."""
-        if (calibration := self.summary.predictor.calibration) is None:
-            raise InputError("This is a regression run, so there are no class probabilities. Use predict.")
+    async def apredict_proba(
+        self,
+        X: Any,
+        *,
+        calibrated: bool = True,
+        budget: Budget | None = None,
+    ) -> Floats:
+        """Predict class probabilities. After `predict` on the same rows, it costs nothing.
+
+        Args:
+            X: As for `predict`.
+            calibrated: False gives the model's own probabilities.
+            budget: Hard caps on this prediction.
+
+        Returns:
+            An array with a column for each of `classes`.
+
+        Raises:
+            VipcopError: The run is for regression, or for any of the reasons of `predict`.
+        """
+        calibration = self.summary.predictor.calibration
+        if calibration is None:
+            problem = "This is a regression run, so there are no class probabilities."
+            raise InputError(f"{problem} Use predict.")
         answer = await self._answers(X, budget)
         return await off_loop(calibration.probabilities, answer) if calibrated else answer.copy()
 
-    async def aevaluate(self, X: Any, y: Any, *, metric: MetricLike = None, budget: Budget | None = None) -> Evaluation:
-        """The run's metric, or another, on newly labelled rows. Rows without a label are not sent."""
-        marking, before = await off_loop(Evaluator, self.saved, X, y, metric), self.prediction_calls
-        answer = await self._answers(X, budget, marking.rows)
-        return await off_loop(marking.judge, answer, self.model_name, self.prediction_calls - before)
+    async def aevaluate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        metric: MetricLike = None,
+        budget: Budget | None = None,
+    ) -> Evaluation:
+        """Score the context on newly labelled rows.
+
+        Args:
+            X: As for `predict`.
+            y: The labels. Rows without one are not sent.
+            metric: By default, the run's.
+            budget: Hard caps on the prediction.
+
+        Returns:
+            The metric with a 95% interval, beside what the search had measured.
+
+        Raises:
+            VipcopError: The labels cannot be scored, or for any of the reasons of `predict`.
+        """
+        evaluator = await off_loop(Evaluator, self.saved, X, y, metric)
+        calls_before = self.prediction_calls
+        answer = await self._answers(X, budget, evaluator.rows)
+        calls = self.prediction_calls - calls_before
+        return await off_loop(evaluator.judge, answer, self.model_name, calls)
 
     async def adry_run(self, X: Any, y: Any = None, *, metric: MetricLike = None) -> CostEstimate:
-        """What predicting these rows, or with `y` evaluating on them, would cost and send. Nothing is billed."""
-        rows = slice(None) if y is None else (await off_loop(Evaluator, self.saved, X, y, metric)).rows
-        return await (await self.prediction(X, rows)).quote()
+        """Say what `predict`, or with `y` what `evaluate`, would cost and send. It is free."""
+        rows: Ints | slice = ALL_ROWS
+        if y is not None:
+            rows = (await off_loop(Evaluator, self.saved, X, y, metric)).rows
+        prediction = await self.prediction(X, rows)
+        return await prediction.estimate_cost()
 
     predict = blocking(apredict)
     predict_table = blocking(apredict_table)
@@ -119,13 +211,38 @@ class Result:
     dry_run = blocking(adry_run)
 
     def using(self, backend: Any) -> "Result":
-        """The same result, predicting with this backend."""
-        return Result(self.saved, self.run_dir, self.summary.model.reconnect(self.summary.run_id, backend), True)
+        """The same result, predicting with this backend: anything that `connect` takes."""
+        connection = self.summary.model.reconnect(self.summary.run_id, backend)
+        return Result(self.saved, self.run_dir, connection, any_model=True)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds neither a token nor the last answers."""
-        backend = self._connection and portable(self._connection)
-        return {**vars(self), "_connection": backend, "_last": None}
+    async def prediction(
+        self,
+        table: Any,
+        rows: Ints | slice = ALL_ROWS,
+        warn: bool = False,
+    ) -> Prediction:
+        """For this package's commands: these rows, encoded and ready to be sent or priced."""
+        summary = self.summary
+        queries = await off_loop(lambda: encode_queries(summary, table, warn)[rows])
+        self._connection = connect(self._connection or summary.model.reconnect(summary.run_id))
+        return Prediction(self.saved, self._connection, queries, self._any_model)
+
+    async def _answers(
+        self,
+        table: Any,
+        budget: Budget | None,
+        rows: Ints | slice = ALL_ROWS,
+    ) -> Floats:
+        """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
+        prediction = await self.prediction(table, rows, warn=True)
+        key = await off_loop(digest, prediction.queries.T, prediction.connection.backend.identity)
+        last = self._last_answers
+        if last and last[0] == key:
+            return last[1]
+        answer, calls = await prediction.answers(as_budget(budget))
+        self._last_answers = (key, answer)
+        self.prediction_calls += calls
+        return answer
 
     def _decide(self, answer: Floats) -> Labels:
         calibration = self.summary.predictor.calibration
@@ -134,43 +251,92 @@ class Result:
         return self.classes[calibration.decision_scores(answer).argmax(1)]
 
     def _table(self, answer: Floats) -> pd.DataFrame:
-        table, calibration = pd.DataFrame({"prediction": self._decide(answer)}), self.summary.predictor.calibration
+        table = pd.DataFrame({"prediction": self._decide(answer)})
+        calibration = self.summary.predictor.calibration
         if self.classes is None or calibration is None:
             return table
         names = [f"probability_{label}" for label in self.classes]
         return table.join(pd.DataFrame(calibration.probabilities(answer), columns=names))
 
-    async def prediction(self, table: Any, rows: Ints | slice = slice(None), warn: bool = False) -> Prediction:
-        """These rows, typed and ready to be asked about or quoted for."""
-        queries = await off_loop(lambda: encode_queries(self.summary, table, warn)[rows])
-        self._connection = connect(self._connection or self.summary.model.reconnect(self.summary.run_id))
-        return Prediction(self.saved, self._connection, queries, self._any_model)
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "files": to_files(self.saved),
+            "run_dir": str(self.run_dir) if self.run_dir else None,
+            "backend": to_plain(portable(self._connection)) if self._connection else None,
+            "any_model": self._any_model,
+            "prediction_calls": self.prediction_calls,
+        }
 
-    async def _answers(self, table: Any, budget: Budget | None, rows: Ints | slice = slice(None)) -> Floats:
-        """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
-        prediction = await self.prediction(table, rows, warn=True)
-        key, last = await off_loop(digest, prediction.queries.T, prediction.connection.backend.identity), self._last
-        if last is None or last[0] != key:
-            answer, calls = await prediction.answers(as_budget(budget))
-            last = self._last = key, answer
-            self.prediction_calls += calls
-        return last[1]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved = from_files(state["files"])
+        run_dir = Path(state["run_dir"]) if state["run_dir"] else None
+        Result.__init__(self, saved, run_dir, from_plain(state["backend"]), state["any_model"])
+        self.prediction_calls = state["prediction_calls"]
 
     def __str__(self) -> str:
         return describe(self.summary, self.run_dir)
 
     def __repr__(self) -> str:
-        where = f", in {self.run_dir}" if self.run_dir else ""
         size = f"{len(self.rows):,} rows by {len(self.columns):,} columns"
-        return f"<Result: {size} for {self.summary.model.name}, {self.calls:,} calls, {self.stop_reason}{where}>"
+        model = self.summary.model.name
+        where = f", in {self.run_dir}" if self.run_dir else ""
+        return f"<Result: {size} for {model}, {self.calls:,} calls, {self.stop_reason}{where}>"
 
     def _repr_html_(self) -> str:
         return framed(self.report())
 
 
 def load(run_dir: str | Path, *, backend: Any = None) -> Result:
-    """A saved run. Pass `backend` where the run's was an object, to use another, or to trust a run from elsewhere."""
+    """Open a run folder. It needs neither the training table nor any call.
+
+    Args:
+        run_dir: The folder.
+        backend: The model to predict with. Pass it if the run's was an object, to use another
+            one, or to say that you trust the address in a folder from elsewhere.
+
+    Returns:
+        The run's `Result`.
+
+    Raises:
+        VipcopError: The folder has no result, is damaged, or comes from a newer version.
+
+    Example:
+        >>> import tempfile
+        >>> from sklearn.datasets import load_iris
+        >>> from vipcop_remote import optimize
+        >>> X, y = load_iris(return_X_y=True)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = optimize(X, y, run_dir=folder)
+        ...     load(folder).predict(X[:2]).tolist()
+        [0, 0]
+    """
     folder = Path(run_dir).expanduser()
-    saved = read(folder)
-    connection = None if backend is None else saved.summary.model.reconnect(saved.summary.run_id, backend)
-    return Result(saved, folder, connection, any_model=backend is not None)
+    result = Result(read(folder), folder, connection=None)
+    return result if backend is None else result.using(backend)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `compare` returns. `print` gives the report, and a notebook shows it as a page.
+
+    Attributes:
+        findings: All the figures, as `vipcop compare --json` prints them.
+        run_dir: The comparison's folder, if there is one.
+    """
+
+    findings: Findings
+    run_dir: Path | None
+
+    def table(self) -> pd.DataFrame:
+        """A row for each model and strategy."""
+        return entry_table(self.findings)
+
+    def report(self) -> str:
+        """The report as one HTML page. It holds no cell of the table."""
+        return comparison_page(self.findings)
+
+    def __repr__(self) -> str:
+        return describe_findings(self.findings, self.run_dir)
+
+    def _repr_html_(self) -> str:
+        return framed(self.report())

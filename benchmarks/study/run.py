@@ -23,6 +23,7 @@ from sklearn.datasets import fetch_openml
 from benchmarks.tables import Splits, is_regression, make_splits, model, read, table_paths
 from vipcop_remote import Budget, Full, Strategy, Vipcop
 from vipcop_remote.data.io.writing import replacing
+from vipcop_remote.options import CompareOptions
 from vipcop_remote.scoring.budget import Ledger
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.session import open_backend, open_session
@@ -30,7 +31,7 @@ from vipcop_remote.search import verdicts
 from vipcop_remote.strategies.registry import choose_strategy
 from vipcop_remote.workflows.compare.aggregate import Aggregator
 from vipcop_remote.workflows.compare.boosting import boosted_answers
-from vipcop_remote.workflows.compare.options import CompareOptions
+from vipcop_remote.workflows.compare.planning import plan_trials, prepare_tables
 
 SEARCHES = ["guided:32", "vipcop:645", "paper:645"]
 BASELINES = ["random", "ensemble", "full", "kmeans", "tree", "balanced", "boosting"]
@@ -81,14 +82,16 @@ async def measure(design: CompareOptions, tables: dict, connection, method: str)
             open_session(connection, backend, journal, Budget(), dry=True) as session,
         ):
             cells = [
-                cell for cell in await design.cells(tables, [session]) if cell.label in (strategy.name, "whole table")
+                cell
+                for cell in await plan_trials(design, tables, [session])
+                if cell.label in (strategy.name, "whole table")
             ]
             budget = Budget(int(calls) if calls else None)
             for cell in cells:
                 await cell.run(session, journal, budget, Ledger(Budget(), ""), bool)
                 if cell.failure:
                     raise cell.failure
-    (entry,) = Aggregator(cells[0].ground.judge, cells, []).entries([None], {})
+    (entry,) = Aggregator(cells[0].split.judge, cells, []).entries([None], {})
     junk = entry.junk_columns if entry.junk_rows is None else entry.junk_rows
     made = np.mean(cells[0].plan.rows >= problem.original_rows)
     per_draw = {
@@ -139,7 +142,7 @@ async def main() -> None:
                     path = args.results / ("-".join(map(str, key.values())).replace(":", "") + ".json")
                     if path.exists() or (method == "boosting" and "augment" in SETTINGS[setting]):
                         continue  # boosting never sees synthetic data, so its result stands
-                    tables = tables or design.tables(splits.x, splits.y)
+                    tables = tables or prepare_tables(design, splits.x, splits.y)
                     record = json.dumps(key | await measure(design, tables, connection, method))
                     with replacing(path) as scratch:
                         scratch.write_text(record)

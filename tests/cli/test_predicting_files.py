@@ -18,8 +18,8 @@ import pytest
 from tests.cli.test_commands import run
 from tests.fakes.commands import COMMAND
 from vipcop_remote import Budget, VipcopError, load, optimize
+from vipcop_remote.cli import batches
 from vipcop_remote.data.io.reading import Reading, read_labelled
-from vipcop_remote.workflows import batches
 
 ROWS = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)).round(2), columns=["a", "b", "c"])
 LABELS = pd.Series(np.where(ROWS["a"] > 0, 1, 0), name="y")

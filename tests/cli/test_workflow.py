@@ -11,7 +11,7 @@ from tests.fakes.commands import COMMAND, vipcop
 from tests.fakes.hosted import Hosted
 from tests.fakes.models import messy
 from vipcop_remote import Budget, VipcopError, load, optimize, read_options
-from vipcop_remote.workflows import batches
+from vipcop_remote.cli import batches
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ from vipcop_remote.cli.console import outlive_the_terminal, say, show_logs
 from vipcop_remote.core.threads import Hangup
 from vipcop_remote.errors import VipcopError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # pretty tracebacks can show tokens
+# Typer's own tracebacks show local variables, which may hold a token.
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
     search.optimize,
     search.resume,
@@ -38,7 +39,8 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _top(
     _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Find the rows and columns worth sending to a tabular foundation model, in few calls."""
@@ -68,7 +70,7 @@ def _run_command() -> None:
 def main() -> None:
     _end_tidily_on_signals()
     outlive_the_terminal()
-    atexit.register(gc.freeze)  # the libraries' objects need not be searched for garbage on the way out
+    atexit.register(gc.freeze)  # it skips a slow garbage collection on the way out
     show_logs()
     try:
         _run_command()
@@ -81,6 +83,6 @@ def main() -> None:
         sys.exit(1)
     except SystemExit as ending:
         if ending.code and any(thread.name == "vipcop" for thread in threading.enumerate()):
-            # An abandoned call is still inside the model, and torch aborts if Python ends under it.
+            # An abandoned call is still in the model, and torch aborts if Python ends under it.
             os._exit(ending.code if isinstance(ending.code, int) else 1)
         raise

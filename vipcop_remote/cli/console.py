@@ -1,4 +1,4 @@
-"""Standard error: messages and the progress bar. And the exit codes of runs that can be resumed."""
+"""Messages and the progress bar, on standard error."""
 
 import logging
 import sys
@@ -14,6 +14,7 @@ from vipcop_remote.report.words import printable
 if TYPE_CHECKING:
     from vipcop_remote.scoring.progress import Progress
 
+# For the ways of stopping after which a run can be resumed.
 EXIT_CODES = {"interrupted": 130, "quota": 3, "backend_failed": 3, "at_chance": 3}
 _console = Console(stderr=True)
 
@@ -43,7 +44,7 @@ class _MayVanish:
 
 
 def outlive_the_terminal() -> None:
-    """A message that nobody can read must not end paid work. Output to a file or a pipe still fails aloud."""
+    """Let paid work go on if the terminal is closed. A failed write to a file is still an error."""
     if sys.stderr:
         sys.stderr = _MayVanish(sys.stderr)
     if sys.stdout and sys.stdout.isatty():
@@ -58,13 +59,14 @@ class _Messages(logging.Handler):
 def show_logs() -> None:
     log = logging.getLogger("vipcop_remote")
     log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [_Messages()], False
+    log.handlers = [_Messages()]
+    log.propagate = False
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
 
 
 @contextmanager
 def progress() -> Iterator[Callable[["Progress"], None]]:
-    """A listener for a search's progress. Away from a terminal, it prints a line for each stage."""
+    """A listener that draws a bar, or away from a terminal prints a line for each stage."""
     from vipcop_remote.report.bar import progress_bar
 
     stages = {""}

@@ -1,39 +1,56 @@
-"""A dry run's answer: what a job would cost, and what would leave the machine."""
+"""A dry run's answer: what a run would cost, and what would leave the machine."""
 
 from dataclasses import dataclass
 
 from vipcop_remote.data.frames import some
 from vipcop_remote.report.words import counted, duration, printable
+from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.session import Session
 
 
 @dataclass(frozen=True)
 class CostEstimate:
-    """Calls and tokens are the most that would be spent if nothing failed."""
+    """What `dry_run` returns. `print` gives it in words.
+
+    Attributes:
+        model: The model's name.
+        host: Where the data would go, if that is known.
+        calls: The most that would be spent if nothing failed.
+        tokens: The same in tokens, or None where the backend states no prices.
+        least_seconds: The wait that the known rate limits alone impose.
+        sends: What would be sent, in words.
+        columns: The columns whose cells would be sent.
+        usage: What is left of the account's allowance, if the service says.
+        notes: Advice, and remarks on the table.
+        search_backend: The estimate for the model that answers the first rounds, if there is one.
+        is_local: Whether the model is known to send nothing. If not, and there is no `host`
+            either, nobody can tell.
+    """
 
     model: str
     host: str | None
     calls: int
     tokens: int | None
-    """None where the backend has no tariff."""
     least_seconds: float
-    """The wait that the known rate limits alone impose."""
     sends: str
     columns: list[str]
     usage: str | None
     notes: list[str]
     search_backend: "CostEstimate | None" = None
-    """What the first rounds would cost and send besides, where another model answers them."""
     is_local: bool = False
-    """Whether the model is known to send nothing. With no `host` either, it cannot be told."""
 
     def __str__(self) -> str:
-        first = [*self.search_backend._lines("First on:"), ""] if self.search_backend else []
-        notes = (f"Note:     {note}" for note in self.notes)
-        return printable(["Dry run: nothing was uploaded or billed.", *first, *self._lines("Model:"), *notes])
+        lines = ["Dry run: nothing was uploaded or billed."]
+        if self.search_backend:
+            lines += [*self.search_backend._lines("First on:"), ""]
+        lines += self._lines("Model:")
+        lines += [f"Note:     {note}" for note in self.notes]
+        return printable(lines)
 
     def _lines(self, title: str) -> list[str]:
-        cost = f"at most {counted(self.calls, 'call')}" + (f" and {self.tokens:,} tokens" if self.tokens else "")
+        cost = f"at most {counted(self.calls, 'call')}"
+        if self.tokens:
+            cost += f" and {self.tokens:,} tokens"
         lines = [f"{title:<10}{self.model}", f"Cost:     {cost}"]
         if self.least_seconds:
             lines.append(f"Time:     at least {duration(self.least_seconds)}, at the rate limit")
@@ -41,7 +58,8 @@ class CostEstimate:
             lines.append(f"Account:  {self.usage}")
         if self.host:
             lines.append(f"Sends:    to {self.host}, {self.sends}")
-            lines += [f"Columns:  {some(self.columns)}, as numbers without names"] if self.columns else []
+            if self.columns:
+                lines.append(f"Columns:  {some(self.columns)}, as numbers without names")
         elif self.is_local:
             lines.append("Sends:    nothing for this model, which is called in this process")
         else:
@@ -50,21 +68,25 @@ class CostEstimate:
         return lines
 
 
-async def quote(
-    session: Session, calls: int, tokens: int, sends: str, columns: list[str], notes: list[str]
+async def cost_estimate(
+    session: Session,
+    most: Amount,
+    sends: str,
+    columns: list[str],
+    notes: list[str],
 ) -> CostEstimate:
+    """The estimate for spending `most` on this session's model."""
     backend = session.backend
-    requests = {kind: count * calls for kind, count in backend.requests_per_call.items()}
-    seconds = session.connection.throttle.least_seconds(requests)
+    requests = {kind: count * most.calls for kind, count in backend.requests_per_call.items()}
     return CostEstimate(
-        backend.name,
-        backend.host,
-        calls,
-        tokens or None,
-        seconds,
-        sends,
-        columns,
-        await session.usage(),
-        notes,
+        model=backend.name,
+        host=backend.host,
+        calls=most.calls,
+        tokens=most.tokens or None,
+        least_seconds=session.connection.throttle.least_seconds(requests),
+        sends=sends,
+        columns=columns,
+        usage=await session.usage(),
+        notes=notes,
         is_local=backend.is_local,
     )

@@ -1,8 +1,10 @@
 """A result's files: the summary, the context as a table, and the row and column values."""
 
+import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,18 +13,19 @@ from vipcop_remote.core.context import Floats, digest
 from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.schema.columns import encode
 from vipcop_remote.errors import InputError, RunFolderError
-from vipcop_remote.runs.manifest import MANIFEST, REPORT, SUMMARY, TABLES
-from vipcop_remote.runs.records import read_record, record_bytes
+from vipcop_remote.runs.manifest import COLUMN_VALUES, CONTEXT, ROW_VALUES, SEARCH, SUMMARY
+from vipcop_remote.runs.records import build_record, parse_fields, read_record, record_bytes
 from vipcop_remote.runs.summary import Summary
-from vipcop_remote.runs.swapping import current, write_together
+from vipcop_remote.runs.swapping import current
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SavedRun:
-    """All that a result needs, without the training table."""
+    """All that a result needs, without the training table. `Result` describes the arrays."""
 
     summary: Summary
     x: Floats
+    """The encoded cells of the chosen rows and columns."""
     y: Labels
     row_values: Floats
     row_searched: np.ndarray
@@ -34,7 +37,9 @@ class SavedRun:
     @property
     def classes(self) -> Labels | None:
         classes = self.summary.classes
-        return None if classes is None else np.array(classes, object if isinstance(classes[0], str) else None)
+        if classes is None:
+            return None
+        return np.array(classes, object if isinstance(classes[0], str) else None)
 
     @property
     def fingerprint(self) -> str:
@@ -42,46 +47,46 @@ class SavedRun:
 
     def context_table(self) -> pd.DataFrame:
         """The chosen rows and columns in readable form, with any id first and the label last."""
-        table: dict[Any, Any] = {
-            column.name: column.decode(self.x[:, at]) for at, column in enumerate(self.summary.predictor.columns)
-        }
-        if self.ids is not None and self.summary.roles.id not in table:
-            table = {self.summary.roles.id: self.ids.reindex(self.summary.rows).array, **table}
-        name = self.summary.target
-        while name in table:
-            name += "_"
-        return pd.DataFrame({**table, name: self.y if self.classes is None else self.classes[self.y]})
+        summary = self.summary
+        table: dict[Any, Any] = {}
+        if self.ids is not None and summary.roles.id not in summary.column_names:
+            table[summary.roles.id] = self.ids.reindex(summary.rows).array
+        for position, column in enumerate(summary.predictor.columns):
+            table[column.name] = column.decode(self.x[:, position])
+        target = summary.target
+        while target in table:
+            target += "_"
+        table[target] = self.y if self.classes is None else self.classes[self.y]
+        return pd.DataFrame(table)
 
 
-def save(folder: Path, saved: SavedRun, page: str) -> None:
-    """Replace the result and its report. If that fails, the one that was there stays whole."""
-    summary = saved.summary
-    rows, names = np.arange(len(saved.row_values)), pd.Index(summary.table_columns + summary.made_columns)
-    row_flags = {
-        "searched": saved.row_searched,
-        "chosen": np.isin(rows, summary.rows),
-        "made": rows >= summary.table_rows,
+@runtime_checkable
+class HasSavedRun(Protocol):
+    """A `Result`, as far as the layers below it need to know."""
+
+    saved: SavedRun
+    run_dir: Path | None
+
+
+def to_files(saved: SavedRun) -> dict[str, bytes]:
+    """The content of each file, by name. A run folder holds these, and so does a pickle."""
+    return {
+        CONTEXT: saved.context_table().to_parquet(index=False),
+        ROW_VALUES: _row_table(saved).to_parquet(index=False),
+        COLUMN_VALUES: _column_table(saved).to_parquet(index=False),
+        SUMMARY: record_bytes(vars(saved.summary)),
     }
-    column_flags = {"chosen": names.isin(summary.column_names), "made": names.isin(summary.made_columns)}
-    if saved.column_searched is not None:
-        column_flags["searched"] = saved.column_searched
-    ids = {} if saved.ids is None else {"id": saved.ids.reindex(rows).array}
-    tables = (
-        saved.context_table(),
-        pd.DataFrame({"row": rows, **ids, "value": saved.row_values, **row_flags}),
-        pd.DataFrame({"column": names, "value": saved.column_values, **column_flags}),
-    )
-    files = {name: table.to_parquet(index=False) for name, table in zip(TABLES, tables, strict=True)}
-    write_together(folder, {**files, REPORT: page.encode(), SUMMARY: record_bytes(summary)})
 
 
-def save_summary(folder: Path, summary: Summary, page: str) -> None:
-    """Like `save`, where the tables stay as they are."""
-    write_together(folder, {REPORT: page.encode(), SUMMARY: record_bytes(summary)})
+def from_files(files: dict[str, bytes]) -> SavedRun:
+    """The reverse of `to_files`."""
+    origin = "The pickled result"
+    summary = build_record(parse_fields(files[SUMMARY], origin), Summary, origin)
+    return _with_tables(summary, lambda name: pd.read_parquet(io.BytesIO(files[name])))
 
 
 def read_summary(folder: Path) -> Summary:
-    if (folder / MANIFEST).exists() and not current(folder, SUMMARY).exists():
+    if (folder / SEARCH.manifest).exists() and not current(folder, SUMMARY).exists():
         raise RunFolderError(f"The run in {folder} has no result yet. Resume it first.")
     return read_record(current(folder, SUMMARY), Summary)
 
@@ -89,14 +94,54 @@ def read_summary(folder: Path) -> Summary:
 def read(folder: Path) -> SavedRun:
     summary = read_summary(folder)
     try:
-        context, rows, columns = (pd.read_parquet(current(folder, name)) for name in TABLES)
-        x = encode(summary.predictor.columns, context[summary.column_names])[0]
-        labels = context.iloc[:, -1]
-        y = labels.to_numpy(float) if summary.classes is None else pd.Index(summary.classes).get_indexer(labels)
-        if len(y) != len(summary.rows) or (summary.classes and y.min() < 0):
-            raise InputError("context.parquet does not match summary.json.")
-        seen = columns["searched"].to_numpy() if "searched" in columns else None
-        values = rows["value"].to_numpy(), rows["searched"].to_numpy(), columns["value"].to_numpy()
-        return SavedRun(summary, x, y, *values, seen, rows["id"][: summary.table_rows] if "id" in rows else None)
+        return _with_tables(summary, lambda name: pd.read_parquet(current(folder, name)))
     except (OSError, ValueError, KeyError) as error:
         raise RunFolderError(f"The run in {folder} is damaged: {error}") from error
+
+
+def _row_table(saved: SavedRun) -> pd.DataFrame:
+    rows = np.arange(len(saved.row_values))
+    table: dict[str, Any] = {"row": rows}
+    if saved.ids is not None:
+        table["id"] = saved.ids.reindex(rows).array
+    table["value"] = saved.row_values
+    table["searched"] = saved.row_searched
+    table["chosen"] = np.isin(rows, saved.summary.rows)
+    table["made"] = rows >= saved.summary.table_rows
+    return pd.DataFrame(table)
+
+
+def _column_table(saved: SavedRun) -> pd.DataFrame:
+    summary = saved.summary
+    names = pd.Index(summary.table_columns + summary.made_columns)
+    table = {
+        "column": names,
+        "value": saved.column_values,
+        "chosen": names.isin(summary.column_names),
+        "made": names.isin(summary.made_columns),
+    }
+    if saved.column_searched is not None:
+        table["searched"] = saved.column_searched
+    return pd.DataFrame(table)
+
+
+def _with_tables(summary: Summary, read_table: Callable[[str], pd.DataFrame]) -> SavedRun:
+    context = read_table(CONTEXT)
+    rows = read_table(ROW_VALUES)
+    columns = read_table(COLUMN_VALUES)
+    x, _ = encode(summary.predictor.columns, context[summary.column_names])
+    labels = context.iloc[:, -1]
+    classes = summary.classes
+    y = labels.to_numpy(float) if classes is None else pd.Index(classes).get_indexer(labels)
+    if len(y) != len(summary.rows) or (classes and y.min() < 0):
+        raise InputError(f"{CONTEXT} does not match {SUMMARY}.")
+    return SavedRun(
+        summary=summary,
+        x=x,
+        y=y,
+        row_values=rows["value"].to_numpy(),
+        row_searched=rows["searched"].to_numpy(),
+        column_values=columns["value"].to_numpy(),
+        column_searched=columns["searched"].to_numpy() if "searched" in columns else None,
+        ids=rows["id"][: summary.table_rows] if "id" in rows else None,
+    )

@@ -1,51 +1,57 @@
 """Run folders that the user did not name."""
 
 import itertools
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vipcop_remote.core.context import digest
-from vipcop_remote.runs.manifest import MANIFEST, RunManifest, read_manifest
+from vipcop_remote.runs.manifest import COMPARISON, RunKind, RunManifest, find_manifest
 from vipcop_remote.runs.records import to_json
 from vipcop_remote.scoring.journal import JOURNAL
 from vipcop_remote.scoring.journal.answers import recorded_versions
 
 Versions = dict[str, str | None]
-"""The model version last announced, for each family of parts in a journal."""
-Choice = tuple[Path, list[Path]]
-"""A folder, and others that may lend it answers."""
-Choose = Callable[[Path], Choice]
+"""The model version that the service last announced, for each family of parts in a journal."""
 
 
-def folder_for(setup: RunManifest, versions: Versions, under: Path) -> Choice:
-    """A folder named after the run, so that the same run finds it again, and those of the same run at other budgets.
+def choose_folder(under: Path, kind: RunKind, manifest: RunManifest, versions: Versions) -> Path:
+    """A folder named after the run, so that the same run finds it again.
 
-    A larger budget carries a run on. A smaller one is another run, which can borrow the answers of the first.
+    A larger budget carries a run on, while a smaller one is another run. The same work also gets a
+    further folder for each new version of its model.
     """
-    models = [model.identity for model in (setup.model, setup.search_model) if model]
-    stem = (setup.source and Path(setup.source.path).stem.lstrip("-")) or "run"
-    name = f"{stem}-{digest(setup.data, to_json(setup.settings).decode(), *models)[:12]}"
-
-    def for_budget(folder: Path) -> Path:
-        if (folder / MANIFEST).exists() and not setup.budget.covers(read_manifest(folder).budget):
-            return folder.with_name(f"{folder.name}-{digest(repr(setup.budget))[:4]}")
-        return folder
-
-    candidates = (for_budget(each) for each in _numbered(under, name) if _is_current(each, versions))
-    folder = next(each for each in candidates if _is_current(each, versions))
-    related = [each for each in under.iterdir() if each.name.startswith(name)] if under.is_dir() else []
-    return folder, [each for each in related if each != folder and _is_current(each, versions)]
+    name = _name(kind, manifest)
+    number = itertools.count(2)
+    folder = under / name
+    while True:
+        if _is_current(folder, versions):
+            recorded = find_manifest(folder, kind)
+            if recorded and not manifest.budget.covers(recorded.budget):
+                folder = under / f"{folder.name}-{digest(repr(manifest.budget))[:4]}"
+            if _is_current(folder, versions):
+                return folder
+        folder = under / f"{name}-v{next(number)}"
 
 
-def comparison_folder(name: str, versions: Versions, under: Path) -> Choice:
-    return next(each for each in _numbered(under, name) if _is_current(each, versions)), []
+def same_run_folders(
+    under: Path,
+    kind: RunKind,
+    manifest: RunManifest,
+    versions: Versions,
+) -> list[Path]:
+    """The folders of this run at any budget. It can borrow their answers."""
+    if not under.is_dir():
+        return []
+    name = _name(kind, manifest)
+    related = [folder for folder in under.iterdir() if folder.name.startswith(name)]
+    return [folder for folder in related if _is_current(folder, versions)]
 
 
-def _numbered(under: Path, name: str) -> Iterator[Path]:
-    """The same work gets a further folder for each new version of its model."""
-    yield under / name
-    for number in itertools.count(2):
-        yield under / f"{name}-v{number}"
+def _name(kind: RunKind, manifest: RunManifest) -> str:
+    stem = "compare" if kind == COMPARISON else "run"
+    if manifest.source:
+        stem = Path(manifest.source.path).stem.lstrip("-") or stem
+    models = [model.identity for model in manifest.models]
+    return f"{stem}-{digest(manifest.data, to_json(manifest.settings).decode(), *models)[:12]}"
 
 
 def _is_current(folder: Path, versions: Versions) -> bool:

@@ -22,17 +22,33 @@ class Source:
     start_from: str | None = None
 
     @classmethod
-    def of(cls, table: Path | str, target: str, reading: Reading, *others: Path | str | None) -> "Source":
-        def whole(path: Path | str) -> str:
-            return str(path if str(path) == STANDARD_INPUT else Path(path).absolute())
-
-        return cls(whole(table), target, reading, *(whole(path) if path else None for path in others))
+    def of(
+        cls,
+        table: Path | str,
+        target: str,
+        reading: Reading,
+        validation: Path | str | None = None,
+        start_from: Path | str | None = None,
+    ) -> "Source":
+        """With absolute paths, so that the run can be resumed from any folder."""
+        return cls(
+            path=_absolute(table),
+            target=target,
+            reading=reading,
+            validation=_absolute(validation) if validation else None,
+            start_from=_absolute(start_from) if start_from else None,
+        )
 
     def read(self, *columns: Name | None) -> tuple[Labelled, Labelled | None]:
-        """The table, and any validation table. The `columns` that a user named help to find their headers."""
-        others = [str(name) for name in columns if name]
-        rows, labels = read_labelled(self.path, self.target, self.reading, others)
+        """The table and any validation table. The named `columns` help to find their headers."""
+        names = [str(name) for name in columns if name]
+        rows, labels = read_labelled(self.path, self.target, self.reading, names)
         if not self.validation:
             return (rows, labels), None
-        usual = Conventions(self.reading, Style.of(labels))
-        return (rows, labels), read_labelled(self.validation, self.target, self.reading, others, usual)
+        conventions = Conventions(self.reading, Style.of(labels))
+        validation = read_labelled(self.validation, self.target, self.reading, names, conventions)
+        return (rows, labels), validation
+
+
+def _absolute(path: Path | str) -> str:
+    return STANDARD_INPUT if str(path) == STANDARD_INPUT else str(Path(path).absolute())

@@ -17,29 +17,29 @@ from vipcop_remote.workflows.highlights import highlights
 
 def assemble(
     search: Search,
-    finding: SearchOutcome,
-    setup: RunManifest,
+    outcome: SearchOutcome,
+    manifest: RunManifest,
     spend: Spend,
     search_spend: Spend | None,
     version: str | None,
 ) -> SavedRun:
-    problem, plan = search.problem, finding.plan
+    problem, plan = search.problem, outcome.plan
     rows = np.unique(plan.rows)
     columns = np.unique(np.concatenate([each.columns for each in (*plan.contexts, plan.router) if each]))
     pool, names = np.arange(problem.original_rows + problem.synthetic_rows), [column.name for column in problem.columns]
-    seen = np.isin(np.arange(len(names)), [*search.columns_seen, *(columns if finding.checked else ())])
+    seen = np.isin(np.arange(len(names)), [*search.columns_seen, *(columns if outcome.checked else ())])
     summary = Summary(
-        run_id=setup.run_id,
-        model=setup.model,
+        run_id=manifest.run_id,
+        model=manifest.model,
         model_version=version,
-        search_model=setup.search_model,
-        strategy=setup.settings["strategy"],
+        search_model=manifest.search_model,
+        strategy=manifest.settings["strategy"],
         task=problem.task,
         metric=problem.metric.name,
         metric_signature=problem.metric.signature,
         positive_class=problem.metric.positive,
         greater_is_better=bool(problem.metric.greater_is_better),
-        seed=setup.settings["seed"],
+        seed=manifest.settings["seed"],
         target=problem.target,
         target_column=problem.target_column,
         classes=None if problem.classes is None else problem.classes.tolist(),
@@ -48,15 +48,15 @@ def assemble(
         made_rows=problem.synthetic_rows,
         made_columns=names[problem.original_columns :],
         rows=rows.tolist(),
-        predictor=_predictor(problem, finding, rows, columns),
-        check=finding.check,
+        predictor=_predictor(problem, outcome, rows, columns),
+        check=outcome.check,
         trace=search.trace,
         highlights=highlights(problem, plan, columns, seen),
         spend=spend,
         search_spend=search_spend,
-        stop_reason=finding.reason,
-        stop_detail=finding.detail,
-        notes=_notes(search, finding, rows, setup),
+        stop_reason=outcome.reason,
+        stop_detail=outcome.detail,
+        notes=_notes(search, outcome, rows, manifest),
         sizes=plan.sizes,
         roles=problem.roles,
     )
@@ -72,8 +72,8 @@ def assemble(
     )
 
 
-def _predictor(problem: Problem, finding: SearchOutcome, rows: Ints, columns: Ints) -> Predictor:
-    plan, made = finding.plan, columns[columns >= problem.original_columns] - problem.original_columns
+def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, columns: Ints) -> Predictor:
+    plan, made = outcome.plan, columns[columns >= problem.original_columns] - problem.original_columns
     inputs, projection = columns[columns < problem.original_columns], None
     if problem.projection and len(made):
         inputs = np.union1d(inputs, problem.projection.sources)
@@ -86,30 +86,30 @@ def _predictor(problem: Problem, finding: SearchOutcome, rows: Ints, columns: In
             Part(
                 np.searchsorted(rows, each.rows).tolist(),
                 np.searchsorted(columns, each.columns).tolist(),
-                None if tilt is None else tilt.tolist(),
+                None if weights is None else weights.tolist(),
             )
-            for each, tilt in zip(plan.contexts, plan.class_weights or [None] * len(plan.contexts), strict=True)
+            for each, weights in zip(plan.contexts, plan.class_weights or [None] * len(plan.contexts), strict=True)
         ],
         router=plan.router and plan.router.within(columns),
-        calibration=finding.calibration,
+        calibration=outcome.calibration,
     )
 
 
-def _notes(search: Search, finding: SearchOutcome, rows: Ints, setup: RunManifest) -> list[str]:
+def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunManifest) -> list[str]:
     problem, notes = search.problem, [*search.problem.notes, *search.notes]
-    if finding.plan.sizes:
-        tolerance = setup.settings["max_rows"]["tolerance"]
+    if outcome.plan.sizes:
+        tolerance = manifest.settings["max_rows"]["tolerance"]
         within = f"{tolerance:g}" if problem.metric.is_score else f"{100 * tolerance:g}%"
         notes.append(
             f"Of the sizes tried, this is the cheapest whose {problem.metric.name} is within {within} of the best."
         )
-        if len(finding.plan.sizes) == 1 and finding.plan.sizes[0].tokens:
+        if len(outcome.plan.sizes) == 1 and outcome.plan.sizes[0].tokens:
             notes[-1] = "No smaller context that was tried costs less on this tariff, so the size was not cut."
     elif search.all_rows_fit and len(rows) == len(problem.labelled):
         notes.append(f"All {len(rows):,} rows fit the context, so no row search was paid for.")
     elif search.all_rows_fit:
         notes.append("The table is barely larger than the context, so its rows were sampled and not searched.")
-    if (forest := finding.check and finding.check.forest) and _leaves_much(search, finding.plan, forest):
+    if (forest := outcome.check and outcome.check.forest) and _leaves_much(search, outcome.plan, forest):
         notes.append(
             f"One context leaves much of this table unused: a local forest on all its rows scores {forest.value:.4g}. "
             "The routed strategy spreads the rows over several contexts; give it about 128 calls."

@@ -1,4 +1,4 @@
-"""Asking saved contexts about new rows: in batches, under a budget, and journalled where calls are paid for."""
+"""Asking saved contexts about new rows, in batches. A remote model's answers are journalled."""
 
 import os
 import warnings
@@ -15,10 +15,10 @@ from vipcop_remote.core.routing import combine, reweighted, share_out
 from vipcop_remote.core.schema.columns import categorical_positions
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import RunFolderError, VipcopError, VipcopWarning
-from vipcop_remote.report.cost_estimate import CostEstimate, quote
+from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.summary import Part
-from vipcop_remote.scoring.budget import Budget
+from vipcop_remote.scoring.budget import Amount, Budget
 from vipcop_remote.scoring.cache import CacheJournal, cache_journal_path
 from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.journal import when_free
@@ -37,11 +37,14 @@ class BatchSize:
 
 def require_fit(saved: SavedRun, backend: Backend) -> None:
     for part in saved.summary.predictor.parts:
-        backend.require_fit(len(part.rows), len(part.columns), saved.summary.task, saved.y[part.rows])
+        labels = saved.y[part.rows]
+        backend.require_fit(len(part.rows), len(part.columns), saved.summary.task, labels)
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """Some encoded rows, to be predicted by a saved run."""
+
     saved: SavedRun
     connection: Connection
     queries: Floats
@@ -63,18 +66,19 @@ class Prediction:
             return answer, session.tracker.new_calls
 
     async def _ask_new_version(self, session: Session, key: str, version: str) -> Floats:
-        """Some batches had been answered by the old version. They are asked again, within the same budget."""
+        """Ask again, within the same budget, for the batches that the old version had answered."""
         session.switch_version(version)
         return await self.ask(session, key)
 
     def _warn_of_version(self, session: Session) -> None:
         summary = self.saved.summary
+        if session.backend.identity != summary.model.identity:
+            return  # `_check_model` has warned
         version = session.journal.answers.version()
-        same_backend = session.backend.identity == summary.model.identity  # else `_check_model` has warned
-        if same_backend and version and summary.model_version and version != summary.model_version:
+        if version and summary.model_version and version != summary.model_version:
             warnings.warn(
-                f"The context was chosen and calibrated for version {summary.model_version} of {summary.model.name}, "
-                f"and these answers come from {version}.",
+                f"The context was chosen and calibrated for version {summary.model_version} of "
+                f"{summary.model.name}, and these answers come from {version}.",
                 VipcopWarning,
                 stacklevel=1,
             )
@@ -93,26 +97,36 @@ class Prediction:
     def _classes(self) -> int | None:
         return len(self.saved.summary.classes) if self.saved.summary.classes else None
 
-    async def quote(self, earlier: CostEstimate | None = None, earlier_rows: int = 0) -> CostEstimate:
-        """With the quote for a file's `earlier` batches added in."""
-        calls, tokens = (earlier.calls, earlier.tokens or 0) if earlier else (0, 0)
+    async def estimate_cost(
+        self,
+        earlier: CostEstimate | None = None,
+        earlier_rows: int = 0,
+    ) -> CostEstimate:
+        """What `answers` would cost, added to the estimate for a file's `earlier` batches."""
+        calls = earlier.calls if earlier else 0
+        tokens = (earlier.tokens or 0) if earlier else 0
         async with self._session(Budget(), dry=True) as (session, key):
-            for request in (await self._requests(session, key))[1]:
+            _, requests = await self._requests(session, key)
+            for request in requests:
                 if request.needs_call and session.journal.answers.get(request.key) is None:
-                    calls, tokens = calls + 1, tokens + await session.price(request.shape)
-            rows = earlier_rows + len(self.queries)
-            sends = f"the {len(self.saved.y):,} chosen rows with their labels, and the {rows:,} to predict"
-            return await quote(session, calls, tokens, sends, self.saved.summary.column_names, [])
+                    calls += 1
+                    tokens += await session.price(request.shape)
+            context = f"the {len(self.saved.y):,} chosen rows with their labels"
+            sends = f"{context}, and the {earlier_rows + len(self.queries):,} to predict"
+            columns = self.saved.summary.column_names
+            return await cost_estimate(session, Amount(calls, tokens), sends, columns, [])
 
     @asynccontextmanager
     async def _session(self, budget: Budget, dry: bool) -> AsyncIterator[tuple[Session, str]]:
-        summary, connection = self.saved.summary, self.connection
-        async with open_backend(connection, summary.task, summary.model.recipe, budget.seconds) as backend:
+        summary = self.saved.summary
+        connection = self.connection
+        opening = open_backend(connection, summary.task, summary.model.recipe, budget.seconds)
+        async with opening as backend:
             self._check_model(backend)
             key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
             path = cache_journal_path(digest(key, summary.run_id)) if backend.host else None
-            if dry and path and not await off_loop(os.path.exists, path):  # a quote leaves no file behind
-                path = None
+            if dry and path and not await off_loop(os.path.exists, path):
+                path = None  # a dry run leaves no file behind
             with closing(await when_free(CacheJournal, path)) as journal:
                 if summary.model_version and not self.any_model:
                     journal.restart(summary.model_version, may_switch=False)
@@ -124,32 +138,51 @@ class Prediction:
     def _check_model(self, backend: Backend) -> None:
         model = self.saved.summary.model
         if backend.identity != model.identity:
-            now = "its settings have changed" if backend.name == model.name else f"the model is now {backend.name}"
+            now = f"the model is now {backend.name}"
+            if backend.name == model.name:
+                now = "its settings have changed"
             change = f"The context was chosen and calibrated for {model.name}, and {now}."
-            was_handed_over = self.any_model or model.recipe is None  # an object is never rebuilt from a folder
-            if not was_handed_over:
-                raise RunFolderError(f"{change} To use that model anyway, name it with --backend or backend=.")
+            # A backend that is an object is never rebuilt from a folder, so the user passed it.
+            if not self.any_model and model.recipe is not None:
+                advice = "To use that model anyway, name it with --backend or backend=."
+                raise RunFolderError(f"{change} {advice}")
             warnings.warn(change, VipcopWarning, stacklevel=1)
         require_fit(self.saved, backend)
 
-    async def _requests(self, session: Session, key: str) -> tuple[list[tuple[Part, Ints]], list[PendingRequest]]:
-        predictor, journal = self.saved.summary.predictor, session.journal
-        every = np.arange(len(self.queries))
-        shares = await off_loop(share_out, predictor.router, len(predictor.parts), self.queries, every)
-        batches, requests = [], []
-        for at, (part, share) in enumerate(zip(predictor.parts, shares, strict=True)):
+    async def _requests(
+        self,
+        session: Session,
+        key: str,
+    ) -> tuple[list[tuple[Part, Ints]], list[PendingRequest]]:
+        """Each batch, as a context and the queries that go to it, and the request for each."""
+        predictor = self.saved.summary.predictor
+        parts = predictor.parts
+        all_rows = np.arange(len(self.queries))
+        shares = await off_loop(share_out, predictor.router, len(parts), self.queries, all_rows)
+        batches = []
+        requests = []
+        for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
             if not len(share):
                 continue
-            rows, columns = len(part.rows), len(part.columns)
-            size = journal.load(BatchSize, at).batch or await batch_size(session, rows, len(share), columns)
-            journal.freeze(BatchSize(size), at)
-            categorical = categorical_positions([predictor.columns[position] for position in part.columns])
+            size = session.journal.load(BatchSize, number).batch
+            if not size:
+                size = await batch_size(session, len(part.rows), len(share), len(part.columns))
+                session.journal.freeze(BatchSize(size), number)
+            columns = [predictor.columns[position] for position in part.columns]
             for start in range(0, len(share), size):
-                batches.append((part, batch := share[start : start + size]))
-                shape, tables = Shape(rows, len(batch), columns), partial(self._tables, part, batch)
-                y = self.saved.y[part.rows]
-                requests.append(PendingRequest(f"{key} {at} {start}", shape, y, self._classes, categorical, tables))
+                batch = share[start : start + size]
+                request = PendingRequest(
+                    key=f"{key} {number} {start}",
+                    shape=Shape(len(part.rows), len(batch), len(part.columns)),
+                    y=self.saved.y[part.rows],
+                    n_classes=self._classes,
+                    categorical=categorical_positions(columns),
+                    tables=partial(self._tables, part, batch),
+                )
+                batches.append((part, batch))
+                requests.append(request)
         return batches, requests
 
     def _tables(self, part: Part, batch: Ints) -> tuple[Floats, Floats]:
-        return self.saved.x[np.ix_(part.rows, part.columns)], self.queries[np.ix_(batch, np.array(part.columns))]
+        context = self.saved.x[np.ix_(part.rows, part.columns)]
+        return context, self.queries[np.ix_(batch, np.array(part.columns))]

@@ -26,7 +26,9 @@ def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
     messages = settle_percentages(predictor.inputs, frame, x)
     if warn:
         messages += _lost_values(predictor.inputs, frame, x)
-        messages += [f"Infinite values and those beyond 3.4e38 in {name!r} count as missing." for name in huge]
+        for name in huge:
+            values = f"Infinite values and those beyond 3.4e38 in {name!r}"
+            messages.append(f"{values} count as missing.")
         for message in messages:
             warn_every_time(message)
     if predictor.projection is None:
@@ -37,10 +39,10 @@ def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
 
 def _lost_values(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> Iterator[str]:
     """A message for each column with values that the training table gave no number."""
-    for at, column in enumerate(columns):
+    for position, column in enumerate(columns):
         if column.kind != "category" and not column.empty:
             continue
-        _, words = distinct_words(frame.iloc[np.flatnonzero(np.isnan(x[:, at])), at])
+        _, words = distinct_words(frame.iloc[np.flatnonzero(np.isnan(x[:, position])), position])
         lost = [word[:_QUOTED_LENGTH] for word in words if word]
         if not lost:
             continue

@@ -18,28 +18,36 @@ from vipcop_remote.scoring.session import open_backend, open_session
 
 
 class Service:
-    """Opens the backend for each task when it is first needed, and keeps nothing from one request to the next."""
+    """Opens the backend for each task when it is first needed. It keeps nothing of a request."""
 
     def __init__(self, connection: Connection, stack: AsyncExitStack) -> None:
-        self._connection, self._stack = connection, stack
+        self._connection = connection
+        self._stack = stack
         self._open: dict[Task, Backend] = {}
         self._opening = asyncio.Lock()
 
     async def model(self, task: Task) -> Backend:
         async with self._opening:
             if task not in self._open:
-                self._open[task] = await self._stack.enter_async_context(open_backend(self._connection, task))
+                opening = open_backend(self._connection, task)
+                self._open[task] = await self._stack.enter_async_context(opening)
         return self._open[task]
 
     async def answer(self, request: Request) -> Floats:
-        backend, shape = await self.model(request.task), request.shape
+        backend = await self.model(request.task)
+        shape = request.shape
         classes = len(np.unique(request.y)) if request.task == "classification" else None
         try:
             backend.require_fit(shape.rows, shape.columns, request.task, request.y)
         except InputError as error:
             raise TooLarge(str(error)) from error
         pending = PendingRequest(
-            "", shape, request.y, classes, request.categorical, lambda: (request.x, request.queries)
+            key="",
+            shape=shape,
+            y=request.y,
+            n_classes=classes,
+            categorical=request.categorical,
+            tables=lambda: (request.x, request.queries),
         )
         with closing(Journal()) as journal:
             async with open_session(self._connection, backend, journal, Budget()) as session:
@@ -72,6 +80,8 @@ async def serve(
                 model = await service.model("regression")
             except VipcopError:
                 raise first from None
-        await run_server(
-            service, host, port, token, max_bytes, queue, lambda url: ready(f"Serving {model.name} at {url}")
-        )
+
+        def announce(url: str) -> None:
+            ready(f"Serving {model.name} at {url}")
+
+        await run_server(service, host, port, token, max_bytes, queue, announce)

@@ -2,21 +2,23 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from vipcop_remote.core.threads import interruptible
 from vipcop_remote.errors import InputError, Stopped
-from vipcop_remote.result import Result
 from vipcop_remote.scoring.progress import Progress
 
+T = TypeVar("T")
+Listener = Callable[[Progress], None]
 
-class Stream:
-    """What `stream` returns. The search runs inside its `async with` block, and leaving the block cancels it."""
 
-    def __init__(self, search: Callable[[Callable[[Progress], None]], Coroutine[Any, Any, Result]]) -> None:
+class Stream(Generic[T]):
+    """What `stream` returns. The search runs in its `async with` block, and leaving cancels it."""
+
+    def __init__(self, search: Callable[[Listener], Coroutine[Any, Any, T]]) -> None:
         self._search = search
         self._events: asyncio.Queue[Progress | None] = asyncio.Queue()
-        self._running: tuple[asyncio.Task[Result], Callable[[], None]] | None = None
+        self._running: tuple[asyncio.Task[T], Callable[[], None]] | None = None
 
     async def __aenter__(self) -> Self:
         if self._running:
@@ -34,26 +36,29 @@ class Stream:
 
     async def __anext__(self) -> Progress:
         """A failure of the search is raised here, after the events that came before it."""
-        if not (self._task.done() and self._events.empty()) and (event := await self._events.get()):
+        is_over = self._task.done() and self._events.empty()
+        event = None if is_over else await self._events.get()
+        if event:
             return event
         await self.result()
         raise StopAsyncIteration
 
-    async def result(self) -> Result:
+    async def result(self) -> T:
         """Wait for the search to end."""
         await asyncio.wait([self._task])
         if self._task.cancelled():
             raise Stopped("The search was stopped before it had a result.", "interrupted")
         return self._task.result()
 
-    async def stop(self) -> Result:
-        """End the search as Ctrl-C would: with the best context so far, saved, and with no final check."""
+    async def stop(self) -> T:
+        """End the search as Ctrl-C would: the best context so far is saved, with no final check."""
         if self._running and not self._task.done():
-            self._running[1]()
+            _, interrupt = self._running
+            interrupt()
         return await self.result()
 
     @property
-    def _task(self) -> asyncio.Task[Result]:
+    def _task(self) -> asyncio.Task[T]:
         if not self._running:
             raise InputError("Open the stream first: `async with stream(...) as search`.")
         return self._running[0]

@@ -16,33 +16,39 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.roles import Roles
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import InputError, VipcopWarning
-from vipcop_remote.result import Result
-from vipcop_remote.runs.folder import read
+from vipcop_remote.runs.folder import HasSavedRun, read
 from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.state import WarmStart
 from vipcop_remote.workflows.predict import Prediction, require_fit
 from vipcop_remote.workflows.queries import encode_queries
 
-ENOUGH_NEW_ROWS = 200
+ENOUGH_NEW_ROWS = 200  # to judge on rows that the earlier run never had
+UNSEEN_CLASS = 1e-9  # the probability of a class that the earlier run lacks; 0 has no logarithm
 
 
 class EarlierRun:
-    """Rows are matched by id. If the earlier run had none, the rows of its context are matched by their cells."""
+    """Rows are matched by id. If the earlier run had no ids, they are matched by their cells."""
 
     def __init__(self, run: Any, run_dir: Path | None) -> None:
-        if not isinstance(run, Result | str | Path):
-            raise InputError(f"start_from must be a run folder or a Result, not a {type(run).__name__}.")
-        folder = run.run_dir if isinstance(run, Result) else Path(run).expanduser()
+        if isinstance(run, str | Path):
+            folder: Path | None = Path(run).expanduser()
+        elif isinstance(run, HasSavedRun):
+            folder = run.run_dir
+        else:
+            given = type(run).__name__
+            raise InputError(f"start_from must be a run folder or a Result, not a {given}.")
         if folder and run_dir and folder.resolve() == run_dir.resolve():
-            raise InputError(f"A run cannot start from its own folder, {folder}. Give the new run another.")
-        self._saved = run.saved if isinstance(run, Result) else read(Path(run).expanduser())
+            problem = f"A run cannot start from its own folder, {folder}."
+            raise InputError(f"{problem} Give the new run another.")
+        self._saved = run.saved if isinstance(run, HasSavedRun) else read(Path(run).expanduser())
         self.fingerprint = self._saved.fingerprint
 
     def complete_roles(self, given: dict[str, Any], columns: list[str]) -> dict[str, Any]:
         """The roles that the user gave, and for each of the others the earlier run's.
 
-        Without them, the new search would be judged on an easier split, or would send columns that were held back.
+        Without them, the new search would be judged on an easier split, or would send columns
+        that were held back.
         """
         earlier = self._saved.summary.roles
         roles = dict(given)
@@ -55,8 +61,8 @@ class EarlierRun:
             roles[role] = find_name(name, columns)
             if roles[role] is None:
                 warnings.warn(
-                    f"The earlier run was split by {role}, in the column {name!r}, which this table lacks. "
-                    f"Name its {role} column, or the scores may be too good.",
+                    f"The earlier run was split by {role}, in the column {name!r}, which this "
+                    f"table lacks. Name its {role} column, or the scores may be too good.",
                     VipcopWarning,
                     stacklevel=1,
                 )
@@ -68,56 +74,87 @@ class EarlierRun:
         return roles
 
     def match(self, problem: Problem) -> np.ndarray:
-        """Find the earlier context in this table. The result marks the rows that are no fair test of it."""
-        summary, names = self._saved.summary, [column.name for column in problem.columns]
+        """Find the earlier context in this table, and mark the rows that are no fair test of it."""
+        summary = self._saved.summary
         if summary.task != problem.task:
-            raise InputError(f"The earlier run is for {summary.task}, and this one is for {problem.task}.")
-        self._inputs = [find_name(column.name, names) for column in summary.predictor.inputs]
-        pairs = zip(summary.predictor.inputs, self._inputs, strict=True)
-        if lost := [old.name for old, new in pairs if new is None or new in problem.roles.withheld]:
-            raise InputError(f"The earlier context needs columns that this search lacks: {some(lost)}.")
+            earlier = f"The earlier run is for {summary.task}"
+            raise InputError(f"{earlier}, and this one is for {problem.task}.")
+        self._match_columns(problem)
         if problem.classes is not None:
             self._classes = codes_among(pd.Series(summary.classes), problem.classes)
             if (self._classes >= 0).sum() < 2:
-                raise InputError(f"The earlier run has other classes: {some([*map(str, summary.classes or ())])}.")
+                classes = [str(label) for label in summary.classes or ()]
+                raise InputError(f"The earlier run has other classes: {some(classes)}.")
         seen = np.zeros(len(problem.y), bool)
-        if self._saved.ids is not None and problem.ids is not None:
-            ids, old = as_words(problem.ids), as_words(self._saved.ids)
-            self._rows = np.flatnonzero(ids.isin(old[old.index.isin(summary.rows)].dropna()))
-            known = np.flatnonzero(ids.isin(old.dropna()) | ids.isna())
-            seen[known if problem.original_rows - len(known) >= ENOUGH_NEW_ROWS else self._rows] = True
-        else:
-            own, old = _hashes(self._queries(problem, np.arange(problem.original_rows))), _hashes(self._saved.x)
-            self._rows = np.flatnonzero(own.isin(old) & ~own.duplicated())
-            seen[self._rows] = True
+        seen[self._match_rows(problem)] = True
         return seen
 
     def require_fit(self, backend: Backend) -> None:
         require_fit(self._saved, backend)
 
-    def for_search(self, problem: Problem, connection: Connection) -> WarmStart:
+    def warm_start(self, problem: Problem, connection: Connection) -> WarmStart:
+        """What the search gets. `match` must have been called."""
+
         async def answer(session: Session, rows: Ints) -> Floats:
             queries = await off_loop(self._queries, problem, rows)
             key = await off_loop(digest, self.fingerprint, session.backend.identity, queries.T)
-            said = await Prediction(self._saved, connection, queries, any_model=True).ask(session, key)
-            if problem.classes is None:
-                return said
-            ours, shared = np.full((len(said), len(problem.classes)), 1e-9), self._classes >= 0
-            ours[:, self._classes[shared]] += said[:, shared]
-            return ours / ours.sum(1, keepdims=True)
+            prediction = Prediction(self._saved, connection, queries, any_model=True)
+            return self._in_new_classes(problem, await prediction.ask(session, key))
 
-        columns = [at for at in problem.usable if problem.columns[at].name in self._inputs]
-        rows, parts = np.intersect1d(self._rows, problem.train), self._saved.summary.predictor.parts
-        is_whole = len(parts) == 1 and (len(rows), len(columns)) == self._saved.x.shape
-        return WarmStart(rows, np.array(columns, np.int64), len(parts), answer, is_whole)
+        inputs = set(self._new_names.values())
+        columns = [each for each in problem.usable if problem.columns[each].name in inputs]
+        rows = np.intersect1d(self._rows, problem.train)
+        contexts = len(self._saved.summary.predictor.parts)
+        is_whole = contexts == 1 and (len(rows), len(columns)) == self._saved.x.shape
+        return WarmStart(rows, np.array(columns, np.int64), contexts, answer, is_whole)
+
+    def _match_columns(self, problem: Problem) -> None:
+        names = [column.name for column in problem.columns]
+        self._new_names: dict[str, str] = {}
+        lost = []
+        for column in self._saved.summary.predictor.inputs:
+            name = find_name(column.name, names)
+            if name is None or name in problem.roles.withheld:
+                lost.append(column.name)
+            else:
+                self._new_names[column.name] = name
+        if lost:
+            problem_text = "The earlier context needs columns that this search lacks"
+            raise InputError(f"{problem_text}: {some(lost)}.")
+
+    def _match_rows(self, problem: Problem) -> Ints:
+        """Find the rows of the earlier context, and return those to keep out of the holdout."""
+        saved = self._saved
+        if saved.ids is None or problem.ids is None:
+            hashes = _row_hashes(self._queries(problem, np.arange(problem.original_rows)))
+            self._rows = np.flatnonzero(hashes.isin(_row_hashes(saved.x)) & ~hashes.duplicated())
+            return self._rows
+        ids = as_words(problem.ids)
+        earlier_ids = as_words(saved.ids)
+        chosen_ids = earlier_ids[earlier_ids.index.isin(saved.summary.rows)]
+        self._rows = np.flatnonzero(ids.isin(chosen_ids.dropna()))
+        known = np.flatnonzero(ids.isin(earlier_ids.dropna()) | ids.isna())
+        has_enough_new_rows = problem.original_rows - len(known) >= ENOUGH_NEW_ROWS
+        return known if has_enough_new_rows else self._rows
 
     def _queries(self, problem: Problem, rows: Ints) -> Floats:
         """These rows, encoded as the earlier run encodes them."""
-        at = {column.name: at for at, column in enumerate(problem.columns)}
-        pairs = zip(self._saved.summary.predictor.inputs, self._inputs, strict=True)
-        cells = {old.name: problem.columns[at[new]].decode(problem.x[rows, at[new]]) for old, new in pairs if new}
+        positions = {column.name: position for position, column in enumerate(problem.columns)}
+        cells = {}
+        for old_name, new_name in self._new_names.items():
+            position = positions[new_name]
+            cells[old_name] = problem.columns[position].decode(problem.x[rows, position])
         return encode_queries(self._saved.summary, pd.DataFrame(cells), warn=False)
 
+    def _in_new_classes(self, problem: Problem, answer: Floats) -> Floats:
+        if problem.classes is None:
+            return answer
+        is_shared = self._classes >= 0
+        probabilities = np.full((len(answer), len(problem.classes)), UNSEEN_CLASS)
+        probabilities[:, self._classes[is_shared]] += answer[:, is_shared]
+        return probabilities / probabilities.sum(1, keepdims=True)
 
-def _hashes(x: Floats) -> pd.Series:
-    return pd.util.hash_pandas_object(pd.DataFrame(np.nan_to_num(x, nan=np.inf).astype(np.float32)), index=False)
+
+def _row_hashes(x: Floats) -> pd.Series:
+    cells = np.nan_to_num(x, nan=np.inf).astype(np.float32)
+    return pd.util.hash_pandas_object(pd.DataFrame(cells), index=False)

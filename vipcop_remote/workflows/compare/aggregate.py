@@ -1,8 +1,8 @@
-"""From finished cells to the entries of a comparison."""
+"""From finished trials to the entries of a comparison."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sized
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -11,103 +11,127 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.runs.findings import BOOSTING, Entry, Transfer
 from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.judge import Judge
-from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.verdicts import Gain, interval_of
 from vipcop_remote.workflows.compare.money import Price, bill
 from vipcop_remote.workflows.compare.trial import Trial
 
 Key = tuple[int, str]
+"""A model's position and a strategy's label. Its group is the trials of all seeds and draws."""
 
 
-def whole_groups(cells: Iterable[Trial]) -> dict[Key, list[Trial]]:
-    """Cells by model and label. A group is left out unless all its cells finished, so that means stay comparable."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell.model, cell.label].append(cell)
-    return {key: group for key, group in groups.items() if all(cell.values is not None for cell in group)}
-
-
-@dataclass
 class Aggregator:
-    judge: Judge
-    cells: list[Trial]
-    boosted: list[Floats]
+    """Averages each group of trials, and compares the groups with each other.
 
-    def __post_init__(self) -> None:
-        self.metric = self.judge.problem.metric
-        self.groups = whole_groups(cell for cell in self.cells if not cell.source)
-        self._values = {key: _mean(group) for key, group in self.groups.items()}
+    Args:
+        judge: Decides the verdicts.
+        trials: All the trials, finished or not.
+        boosted: For each seed, the holdout and bootstrap scores of gradient boosting.
+    """
 
-    def entries(self, prices: list[Price | None], use: dict[Key, tuple[float, float]]) -> list[Entry]:
+    def __init__(self, judge: Judge, trials: list[Trial], boosted: list[Floats]) -> None:
+        self.groups = _finished_groups(trial for trial in trials if not trial.source)
+        self._judge = judge
+        self._metric = judge.problem.metric
+        self._trials = trials
+        self._boosted = boosted
+        self._scores = {key: _mean_scores(group) for key, group in self.groups.items()}
+
+    def entries(
+        self,
+        prices: list[Price | None],
+        use: dict[Key, tuple[float, float]],
+    ) -> list[Entry]:
         """`use` holds the monthly calls and tokens of the groups whose model has a price."""
-        best = max(self._values, key=lambda key: self.metric.sign * self._values[key][0], default=None)
-        monthly = {key: price.of(*each) for key, each in use.items() if (price := prices[key[0]])}
+        sign = self._metric.sign
+        best = max(self._scores, key=lambda key: sign * self._scores[key][0], default=None)
+        monthly = {}
+        for key, (calls, tokens) in use.items():
+            price = prices[key[0]]
+            if price:
+                monthly[key] = price.of(calls, tokens)
+
         entries = []
         for key, group in self.groups.items():
-            others = {name: (key[0], name) for name in BASELINES} | {"best": best or key}
-            entry = self._entry(
-                key, group, self._gains(self._values[key], {n: k for n, k in others.items() if k != key})
-            )
-            if key in monthly and (price := prices[key[0]]):
-                search = price.of(entry.calls, entry.tokens) / len(group)
-                entry = replace(
-                    entry, bill=bill(search, monthly[key], self._rivals(key, monthly) if entry.searches else None)
-                )
+            model, _ = key
+            rivals = {name: (model, name) for name in BASELINES} | {"best": best or key}
+            rivals = {name: rival for name, rival in rivals.items() if rival != key}
+            entry = self._entry(key, group, self._gains(self._scores[key], rivals))
+            price = prices[model]
+            if price and key in monthly:
+                search_cost = price.of(entry.calls, entry.tokens) / len(group)
+                alternatives = self._as_good_for_free(key, monthly) if entry.searches else None
+                entry = replace(entry, bill=bill(search_cost, monthly[key], alternatives))
             entries.append(entry)
-        return entries + ([self._boosting({"best": best} if best else {})] if self.boosted else [])
-
-    def _boosting(self, rivals: dict[str, Key]) -> Entry:
-        values, problem = np.mean(self.boosted, axis=0), self.cells[0].ground.data.problem.without_synthetic()
-        value, low, high = interval_of(self.metric, values)
-        gains, rows, columns = self._gains(values, rivals), len(problem.train), len(problem.usable)
-        return Entry(None, BOOSTING, False, value, low, high, value, gains, contexts=0, rows=rows, columns=columns)
+        if self._boosted:
+            entries.append(self._boosting_entry({"best": best} if best else {}))
+        return entries
 
     def transfers(self) -> list[Transfer]:
-        found = []
-        for source in dict.fromkeys(cell.source.model for cell in self.cells if cell.source):
-            moved = whole_groups(cell for cell in self.cells if cell.source and cell.source.model == source)
-            for (target, label), group in moved.items():
-                if (target, label) not in self.groups:
-                    continue
-                pairs = [
-                    (mine.plan, own.plan)
-                    for mine, own in zip(group, self.groups[target, label], strict=True)
-                    if mine.plan and own.plan
-                ]
-                gains = self._gains(_mean(group), {"own search": (target, label), "balanced": (target, "balanced")})
-                shared = float(np.mean([np.isin(mine.rows, own.rows).mean() for mine, own in pairs]))
-                rows = _agreement(pairs, lambda plan: plan.row_values)
-                columns = _agreement(pairs, lambda plan: plan.column_values)
-                found.append(Transfer(label, source, target, float(_mean(group)[0]), gains, shared, rows, columns))
-        return found
+        by_source = defaultdict(list)
+        for trial in self._trials:
+            if trial.source:
+                by_source[trial.source.model].append(trial)
+        return [
+            self._transfer(source, key, group)
+            for source, trials in by_source.items()
+            for key, group in _finished_groups(trials).items()
+            if key in self.groups
+        ]
 
-    def _gains(self, own: Floats, others: dict[str, Key]) -> list[Gain]:
-        return [self._gain(name, own, key) for name, key in others.items() if key in self._values]
+    def _transfer(self, source: int, key: Key, group: list[Trial]) -> Transfer:
+        target, label = key
+        pairs = [
+            (moved.plan, own.plan)
+            for moved, own in zip(group, self.groups[key], strict=True)
+            if moved.plan and own.plan
+        ]
+        scores = _mean_scores(group)
+        shared_rows = [np.isin(moved.rows, own.rows).mean() for moved, own in pairs]
+        row_values = [(moved.row_values, own.row_values) for moved, own in pairs]
+        column_values = [(moved.column_values, own.column_values) for moved, own in pairs]
+        return Transfer(
+            strategy=label,
+            source=source,
+            target=target,
+            value=float(scores[0]),
+            gains=self._gains(scores, {"own search": key, "balanced": (target, "balanced")}),
+            shared_rows=float(np.mean(shared_rows)),
+            row_agreement=_agreement(row_values),
+            column_agreement=_agreement(column_values),
+        )
 
-    def _gain(self, name: str, own: Floats, rival: Key) -> Gain:
+    def _gains(self, scores: Floats, rivals: dict[str, Key]) -> list[Gain]:
+        """The gain on each of the rivals that has a result."""
+        finished = {name: key for name, key in rivals.items() if key in self._scores}
+        return [self._gain(name, scores, key) for name, key in finished.items()]
+
+    def _gain(self, name: str, scores: Floats, rival: Key) -> Gain:
         if rival[1] not in BASELINES:
-            return self.judge.against_one(name, own, self._values[rival])
-        draws = defaultdict(list)
-        for cell in self.groups[rival]:
-            draws[cell.draw].append(cell)
-        return self.judge.against_draws(name, own, [_mean(seeds) for seeds in draws.values()])
+            return self._judge.against_one(name, scores, self._scores[rival])
+        by_draw = defaultdict(list)
+        for trial in self.groups[rival]:
+            by_draw[trial.draw].append(trial)
+        draws = [_mean_scores(trials) for trials in by_draw.values()]
+        return self._judge.against_draws(name, scores, draws)
 
-    def _rivals(self, key: Key, monthly: dict[Key, float]) -> dict[str, float]:
-        free = {other[1]: other for other in monthly if other[0] == key[0] and self.groups[other][0].cost.calls == 0}
-        return {
-            gain.baseline: monthly[free[gain.baseline]]
-            for gain in self._gains(self._values[key], free)
-            if gain.verdict != "better"
+    def _as_good_for_free(self, key: Key, monthly: dict[Key, float]) -> dict[str, float]:
+        """The monthly costs of this model's strategies that need no search, and are not worse."""
+        free = {
+            label: (model, label)
+            for model, label in monthly
+            if model == key[0] and self.groups[model, label][0].cost.calls == 0
         }
+        gains = self._gains(self._scores[key], free)
+        as_good = [gain.baseline for gain in gains if gain.verdict != "better"]
+        return {label: monthly[free[label]] for label in as_good}
 
     def _entry(self, key: Key, group: list[Trial], gains: list[Gain]) -> Entry:
-        plans, spends = [cell.plan for cell in group if cell.plan], [cell.spend for cell in group if cell.spend]
+        plans = [trial.plan for trial in group if trial.plan]
+        firsts = [plan.contexts[0] for plan in plans]
+        spends = [trial.spend for trial in group if trial.spend]
+        tables = [trial.split.data for trial in group]
         answered = sum(spend.calls - spend.failed_calls - spend.lost_calls for spend in spends)
-        value, low, high = interval_of(self.metric, self._values[key])
-
-        def mean(of: Callable[[Plan], int]) -> int:
-            return round(float(np.mean([of(plan) for plan in plans])))
-
+        value, low, high = interval_of(self._metric, self._scores[key])
         return Entry(
             model=key[0],
             strategy=key[1],
@@ -115,36 +139,74 @@ class Aggregator:
             value=value,
             low=low,
             high=high,
-            raw_value=float(np.mean([cell.raw_value for cell in group])),
+            raw_value=float(np.mean([trial.raw_value for trial in group])),
             gains=gains,
-            contexts=mean(lambda plan: len(plan.contexts)),
-            rows=mean(lambda plan: len(plan.contexts[0].rows)),
-            columns=mean(lambda plan: len(plan.contexts[0].columns)),
+            contexts=_mean_length([plan.contexts for plan in plans]),
+            rows=_mean_length([context.rows for context in firsts]),
+            columns=_mean_length([context.columns for context in firsts]),
             calls=sum(spend.calls for spend in spends),
             tokens=sum(spend.tokens for spend in spends),
             seconds=float(np.mean([spend.seconds for spend in spends])),
             latency=sum(spend.model_seconds for spend in spends) / answered if answered else None,
             bytes_sent=sum(spend.bytes_sent for spend in spends),
-            junk_rows=_share_in([plan.rows for plan in plans], [cell.ground.data.junk_rows for cell in group]),
-            junk_columns=_share_in(
-                [plan.contexts[0].columns for plan in plans], [cell.ground.data.junk_columns for cell in group]
+            junk_rows=_junk_share(
+                [plan.rows for plan in plans],
+                [table.junk_rows for table in tables],
+            ),
+            junk_columns=_junk_share(
+                [context.columns for context in firsts],
+                [table.junk_columns for table in tables],
             ),
         )
 
+    def _boosting_entry(self, rivals: dict[str, Key]) -> Entry:
+        scores = np.mean(self._boosted, axis=0)
+        problem = self._trials[0].split.problem.without_synthetic()
+        value, low, high = interval_of(self._metric, scores)
+        return Entry(
+            model=None,
+            strategy=BOOSTING,
+            searches=False,
+            value=value,
+            low=low,
+            high=high,
+            raw_value=value,
+            gains=self._gains(scores, rivals),
+            contexts=0,
+            rows=len(problem.train),
+            columns=len(problem.usable),
+        )
 
-def _mean(group: list[Trial]) -> Floats:
-    return np.mean([cell.values for cell in group if cell.values is not None], axis=0)
+
+def _finished_groups(trials: Iterable[Trial]) -> dict[Key, list[Trial]]:
+    """A group is left out unless all its trials finished, so that means stay comparable."""
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[trial.model, trial.label].append(trial)
+    return {key: group for key, group in groups.items() if all(trial.values is not None for trial in group)}
 
 
-def _share_in(chosen: list[Ints], junk: list[Ints]) -> float | None:
-    return float(np.mean([np.isin(*pair).mean() for pair in zip(chosen, junk, strict=True)])) if len(junk[0]) else None
+def _mean_scores(group: list[Trial]) -> Floats:
+    return np.mean([trial.values for trial in group if trial.values is not None], axis=0)
 
 
-def _agreement(pairs: list[tuple[Plan, Plan]], values: Callable[[Plan], Floats | None]) -> float | None:
+def _mean_length(collections: list[Sized]) -> int:
+    return round(float(np.mean([len(each) for each in collections])))
+
+
+def _junk_share(chosen: list[Ints], junk: list[Ints]) -> float | None:
+    if not len(junk[0]):
+        return None
+    return float(np.mean([np.isin(*pair).mean() for pair in zip(chosen, junk, strict=True)]))
+
+
+def _agreement(pairs: list[tuple[Floats | None, Floats | None]]) -> float | None:
+    """The mean rank correlation, over the items that both models gave a value."""
     correlations = []
-    for first, second in (map(values, pair) for pair in pairs):
-        if first is not None and second is not None:
-            valued = (first != 0) & (second != 0)
-            if valued.sum() > 2 and np.ptp(first[valued]) and np.ptp(second[valued]):
-                correlations.append(spearmanr(first[valued], second[valued]).statistic)
+    for first, second in pairs:
+        if first is None or second is None:
+            continue
+        valued = (first != 0) & (second != 0)
+        if valued.sum() > 2 and np.ptp(first[valued]) and np.ptp(second[valued]):
+            correlations.append(spearmanr(first[valued], second[valued]).statistic)
     return float(np.mean(correlations)) if correlations else None

@@ -1,74 +1,44 @@
-"""One `compare`: models by strategies on the same splits, under one budget and one journal."""
+"""`ComparisonRun`: models by strategies on the same splits, under one budget and one journal."""
 
 import asyncio
 import logging
 import time
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from vipcop_remote.core.context import digest
-from vipcop_remote.data.augment import choose_augment
-from vipcop_remote.errors import InputError
-from vipcop_remote.report.comparison import describe_findings, entry_table
-from vipcop_remote.report.cost_estimate import CostEstimate, quote
-from vipcop_remote.report.page import comparison_page, framed
+from vipcop_remote.errors import Diverged, InputError
+from vipcop_remote.options import CompareOptions
+from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.runs.findings import Findings
+from vipcop_remote.runs.manifest import COMPARISON, RunManifest
 from vipcop_remote.runs.model import ModelRecord
-from vipcop_remote.runs.naming import comparison_folder
-from vipcop_remote.runs.records import plain
-from vipcop_remote.scoring.budget import Budget, Ledger, as_budget
+from vipcop_remote.runs.naming import Versions
+from vipcop_remote.runs.settings import comparison_settings
+from vipcop_remote.scoring.budget import Amount, Budget, Ledger
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.journal import Journal
+from vipcop_remote.scoring.progress import Progress
 from vipcop_remote.scoring.session import Session, open_session
-from vipcop_remote.scoring.sources import require_one_token_host
 from vipcop_remote.scoring.tracker import Clock
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
-from vipcop_remote.strategies.registry import options_of
 from vipcop_remote.workflows.compare.conclude import conclude
-from vipcop_remote.workflows.compare.folder import (
-    STARTED,
-    Started,
-    claim,
-    earlier_start,
-    interrupted_findings,
-    save,
-    worth_keeping,
+from vipcop_remote.workflows.compare.planning import (
+    labelled_strategies,
+    plan_trials,
+    prepare_tables,
 )
-from vipcop_remote.workflows.compare.options import CompareOptions
 from vipcop_remote.workflows.compare.shares import affordable_draws, least_spend, share
-from vipcop_remote.workflows.compare.stages import run_cells
 from vipcop_remote.workflows.compare.trial import Trial
-from vipcop_remote.workflows.forecast import SHRINKING, what_leaves
-from vipcop_remote.workflows.opening import open_journal, open_model
+from vipcop_remote.workflows.dry_run import estimate_model
+from vipcop_remote.workflows.lifecycle import Run
+from vipcop_remote.workflows.saving import ComparisonStore
 
 log = logging.getLogger("vipcop_remote")
 
-
-@dataclass(frozen=True, repr=False)
-class Comparison:
-    """What `compare` returns. `print` gives the report, and a notebook shows it as a page."""
-
-    findings: Findings
-    run_dir: Path | None
-
-    def table(self) -> pd.DataFrame:
-        """A row for each model and strategy."""
-        return entry_table(self.findings)
-
-    def report(self) -> str:
-        """One self-contained HTML page. It holds no rows of the table."""
-        return comparison_page(self.findings)
-
-    def __repr__(self) -> str:
-        return describe_findings(self.findings, self.run_dir)
-
-    def _repr_html_(self) -> str:
-        return framed(self.report())
+NO_TIME = 1e-9  # seconds; a budget cannot have none
 
 
 @dataclass(frozen=True)
@@ -78,113 +48,180 @@ class Draws:
     draws: int = 0
 
 
-class Comparing:
-    """Construction checks every option and types the data. It blocks, and calls no model."""
+class ComparisonRun(Run[Findings]):
+    """A comparison. See `Run`."""
 
-    def __init__(self, table: Any, labels: Any, design: CompareOptions) -> None:
-        self._design, self._budget = design, as_budget(design.budget)
-        self._strategies = design.labelled_strategies()
-        self._connections = [connect(backend) for backend in design.backends]
-        require_one_token_host([connection.backend for connection in self._connections])
-        self._folder = None if design.run_dir is None else Path(design.run_dir).expanduser()
-        self._tables = design.tables(table, labels)
-        self._problem = next(iter(self._tables.values())).problem
+    kind = COMPARISON
+
+    def __init__(
+        self,
+        table: Any,
+        labels: Any,
+        options: CompareOptions,
+        runs_under: Path | None = None,
+    ) -> None:
+        self._options = options
+        self._strategies = labelled_strategies(options)
+        super().__init__(options, [connect(backend) for backend in options.backends], runs_under)
+        self._tables = prepare_tables(options, table, labels)
+        problems = [each.problem for each in self._tables.values()]
+        self._problem = problems[0]
+        self._fingerprint = digest(*(problem.fingerprint for problem in problems))
         self._sessions: list[Session] = []
-        """One for each model, which makes no call. It gives the prices, and each cell's own session its backend."""
+        """One for each model. It gives prices, and each trial's session is its child."""
+        self._trials: list[Trial] = []
 
-    async def run(self) -> Comparison:
-        async with AsyncExitStack() as stack:
-            cells = await self._open(stack)
-            journal = await self._journal(stack)
-            affordable = affordable_draws(cells, self._budget, self._design.draws)
-            if (draws := journal.freeze(Draws(affordable)).draws) < affordable:
-                log.warning("This comparison began with %d random draws, and keeps to that number.", draws)
-            cells = [cell for cell in cells if cell.draw < draws]
-            earlier, seconds, began = (
-                journal.attempts.spent_in_all_parts(),
-                journal.load(Clock).seconds,
-                time.monotonic(),
-            )
-            left = self._budget.seconds and max(self._budget.seconds - seconds, 1e-9)
-            total = Ledger(replace(self._budget, seconds=left), "The comparison's", *earlier)
-            try:
-                await run_cells(cells, self._sessions, journal, total, self._design.on_progress)
-            except asyncio.CancelledError:
-                if self._folder:
-                    self._save(
-                        interrupted_findings(
-                            self._folder, journal.attempts.spent_in_all_parts(), total.calls - earlier[0]
-                        )
-                    )
-                raise
-            finally:
-                if total.calls > earlier[0]:
-                    journal.save(Clock(seconds + time.monotonic() - began))
-            findings = await conclude(
-                self._design, cells, self._sessions, journal.attempts.spent_in_all_parts(), total.calls - earlier[0]
-            )
-            if self._folder:
-                findings = worth_keeping(self._folder, findings)
-                self._save(findings)
-        return Comparison(findings, self._folder)
+    def _least_rows(self) -> int:
+        return self._options.max_rows
 
-    def _save(self, findings: Findings | None) -> None:
-        if self._folder and findings:
-            save(self._folder, findings, comparison_page(findings))
+    async def _open_models(self, stack: AsyncExitStack) -> None:
+        await super()._open_models(stack)
+        for connection, backend in zip(self.connections, self._backends, strict=True):
+            scratch = stack.enter_context(closing(Journal()))
+            opening = open_session(connection, backend, scratch, Budget(), dry=True)
+            self._sessions.append(await stack.enter_async_context(opening))
+        self._trials = await plan_trials(self._options, self._tables, self._sessions)
+        if self._budget.tokens and not any(trial.price for trial in self._trials):
+            problem = "None of these models states a price in tokens."
+            raise InputError(f"{problem} Give the budget in calls or seconds.")
 
-    async def quotes(self) -> list[CostEstimate]:
-        """One for each model."""
-        async with AsyncExitStack() as stack:
-            cells = await self._open(stack)
-            draws = affordable_draws(cells, self._budget, self._design.draws)
-            cells = [cell for cell in cells if cell.draw < draws]
-            known = least_spend([cell for cell in cells if not cell.source], search_calls=0)
-            names, quotes = [self._problem.columns[at].name for at in self._problem.usable], []
-            for model, session in enumerate(self._sessions):
-                own = [cell for cell in cells if cell.model == model]
-                spends = [least_spend([cell], share(cell, cells, self._budget, known).calls or 0) for cell in own]
-                calls, tokens = map(sum, zip(*spends, strict=True))
-                largest = max((cell.cost for cell in own), key=lambda cost: cost.rows or 0)
-                sends, notes = what_leaves(await own[0].start(session), largest), [SHRINKING] * bool(largest.rows)
-                quotes.append(
-                    await quote(session, calls, min(tokens, self._budget.tokens or tokens), sends, names, notes)
-                )
-            return quotes
+    def _manifest(self, models: list[ModelRecord]) -> RunManifest:
+        settings = comparison_settings(self._options, self._problem, self._strategies)
+        return RunManifest(self._fingerprint, settings, models)
 
-    async def _open(self, stack: AsyncExitStack) -> list[Trial]:
-        design, earlier = self._design, earlier_start(self._folder)
-        recorded = dict(enumerate(earlier.models if earlier else ()))
-        needs = self._problem, design.max_rows, design.max_columns, self._budget.seconds
-        for at, connection in enumerate(self._connections):
-            backend = await open_model(stack, connection, recorded.get(at), *needs)
-            pricing = open_session(connection, backend, stack.enter_context(closing(Journal())), Budget(), dry=True)
-            self._sessions.append(await stack.enter_async_context(pricing))
-        cells = await design.cells(self._tables, self._sessions)
-        if self._budget.tokens and not any(cell.price for cell in cells):
-            raise InputError("None of these models states a price in tokens. Give the budget in calls or seconds.")
-        return cells
+    def _latest_versions(self) -> Versions:
+        """In the journal, the family of a model's parts is named by its position."""
+        return {str(model): latest_version(backend, self._problem.task) for model, backend in enumerate(self._backends)}
 
-    async def _journal(self, stack: AsyncExitStack) -> Journal:
-        design = self._design
-        settings = {name: getattr(design, name) for name in ("max_rows", "max_columns", "noise")} | {
-            "seeds": list(self._tables),
-            "metric": self._problem.metric.recorded,
-            "augment": choose_augment(design.augment),
-            "strategies": {label: options_of(strategy) for label, strategy in self._strategies.items()},
-            **({"keep": self._problem.roles.keep} if self._problem.roles.keep else {}),
-        }
-        data = digest(*(table.problem.fingerprint for table in self._tables.values()))
-        models = [ModelRecord.of(session.backend, session.connection) for session in self._sessions]
-        started = Started(data, plain(settings), models)
-        remote = any(model.host for model in models)
-        task = self._problem.task
-        backends = {str(at): session.backend for at, session in enumerate(self._sessions)}  # by family in the journal
-        versions = {family: latest_version(backend, task) for family, backend in backends.items()}
-        choose = partial(comparison_folder, started.name, versions)
-        self._folder, journal = await open_journal(stack, self._folder, STARTED, design.runs_under, remote, choose)
-        if self._folder:
-            claim(self._folder, journal, started)
-            log.info("Comparison folder: %s", self._folder)
-        for family, backend in backends.items():
-            warn_if_outdated(backend, task, journal.part(family).answers.required_version())
-        return journal
+    def _store(self, folder: Path) -> ComparisonStore:
+        return ComparisonStore(folder)
+
+    async def _estimate(self, stack: AsyncExitStack) -> list[CostEstimate]:
+        budget = self._budget
+        draws = affordable_draws(self._trials, budget, self._options.draws)
+        trials = [trial for trial in self._trials if trial.draw < draws]
+        fixed = least_spend([trial for trial in trials if not trial.source], search_calls=0)
+        estimates = []
+        for model, session in enumerate(self._sessions):
+            own = [trial for trial in trials if trial.model == model]
+            calls = 0
+            tokens = 0
+            for trial in own:
+                spend = least_spend([trial], share(trial, trials, budget, fixed).calls or 0)
+                calls += spend.calls
+                tokens += spend.tokens
+            most = Amount(calls, min(tokens, budget.tokens or tokens))
+            largest = max((trial.cost for trial in own), key=lambda cost: cost.rows or 0)
+            search = await own[0].start(session)
+            estimates.append(await estimate_model(session, search, largest, most, []))
+        return estimates
+
+    async def _work(
+        self,
+        stack: AsyncExitStack,
+        journal: Journal,
+        manifest: RunManifest,
+        before: RunManifest | None,
+    ) -> Findings:
+        for model, backend in enumerate(self._backends):
+            version = journal.part(str(model)).answers.required_version()
+            warn_if_outdated(backend, self._problem.task, version)
+        self._settle_draws(journal)
+
+        new_calls = await self._run_trials(journal)
+        spent = journal.attempts.spent_in_all_parts()
+        findings = await conclude(self._options, self._trials, self._sessions, spent, new_calls)
+        return self._store(self.folder).keep_best(findings) if self.folder else findings
+
+    def _settle_draws(self, journal: Journal) -> None:
+        affordable = affordable_draws(self._trials, self._budget, self._options.draws)
+        draws = journal.freeze(Draws(affordable)).draws
+        if draws < affordable:
+            message = "This comparison began with %d random draws, and keeps to that number."
+            log.warning(message, draws)
+        self._trials = [trial for trial in self._trials if trial.draw < draws]
+
+    async def _run_trials(self, journal: Journal) -> int:
+        """Run them in three stages, and return the number of new calls.
+
+        Those of known cost go first, so that their retries cannot eat into a search's share.
+        """
+        earlier = journal.attempts.spent_in_all_parts()
+        earlier_seconds = journal.load(Clock).seconds
+        budget = self._budget
+        if budget.seconds:
+            budget = replace(budget, seconds=max(budget.seconds - earlier_seconds, NO_TIME))
+        total = Ledger(budget, "The comparison's", earlier.calls, earlier.tokens)
+
+        trials = self._trials
+        baselines = [trial for trial in trials if not trial.is_open_ended and not trial.source]
+        searches = [trial for trial in trials if trial.is_open_ended]
+        began = time.monotonic()
+        try:
+            await self._run_stage("Baselines", baselines, journal, total)
+            await self._run_stage("Searching", searches, journal, total)
+            transfers = [trial for trial in trials if trial.source and trial.source.plan]
+            await self._run_stage("Transfers", transfers, journal, total)
+        except asyncio.CancelledError:
+            self._note_interruption(journal, total.calls - earlier.calls)
+            raise
+        except Diverged as error:
+            raise self._cannot_replay() from error
+        finally:
+            if total.calls > earlier.calls:
+                journal.save(Clock(earlier_seconds + time.monotonic() - began))
+        return total.calls - earlier.calls
+
+    async def _run_stage(
+        self,
+        name: str,
+        trials: list[Trial],
+        journal: Journal,
+        total: Ledger,
+    ) -> None:
+        """Run these trials concurrently. If one raises, the others are cancelled."""
+        listener = self._options.on_progress
+
+        def report() -> None:
+            if listener and trials:
+                listener(Progress(name, total.calls, total.budget.calls))
+
+        report()
+        spends = [trial.spend for trial in self._trials if trial.spend]
+        spent = Amount(sum(each.calls for each in spends), sum(each.tokens for each in spends))
+        tasks = []
+        for trial in trials:
+            budget = share(trial, self._trials, total.budget, spent)
+            work = trial.run(self._sessions[trial.model], journal, budget, total, report)
+            tasks.append(asyncio.create_task(work))
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _note_interruption(self, journal: Journal, new_calls: int) -> None:
+        """Add what has just been spent to any saved findings."""
+        if not self.folder or not new_calls:
+            return
+        store = self._store(self.folder)
+        earlier = store.find()
+        if earlier:
+            calls, tokens = journal.attempts.spent_in_all_parts()
+            spent = replace(earlier, calls=calls, tokens=tokens, new_calls=new_calls)
+            store.write(replace(spent, stop_reason="interrupted"))
+
+    def _cannot_replay(self) -> Diverged:
+        """A search goes on from its old answers. Here, that would favour the trials with more."""
+        sentences = [
+            "The searches of this comparison no longer ask what its journal recorded, so they "
+            "were stopped. The version of vipcop-remote, NumPy or scikit-learn may have changed."
+        ]
+        if self.folder and self._store(self.folder).find():
+            sentences.append(f"Its findings so far still open: see `vipcop report {self.folder}`.")
+        sentences.append(
+            "Finish it with the versions that began it, or start afresh in another folder, with --out or run_dir=."
+        )
+        return Diverged(" ".join(sentences))

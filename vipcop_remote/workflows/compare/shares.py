@@ -1,54 +1,73 @@
-"""Dividing one budget among the cells of a comparison, before any of them runs."""
+"""Dividing one budget among the trials of a comparison."""
 
 from collections.abc import Sequence
 
 from vipcop_remote.errors import InputError
 from vipcop_remote.runs.findings import LARGEST
-from vipcop_remote.scoring.budget import DEFAULT_CALLS, Budget
+from vipcop_remote.scoring.budget import DEFAULT_CALLS, Amount, Budget
 from vipcop_remote.workflows.compare.trial import Trial
 
-USEFUL_CALLS = 17
-LARGEST_CALLS = 4  # it is an extra, so it may not go on shrinking at the searches' expense
+USEFUL_CALLS = 17  # a search with fewer says little about its strategy
+LARGEST_CALLS = 4  # the largest context is an extra, and must not take the searches' calls
 
 
-def least_spend(cells: Sequence[Trial], search_calls: int) -> tuple[int, int]:
-    """The calls and tokens of these cells, if each open-ended search makes `search_calls`."""
-    calls = [
-        search_calls if cell.is_open else cell.cost.contexts + (0 if cell.source else cell.cost.calls or 0)
-        for cell in cells
-    ]
-    return sum(calls), sum(count * cell.price for count, cell in zip(calls, cells, strict=True))
+def least_spend(trials: Sequence[Trial], search_calls: int) -> Amount:
+    """What these trials spend if nothing fails, and each open-ended search makes `search_calls`."""
+    total_calls = 0
+    total_tokens = 0
+    for trial in trials:
+        if trial.is_open_ended:
+            calls = search_calls
+        elif trial.source:
+            calls = trial.cost.contexts
+        else:
+            calls = trial.cost.contexts + (trial.cost.calls or 0)
+        total_calls += calls
+        total_tokens += calls * trial.price
+    return Amount(total_calls, total_tokens)
 
 
-def affordable_draws(cells: Sequence[Trial], budget: Budget, wanted: int) -> int:
-    """Random draws give way to the searches, down to one."""
+def affordable_draws(trials: Sequence[Trial], budget: Budget, wanted: int) -> int:
+    """The most random draws that leave the searches a useful budget, and at least one.
 
-    def needs(draws: int, search_calls: int) -> tuple[int, int]:
-        return least_spend([cell for cell in cells if cell.draw < draws], search_calls)
+    Raises:
+        InputError: The budget does not even cover one draw, and one call for each search.
+    """
 
-    caps = (budget.calls, budget.tokens)
-    for unit, cap, least, useful in zip(("calls", "tokens"), caps, needs(1, 1), needs(1, DEFAULT_CALLS), strict=True):
+    def needed(draws: int, search_calls: int) -> Amount:
+        return least_spend([trial for trial in trials if trial.draw < draws], search_calls)
+
+    for unit, cap in (("calls", budget.calls), ("tokens", budget.tokens)):
+        least = getattr(needed(1, 1), unit)
         if cap and least > cap:
+            useful = getattr(needed(1, DEFAULT_CALLS), unit)
             raise InputError(
-                f"This comparison needs at least {least:,} {unit}, and about {useful:,} for its searches to be "
-                f"useful. The budget is {cap:,}."
+                f"This comparison needs at least {least:,} {unit}, and about {useful:,} for its "
+                f"searches to be useful. The budget is {cap:,}."
             )
-    fitting = (
-        draws
-        for draws in range(wanted, 0, -1)
-        if all(need <= (cap or need) for need, cap in zip(needs(draws, USEFUL_CALLS), caps, strict=True))
-    )
-    return next(fitting, 1)
+    for draws in range(wanted, 1, -1):
+        calls, tokens = needed(draws, USEFUL_CALLS)
+        if calls <= (budget.calls or calls) and tokens <= (budget.tokens or tokens):
+            return draws
+    return 1
 
 
-def share(cell: Trial, cells: Sequence[Trial], budget: Budget, spent: tuple[int, int]) -> Budget:
-    """The open-ended searches get equal parts of what the others have `spent`, and the transfers need, leaves."""
-    if not cell.is_open:
-        return Budget(calls=LARGEST_CALLS if cell.label == LARGEST else None)
-    searches, later = [each for each in cells if each.is_open], least_spend([each for each in cells if each.source], 0)
-    calls = DEFAULT_CALLS if budget.calls is None else max(1, (budget.calls - spent[0] - later[0]) // len(searches))
-    if not budget.tokens or not cell.price:
+def share(trial: Trial, trials: Sequence[Trial], budget: Budget, spent: Amount) -> Budget:
+    """This trial's own caps.
+
+    What is left of the budget, less what the transfers will need, is split equally among the
+    searches that have no fixed cost.
+    """
+    if not trial.is_open_ended:
+        return Budget(calls=LARGEST_CALLS if trial.label == LARGEST else None)
+    searches = [each for each in trials if each.is_open_ended]
+    transfers = least_spend([each for each in trials if each.source], search_calls=0)
+
+    calls = DEFAULT_CALLS
+    if budget.calls is not None:
+        calls = max(1, (budget.calls - spent.calls - transfers.calls) // len(searches))
+    if not budget.tokens or not trial.price:
         return Budget(calls)
-    return Budget(
-        calls, tokens=max(1, (budget.tokens - spent[1] - later[1]) // sum(bool(each.price) for each in searches))
-    )
+    priced = [each for each in searches if each.price]
+    tokens = max(1, (budget.tokens - spent.tokens - transfers.tokens) // len(priced))
+    return Budget(calls, tokens=tokens)

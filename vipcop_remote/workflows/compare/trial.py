@@ -1,12 +1,13 @@
-"""One cell of a comparison: a model, a strategy and a seed, with its own part of the journal."""
+"""One trial of a comparison: a model, a strategy and a seed, with its own part of the journal."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.threads import off_loop
+from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import BackendError, Stopped, StopReason, VipcopError
 from vipcop_remote.scoring.budget import Budget, Ledger
 from vipcop_remote.scoring.journal import Journal
@@ -24,7 +25,7 @@ from vipcop_remote.workflows.compare.noise import Noisy
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """What all the cells of one seed share."""
+    """What all the trials of one seed share."""
 
     seed: int
     data: Noisy
@@ -34,19 +35,27 @@ class Split:
     judge: Judge
 
     @property
+    def problem(self) -> Problem:
+        return self.data.problem
+
+    @property
     def holdout(self) -> Ints:
         return self.judge.holdout
 
 
 @dataclass(eq=False)
 class Trial:
+    """`run` fills in the fields from `reason` on."""
+
     model: int
+    """A position in the comparison's models."""
     label: str
     strategy: Strategy
-    ground: Split
+    split: Split
     draw: int = 0
+    """A baseline is drawn several times, and each draw is a trial."""
     source: "Trial | None" = None
-    """For a transfer, the cell whose plan this one tries on its own model."""
+    """For a transfer, the trial whose plan this one tries on its own model."""
     cost: Cost = field(default=Cost(None))
     price: int = 0
     """The tokens of its dearest call."""
@@ -61,35 +70,40 @@ class Trial:
     """What is wrong with the model's answers, if they are no better than chance."""
 
     @property
-    def is_open(self) -> bool:
+    def is_open_ended(self) -> bool:
         """Whether it is a search that takes as many calls as it is given."""
         return self.cost.calls is None and self.source is None
 
     @property
     def part(self) -> str:
+        """The name of its part of the journal."""
         source = f" from {self.source.model}" if self.source else ""
-        return f"{self.model}/{self.label} {self.ground.seed} {self.draw}{source}"
+        return f"{self.model}/{self.label} {self.split.seed} {self.draw}{source}"
 
     async def start(self, session: Session) -> Search:
-        ground = self.ground
+        """Its search, on the holdout that all the trials of its split share."""
+        split = self.split
         search = await start_search(
-            ground.data.problem,
+            split.problem,
             session,
-            ground.max_rows,
-            ground.max_columns,
-            seed=ground.seed,
+            split.max_rows,
+            split.max_columns,
+            seed=split.seed,
             check_calls=1,
-            queries=ground.queries,
+            queries=split.queries,
         )
-        search.holdout = ground.holdout
-        if self.draw:
-            search.rng = np.random.default_rng([ground.seed, 2, self.draw])
-        return search
+        rng = np.random.default_rng([split.seed, 2, self.draw]) if self.draw else search.rng
+        return replace(search, holdout=split.holdout, rng=rng)
 
     async def run(
-        self, model: Session, journal: Journal, share: Budget, total: Ledger, on_answer: Callable[[], None]
+        self,
+        model: Session,
+        journal: Journal,
+        share: Budget,
+        total: Ledger,
+        on_answer: Callable[[], None],
     ) -> None:
-        """A failure is recorded and not raised, so that the other cells go on."""
+        """A failure is recorded and not raised, so that the other trials go on."""
         async with model.open_child(journal.part(self.part), share, within=total) as session:
             session.add_listener(on_answer)
             try:
@@ -101,14 +115,16 @@ class Trial:
     async def _measure(self, search: Search) -> None:
         plan = self.source.plan if self.source else None
         if plan is None:
-            finding = SearchOutcome.before(search)
-            if finding.reason != "fits":
-                await run_strategy(self.strategy, search, finding)
-            plan, self.reason = finding.plan, finding.reason
-        (trial,) = await try_out(search, [plan])
-        if isinstance(trial, VipcopError):
-            raise trial
+            outcome = SearchOutcome.before(search)
+            if outcome.reason != "fits":
+                await run_strategy(self.strategy, search, outcome)
+            plan = outcome.plan
+            self.reason = outcome.reason
+        (answers,) = await try_out(search, [plan])
+        if isinstance(answers, VipcopError):
+            raise answers
         self.plan = await off_loop(plan.with_values)
         self.at_chance = search.chance.finding
-        self.raw_value = await off_loop(search.problem.metric, search.problem.y[search.holdout], trial.raw)
-        self.values = await off_loop(self.ground.judge.score, trial.delivered)
+        problem = search.problem
+        self.raw_value = await off_loop(problem.metric, problem.y[search.holdout], answers.raw)
+        self.values = await off_loop(self.split.judge.score, answers.delivered)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vipcop_remote.cli.new_files import conventions_of, has_names, names_by_position
 from vipcop_remote.core.threads import blocking
 from vipcop_remote.data.frames import find_name
 from vipcop_remote.data.io.conventions import Reading
@@ -19,9 +20,9 @@ from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.result import Result
 from vipcop_remote.scoring.budget import Budget, Ledger
 from vipcop_remote.scoring.pricing import BATCH_ROWS
-from vipcop_remote.workflows.new_files import has_names, names_by_position, usual_for
 
 CELLS_AT_ONCE = 10_000_000
+LEAST_WIDTH = 20  # a row of a narrower table still costs about this many cells to hold
 
 
 class Batch(NamedTuple):
@@ -37,38 +38,52 @@ class Written(NamedTuple):
 
 
 class Batches:
-    def __init__(self, result: Result, file: TableFile, id_column: str | None, every_column: bool) -> None:
+    """A file to predict. It is read with `every_column` if those are matched by position."""
+
+    def __init__(
+        self,
+        result: Result,
+        file: TableFile,
+        id_column: str | None,
+        every_column: bool,
+    ) -> None:
         summary = result.summary
         self._result = result
         self._file = file
         self._id = id_column
         self._every_column = every_column
         width = len(summary.table_columns if every_column else summary.predictor.inputs)
-        self._size = BATCH_ROWS * max(1, CELLS_AT_ONCE // BATCH_ROWS // max(20, width))
+        self._size = BATCH_ROWS * max(1, CELLS_AT_ONCE // BATCH_ROWS // max(LEAST_WIDTH, width))
         self._length = 0
 
-    def quote(self) -> CostEstimate:
+    def estimate_cost(self) -> CostEstimate:
         """It reads every row, so it also finds any that cannot be read."""
         total = None
         rows = 0
         self._length = 0
         for batch in self._batches():
-            total = blocking(self._quote)(batch.rows, total, rows)
+            total = blocking(self._add_cost)(batch.rows, total, rows)
             rows += len(batch.rows)
             self._length += batch.length
         assert total is not None
         return total
 
-    async def _quote(self, rows: pd.DataFrame, earlier: CostEstimate | None, earlier_rows: int) -> CostEstimate:
-        return await (await self._result.prediction(rows)).quote(earlier, earlier_rows)
+    async def _add_cost(
+        self,
+        rows: pd.DataFrame,
+        earlier: CostEstimate | None,
+        earlier_rows: int,
+    ) -> CostEstimate:
+        prediction = await self._result.prediction(rows)
+        return await prediction.estimate_cost(earlier, earlier_rows)
 
     def write(self, out: Path | None, budget: Budget) -> Written:
-        """Nothing is paid for until the whole file is known to be readable, and the budget to cover it."""
+        """Nothing is paid for unless the whole file is readable, and the budget covers it."""
         batches = self._batches()
         first = next(batches)
         if first.length == self._size:
-            quote = self.quote()
-            Ledger(budget, "The").require(quote.calls, quote.tokens or 0)
+            estimate = self.estimate_cost()
+            Ledger(budget, "The").require(estimate.calls, estimate.tokens or 0)
         require_room(out, max(self._length, first.length))
         predicted = 0
         empty = 0
@@ -97,7 +112,7 @@ class Batches:
         names = own_names if self._id else list(frame.columns)
         found = find_name(wanted, names) if wanted else None
         if found is not None:
-            return _with_room_for_gaps(frame.iloc[:, names.index(found)]).rename(found)
+            return _nullable(frame.iloc[:, names.index(found)]).rename(found)
         if self._id:
             raise InputError(f"{self._file.shown} has no id column {self._id!r}.")
         return None
@@ -105,7 +120,7 @@ class Batches:
     def _answers(self, batch: Batch) -> pd.DataFrame:
         table = self._result.predict_table(batch.rows)
         if len(table) < batch.length:
-            table["prediction"] = _with_room_for_gaps(table["prediction"])
+            table["prediction"] = _nullable(table["prediction"])
             table = table.reindex(range(batch.length))
         if batch.ids is not None:
             name = str(batch.ids.name)
@@ -113,21 +128,27 @@ class Batches:
         return table
 
 
-def _with_room_for_gaps(values: pd.Series) -> pd.Series:
-    """In a type that a gap does not change. NumPy's whole numbers would become floats, which round a long id."""
+def _nullable(values: pd.Series) -> pd.Series:
+    """In a type that can hold missing values. NumPy's integers become floats, which round ids."""
     if isinstance(values.dtype, pd.CategoricalDtype):
-        categories = _with_room_for_gaps(values.cat.categories.to_series())
-        return pd.Series(categories.array.take(values.cat.codes.to_numpy(), allow_fill=True), values.index)
+        categories = _nullable(values.cat.categories.to_series())
+        codes = values.cat.codes.to_numpy()
+        return pd.Series(categories.array.take(codes, allow_fill=True), values.index)
     if values.dtype == object and pd.api.types.infer_dtype(values) in ("string", "empty"):
         return values.astype("string")
     return values.convert_dtypes() if values.dtype.kind in "iub" else values
 
 
 @contextmanager
-def open_batches(result: Result, path: Path, reading: Reading, id_column: str | None) -> Iterator[Batches]:
+def open_batches(
+    result: Result,
+    path: Path,
+    reading: Reading,
+    id_column: str | None,
+) -> Iterator[Batches]:
     summary = result.summary
     by_position = reading.header is False or not has_names(summary)
     names = [] if by_position else [column.name for column in summary.predictor.inputs]
     names += filter(None, [id_column or summary.roles.id])
-    with open_table(path, names, reading, usual_for(result)) as file:
+    with open_table(path, names, reading, conventions_of(result)) as file:
         yield Batches(result, file, id_column, every_column=by_position)

@@ -1,0 +1,105 @@
+"""What a search would cost and send, worked out from its budget and the backend's prices."""
+
+from dataclasses import replace
+
+from vipcop_remote.backend import Shape
+from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
+from vipcop_remote.scoring.budget import NOTHING, Amount
+from vipcop_remote.scoring.pricing import same_price_rows
+from vipcop_remote.scoring.session import Session
+from vipcop_remote.search.check import BASELINES, MOST_DRAWS
+from vipcop_remote.search.plan import Cost
+from vipcop_remote.search.state import Search
+
+_SHRINKING = "If the model refuses a large context for its size, each smaller try is one more call, within the budget."
+_ONLY_TIME = "Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost."
+
+
+async def estimate_model(
+    session: Session,
+    search: Search,
+    cost: Cost,
+    most: Amount,
+    notes: list[str],
+) -> CostEstimate:
+    """One model's estimate, in a search or a comparison. It would spend `most` at most."""
+    problem = search.problem
+    queries = max(search.queries, len(search.check_queries))
+    sends = (
+        f"in each call, up to {cost.rows or search.rows:,} of the {len(problem.train):,} training "
+        f"rows with their labels, and up to {queries:,} rows without. Those come from the "
+        "validation rows and, for guided, from the training rows too, so any row's features may "
+        "be sent"
+    )
+    columns = [problem.columns[position].name for position in problem.usable]
+    if cost.rows:
+        notes = [*notes, _SHRINKING]
+    return await cost_estimate(session, most, sends, columns, notes)
+
+
+async def estimate_search(search: Search, cost: Cost) -> CostEstimate:
+    """The estimate for the main model, with the proxy backend's inside it."""
+    session = search.scorer.session
+    notes = [*search.problem.notes, *await _size_advice(search)]
+    if search.everything_fits:
+        return await cost_estimate(session, NOTHING, "nothing, since there is no search", [], notes)
+    is_capped = any(budget.calls or budget.tokens for budget in session.tracker.budgets)
+    if cost.calls is None and not is_capped:
+        notes.append(_ONLY_TIME)
+
+    check_calls = cost.contexts + MOST_DRAWS * len(BASELINES)
+    if search.earlier:
+        check_calls += search.earlier.calls
+    most = await _most_spent(search, session, cost, check_calls)
+    estimate = await estimate_model(session, search, cost, most, notes)
+    proxy = search.scorer.proxy_session
+    if not proxy:
+        return estimate
+    most = await _most_spent(search, proxy, cost, check_calls=0)
+    proxy_estimate = await estimate_model(proxy, search, cost, most, [])
+    return replace(estimate, search_backend=replace(proxy_estimate, notes=[]))
+
+
+async def _most_spent(search: Search, session: Session, cost: Cost, check_calls: int) -> Amount:
+    """An upper bound on what a search and its final check spend on this session."""
+    budgets = session.tracker.budgets
+    rows = cost.rows or search.rows
+    queries = min(search.queries, len(search.problem.train) + len(search.validation))
+    search_price = await session.price(Shape(rows, queries, search.columns))
+    check_price = await session.price(Shape(rows, len(search.check_queries), search.columns))
+    lowest_price = await session.price(Shape(2 if search.chooses_size else search.rows, 1, 1))
+
+    token_caps = [budget.tokens for budget in budgets if budget.tokens]
+    call_caps = [budget.calls for budget in budgets if budget.calls]
+    call_caps += [tokens // lowest_price for tokens in token_caps]
+    if cost.calls is not None:
+        call_caps.append(cost.calls + check_calls)
+    calls = min(call_caps, default=search.calls + check_calls)
+    tokens = max(0, calls - check_calls) * search_price + min(calls, check_calls) * check_price
+    return Amount(calls, min([tokens, *token_caps]))
+
+
+async def _size_advice(search: Search) -> list[str]:
+    """Say so if the table needs no search, or if a far larger context costs no more."""
+    session = search.scorer.session
+    rows = len(search.problem.labelled)
+    columns = len(search.problem.usable)
+    if search.everything_fits and search.rows == rows:
+        return ["The table fits the context as it is, so it is used whole."]
+    if search.everything_fits:
+        return ["The table is barely larger than the context."]
+    if search.chooses_size:
+        return [f"Sizes from {search.rows:,} rows down will be tried."]
+
+    advice = []
+    limits = session.backend.limits
+    takes_all_rows = bool(limits.rows) and limits.most_rows(rows, columns) == rows
+    if takes_all_rows and columns <= (limits.columns or columns):
+        advice.append(
+            f"The whole table fits {session.backend.name} as it is. With max_rows={rows} and "
+            f"max_columns={columns}, no search is needed."
+        )
+    larger = await same_price_rows(session, search.rows, rows, search.columns)
+    if larger and larger >= 2 * search.rows:
+        advice.append(f"A context of {larger:,} rows costs the same for each call as one of {search.rows:,}.")
+    return advice
