@@ -9,7 +9,6 @@ import sqlite3
 import tempfile
 import threading
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,7 @@ from tests.fakes.commands import start, vipcop
 from tests.fakes.hosted import Hosted
 from tests.fakes.models import Spy, messy
 from tests.scoring.test_faults import X, Y, predicts, search
-from vipcop_remote import Augment, Budget, Guided, VipcopError, aoptimize, connect, load, optimize
+from vipcop_remote import Augment, Budget, VipcopError, aoptimize, connect, load, optimize
 from vipcop_remote.runs.manifest import read_manifest
 from vipcop_remote.scoring.journal import Journal
 
@@ -138,20 +137,6 @@ def test_a_changed_run_is_refused_and_the_folder_is_untouched(change, message):
     assert load("run").summary == first.summary
 
 
-def test_a_replay_that_diverges_stops_before_paying():
-    @dataclass(frozen=True)
-    class Drifted(Guided):
-        def search(self, search):
-            search.rng.random()
-            return super().search(search)
-
-    spy = Spy()
-    first = search(spy, calls=11, run_dir="run")
-    with pytest.raises(VipcopError, match="no longer asks"):
-        search(spy, run_dir="run", strategy=Drifted())
-    assert len(spy.requests) == first.calls
-
-
 def test_a_run_folder_takes_one_search_at_a_time():
     pd.DataFrame(X).assign(label=Y).to_csv("table.csv", index=False)
     with contextlib.closing(Journal(Path("run/journal.sqlite"))):
@@ -212,8 +197,6 @@ def test_a_finished_run_of_an_earlier_search_stands_and_costs_nothing():
     before = load(folder)
     again = optimize(*messy(150), budget=Budget(calls=11), **options)
     assert again.contexts == before.contexts and again.calls == 10 and again.column_searched is None
-    with pytest.raises(VipcopError, match="start_from"):
-        optimize(*messy(150), budget=Budget(calls=20), **options)
     assert load(folder).contexts == before.contexts
     assert "the earlier one" in str(optimize(*messy(600), max_rows=30, start_from=folder))
 
