@@ -45,7 +45,12 @@ class Result:
         rows, columns: Integer positions in X, ascending. Synthetic items are numbered after X's
             own, and flagged in `made`.
         contexts: Each context. With several, `rows` and `columns` are those in any of them.
-        row_values, column_values: A value for each row and column. See docs/strategies.md.
+        row_values, column_values: For each row and column, its estimated effect on the metric of a
+            random context, in the metric's units. More is better. See docs/strategies.md.
+        row_errors, column_errors: Their standard errors. An item with no estimate has a value of
+            0 and an error of NaN. A row without a label has NaN for both.
+        label_quality: For each row, how likely its label is right, from 0 to 1. It is NaN under a
+            strategy that fits no local forest.
         row_searched: False for rows that were never candidates, such as validation rows.
         column_searched: False for columns that the search never showed the model.
         classes: The order of the probability columns, or None for regression.
@@ -90,8 +95,11 @@ class Result:
         self.columns: Ints = all_columns.get_indexer(self.column_names)
         self.contexts = [Context(self.rows[part.rows], self.columns[part.columns]) for part in summary.predictor.parts]
         self.row_values = saved.row_values
+        self.row_errors = saved.row_errors
+        self.label_quality = saved.label_quality
         self.row_searched = saved.row_searched
         self.column_values = saved.column_values
+        self.column_errors = saved.column_errors
         self.column_searched = saved.column_searched
         self.made = Made(
             rows=np.arange(len(self.row_values)) >= summary.table_rows,

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vipcop_remote.data.io.writing import replacing
 from vipcop_remote.report import comparison, text, words
+from vipcop_remote.report.differences import difference_facts
 from vipcop_remote.report.sharing import shareable, without_cells
 from vipcop_remote.runs.findings import Findings
 from vipcop_remote.runs.summary import Summary
@@ -51,6 +52,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"Axis": Axis, "text": text, "words": words, "comparison": comparison}
+    environment.globals["difference_facts"] = difference_facts
     return environment
 
 

@@ -29,5 +29,8 @@ def shareable(summary: Summary) -> Summary:
     classes = map(str, summary.classes or ())
     names = [*summary.table_columns, *summary.made_columns, summary.target, *classes]
     notes = without_cells(summary.notes, names)
-    highlights = replace(summary.highlights, best_rows=[], worst_rows=[])
+    highlights = replace(summary.highlights, best_rows=[], worst_rows=[], doubtful_rows=[])
+    if highlights.differences:
+        named = [replace(shift, change="") for shift in highlights.differences.columns]
+        highlights = replace(highlights, differences=replace(highlights.differences, columns=named))
     return replace(summary, notes=notes, highlights=highlights, stop_detail="")

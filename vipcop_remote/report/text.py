@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from vipcop_remote.report.differences import difference_line
 from vipcop_remote.report.words import (
     STOPS,
     counted,
@@ -161,7 +162,11 @@ def describe(summary: Summary, folder: Path | None) -> str:
         lines.append(f"{summary.metric} on validation rows, by size:")
         lines += [_size_line(summary, tried) for tried in summary.sizes]
         lines.append("")
-    return printable(lines + fact_lines(facts(summary), folder))
+    listed = facts(summary)
+    difference = difference_line(summary)
+    if difference:
+        listed.insert(1, ("It has", difference))
+    return printable(lines + fact_lines(listed, folder))
 
 
 def as_json(saved: SavedRun, folder: Path | None) -> dict[str, Any]:

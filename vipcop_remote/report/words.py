@@ -29,6 +29,14 @@ def signed(value: float) -> str:
     return f"{value:+.4f}" if abs(value) < 10 else f"{value:+.1f}"
 
 
+def digits_to_tell_apart(values: list[float]) -> int:
+    """The significant digits, from three to six, that show different values as different."""
+    for digits in range(3, 6):
+        if len({f"{value:.{digits}g}" for value in values}) == len(set(values)):
+            return digits
+    return 6
+
+
 def interval(gain: "Gain") -> str:
     return f"{signed(gain.low)} to {signed(gain.high)}"
 

@@ -18,6 +18,8 @@ from vipcop_remote.runs.records import build_record, parse_fields, read_record, 
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.runs.swapping import current
 
+CHOSEN_BONUS_IN_FORMAT_2 = 1.25
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SavedRun:
@@ -28,8 +30,11 @@ class SavedRun:
     """The encoded cells of the chosen rows and columns."""
     y: Labels
     row_values: Floats
+    row_errors: Floats
+    label_quality: Floats
     row_searched: np.ndarray
     column_values: Floats
+    column_errors: Floats
     column_searched: np.ndarray | None
     """None for a folder of format 1, which did not record it."""
     ids: pd.Series | None
@@ -99,12 +104,27 @@ def read(folder: Path) -> SavedRun:
         raise RunFolderError(f"The run in {folder} is damaged: {error}") from error
 
 
+def quality_in_format_2(summary: Summary, values: Floats, searched: np.ndarray) -> Floats:
+    """There, the row values of `guided` and `routed` were label quality, raised for chosen rows."""
+    if summary.strategy not in ("guided", "routed") or not np.nan_to_num(values).any():
+        return np.full(len(values), np.nan)
+    was_raised = searched & np.isin(np.arange(len(values)), summary.rows)
+    return np.where(was_raised, values / CHOSEN_BONUS_IN_FORMAT_2, values)
+
+
+def _errors(table: pd.DataFrame) -> Floats:
+    """Formats 1 and 2 have none."""
+    return table["error"].to_numpy() if "error" in table else np.full(len(table), np.nan)
+
+
 def _row_table(saved: SavedRun) -> pd.DataFrame:
     rows = np.arange(len(saved.row_values))
     table: dict[str, Any] = {"row": rows}
     if saved.ids is not None:
         table["id"] = saved.ids.reindex(rows).array
     table["value"] = saved.row_values
+    table["error"] = saved.row_errors
+    table["label_quality"] = saved.label_quality
     table["searched"] = saved.row_searched
     table["chosen"] = np.isin(rows, saved.summary.rows)
     table["made"] = rows >= saved.summary.table_rows
@@ -117,6 +137,7 @@ def _column_table(saved: SavedRun) -> pd.DataFrame:
     table = {
         "column": names,
         "value": saved.column_values,
+        "error": saved.column_errors,
         "chosen": names.isin(summary.column_names),
         "made": names.isin(summary.made_columns),
     }
@@ -135,13 +156,22 @@ def _with_tables(summary: Summary, read_table: Callable[[str], pd.DataFrame]) ->
     y = labels.to_numpy(float) if classes is None else pd.Index(classes).get_indexer(labels)
     if len(y) != len(summary.rows) or (classes and y.min() < 0):
         raise InputError(f"{CONTEXT} does not match {SUMMARY}.")
+    if "label_quality" in rows:
+        label_quality = rows["label_quality"].to_numpy()
+    elif "searched" in columns:  # format 2
+        label_quality = quality_in_format_2(summary, rows["value"].to_numpy(), rows["searched"].to_numpy())
+    else:
+        label_quality = np.full(len(rows), np.nan)
     return SavedRun(
         summary=summary,
         x=x,
         y=y,
         row_values=rows["value"].to_numpy(),
+        row_errors=_errors(rows),
+        label_quality=label_quality,
         row_searched=rows["searched"].to_numpy(),
         column_values=columns["value"].to_numpy(),
+        column_errors=_errors(columns),
         column_searched=columns["searched"].to_numpy() if "searched" in columns else None,
         ids=rows["id"][: summary.table_rows] if "id" in rows else None,
     )

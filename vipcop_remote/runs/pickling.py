@@ -12,9 +12,11 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import vipcop_remote
 from vipcop_remote.errors import InputError
-from vipcop_remote.runs.folder import SavedRun, to_files
+from vipcop_remote.runs.folder import SavedRun, quality_in_format_2, to_files
 from vipcop_remote.runs.records import build_record, plain
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.connection import BackendSpec
@@ -125,8 +127,14 @@ def _successor(name: str) -> Any:
 def _converted(state: dict[str, Any]) -> dict[str, Any]:
     old = vars(state["saved"])
     summary = build_record(plain(_as_dicts(old["summary"])), Summary, "The pickled result")
+    saved = SavedRun(
+        **old | {"summary": summary},
+        row_errors=np.full(len(old["row_values"]), np.nan),
+        column_errors=np.full(len(old["column_values"]), np.nan),
+        label_quality=quality_in_format_2(summary, old["row_values"], old["row_searched"]),
+    )
     return {
-        "files": to_files(SavedRun(**old | {"summary": summary})),
+        "files": to_files(saved),
         "run_dir": state["run_dir"],
         "backend": state["_connection"],
         "any_model": state["_any_model"],

@@ -1,4 +1,4 @@
-"""Everything known about a finished run but its tables. The terminal, JSON and HTML reports all come from this."""
+"""Everything known about a run but its tables. Every form of its report comes from this."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,7 +34,7 @@ class Predictor:
     """The user's columns that new rows must have."""
     projection: Projection | None
     columns: list[Column]
-    """Those of `inputs` that a context or the router uses, and then the made ones."""
+    """Those of `inputs` that a context or the router uses, and then the synthetic ones."""
     parts: list[Part]
     router: Router | None
     calibration: Calibration | None
@@ -46,6 +46,7 @@ class ValuedColumn:
     value: float
     chosen: bool
     searched: bool = True
+    error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,34 @@ class ValuedRow:
     label: str
     cells: list[str]
     id: str = ""
+    error: float | None = None
+    label_quality: float | None = None
+
+
+@dataclass(frozen=True)
+class ColumnShift:
+    """A column whose distribution in the context is not that in the table."""
+
+    name: str
+    distance: float
+    """The largest difference in the share of rows that are in a category, or below a number."""
+    change: str
+    """Its direction and size, in words. It may quote a cell."""
+
+
+@dataclass(frozen=True)
+class Differences:
+    """How the chosen rows differ from the table. Each pair is the table's, then the context's."""
+
+    columns: list[ColumnShift]
+    label_quality: list[float] | None = None
+    target_means: list[float] | None = None
+    target_spreads: list[float] | None = None
 
 
 @dataclass(frozen=True)
 class Highlights:
-    """What a report shows of the values and the data. Only the rows hold raw data."""
+    """What a report shows of the values and the data. The rows and `differences` hold cells."""
 
     columns: list[ValuedColumn]
     shares_before: list[float]
@@ -68,6 +92,10 @@ class Highlights:
     cell_names: list[str]
     best_rows: list[ValuedRow]
     worst_rows: list[ValuedRow]
+    doubtful_rows: list[ValuedRow] = field(default_factory=list)
+    are_effects: bool = False
+    """Whether the values are estimated effects on the metric. Before format 3 they were not."""
+    differences: Differences | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +131,7 @@ class Summary:
     """Those that `max_rows="auto"` tried."""
     roles: Roles = field(default_factory=Roles)
     metric_signature: str | None = None
-    """What tells a user's metric from another of its name. Empty for a named metric, and None before format 3."""
+    """Tells a user's metrics of one name apart. Empty for a named one; None before format 3."""
     positive_class: int | None = None
     """Its position in `classes`, where the metric had to choose one."""
     target_column: Column | None = None

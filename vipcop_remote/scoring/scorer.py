@@ -22,6 +22,7 @@ from vipcop_remote.scoring.cache import CacheJournal, cache_journal_path
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.dispatch import Round
 from vipcop_remote.scoring.journal import JOURNAL, Journal
+from vipcop_remote.scoring.journal.contexts import Asked
 from vipcop_remote.scoring.journal.database import JournalBusy
 from vipcop_remote.scoring.pending import pending_requests
 from vipcop_remote.scoring.rounds import Rounds
@@ -244,6 +245,10 @@ class Scorer:
     ) -> list[Outcome]:
         identity = session.backend.identity
         requests = await off_loop(pending_requests, self.problem, identity, contexts, queries)
+        context_log = session.journal.contexts
+        if context_log.is_kept and not isinstance(session.journal, CacheJournal):
+            asked = list(map(Asked, [request.key for request in requests], contexts, queries))
+            context_log.write(await off_loop(context_log.add_statements, asked))
         return await session.answer(requests, round_)
 
     def _attach(self, session: Session, proxy: Session | None) -> None:

@@ -165,7 +165,7 @@ class FinalCheck:
 
     async def _add_earlier(self, answers: dict[str, PlanAnswers]) -> None:
         search = self._search
-        if not search.earlier:
+        if not search.earlier or not search.earlier.answer:
             return
         try:
             answer = await search.earlier.answer(search.scorer.session, search.check_queries)

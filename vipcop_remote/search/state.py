@@ -10,7 +10,7 @@ from vipcop_remote.core.context import Context, Floats, Ints, digest
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import Stopped, VipcopError
-from vipcop_remote.scoring.scorer import Scorer
+from vipcop_remote.scoring.scorer import Score, Scorer
 from vipcop_remote.scoring.session import Outcome, Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.plan import Step
@@ -31,8 +31,8 @@ class WarmStart:
     """Its columns, as positions in this table."""
     calls: int
     """What one `answer` costs."""
-    answer: Callable[[Session, Ints], Awaitable[Floats]]
-    """Predicts rows of this table from the earlier run's own saved contexts."""
+    answer: Callable[[Session, Ints], Awaitable[Floats]] | None
+    """Predicts rows of this table from its own saved contexts. None if it is only a start."""
     is_whole: bool
     """Whether it has one context, and `rows` and `columns` are all of it."""
 
@@ -63,6 +63,8 @@ class Search:
     chooses_size: bool = False
     """Whether `rows` is only the largest size to try."""
     earlier: WarmStart | None = None
+    history: list[Score] = field(default_factory=list)
+    """What another version of the search was told in this run, in order, without holdout rows."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the report."""
     trace: list[Step] = field(default_factory=list)

@@ -2,17 +2,21 @@
 
 import numpy as np
 
-from vipcop_remote.core.context import Ints
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.manifest import RunManifest
 from vipcop_remote.runs.summary import Part, Predictor, Summary
 from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.driver import SearchOutcome
-from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.plan import Plan, Size
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import Gain
 from vipcop_remote.workflows.highlights import highlights
+
+# How far the local forest must lead a context before the report suggests routing.
+CLEAR_LEAD_IN_A_SCORE = 0.02
+CLEAR_LEAD_IN_A_LOSS = 0.05  # as a share of the loss
 
 
 def assemble(
@@ -20,18 +24,23 @@ def assemble(
     outcome: SearchOutcome,
     manifest: RunManifest,
     spend: Spend,
-    search_spend: Spend | None,
-    version: str | None,
+    proxy_spend: Spend | None,
+    model_version: str | None,
 ) -> SavedRun:
-    problem, plan = search.problem, outcome.plan
+    problem = search.problem
+    plan = outcome.plan
+    names = [column.name for column in problem.columns]
     rows = np.unique(plan.rows)
-    columns = np.unique(np.concatenate([each.columns for each in (*plan.contexts, plan.router) if each]))
-    pool, names = np.arange(problem.original_rows + problem.synthetic_rows), [column.name for column in problem.columns]
-    seen = np.isin(np.arange(len(names)), [*search.columns_seen, *(columns if outcome.checked else ())])
+    users = [*plan.contexts, plan.router]
+    columns = np.unique(np.concatenate([user.columns for user in users if user]))
+    column_seen = np.isin(np.arange(len(names)), list(search.columns_seen))
+    if outcome.checked:
+        column_seen[columns] = True
+
     summary = Summary(
         run_id=manifest.run_id,
         model=manifest.model,
-        model_version=version,
+        model_version=model_version,
         search_model=manifest.search_model,
         strategy=manifest.settings["strategy"],
         task=problem.task,
@@ -51,81 +60,115 @@ def assemble(
         predictor=_predictor(problem, outcome, rows, columns),
         check=outcome.check,
         trace=search.trace,
-        highlights=highlights(problem, plan, columns, seen),
+        highlights=highlights(problem, plan, columns, column_seen),
         spend=spend,
-        search_spend=search_spend,
+        search_spend=proxy_spend,
         stop_reason=outcome.reason,
         stop_detail=outcome.detail,
         notes=_notes(search, outcome, rows, manifest),
         sizes=plan.sizes,
         roles=problem.roles,
     )
+    all_rows = np.arange(problem.original_rows + problem.synthetic_rows)
+    is_labelled = np.isin(all_rows, problem.labelled)
+    candidates = problem.train if plan.candidates is None else plan.candidates
+
+    def for_each_row(numbers: Floats | None, default: float) -> Floats:
+        return np.where(is_labelled, default if numbers is None else numbers[all_rows], np.nan)
+
+    def for_each_column(numbers: Floats | None, default: float) -> Floats:
+        return np.full(len(names), default) if numbers is None else numbers
+
     return SavedRun(
-        summary,
-        problem.cells(rows, columns),
-        problem.y[rows],
-        np.where(np.isin(pool, problem.labelled), 0.0 if plan.row_values is None else plan.row_values[pool], np.nan),
-        np.isin(pool, problem.train if plan.candidates is None else plan.candidates),
-        np.zeros(len(names)) if plan.column_values is None else plan.column_values,
-        seen,
-        problem.ids,
+        summary=summary,
+        x=problem.cells(rows, columns),
+        y=problem.y[rows],
+        row_values=for_each_row(plan.row_values, 0.0),
+        row_errors=for_each_row(plan.row_errors, np.nan),
+        label_quality=for_each_row(plan.label_quality, np.nan),
+        row_searched=np.isin(all_rows, candidates),
+        column_values=for_each_column(plan.column_values, 0.0),
+        column_errors=for_each_column(plan.column_errors, np.nan),
+        column_searched=column_seen,
+        ids=problem.ids,
     )
 
 
 def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, columns: Ints) -> Predictor:
-    plan, made = outcome.plan, columns[columns >= problem.original_columns] - problem.original_columns
-    inputs, projection = columns[columns < problem.original_columns], None
-    if problem.projection and len(made):
+    plan = outcome.plan
+    inputs = columns[columns < problem.original_columns]
+    synthetic = columns[columns >= problem.original_columns] - problem.original_columns
+    projection = None
+    if problem.projection and len(synthetic):
         inputs = np.union1d(inputs, problem.projection.sources)
-        projection = problem.projection.only(made, inputs)
+        projection = problem.projection.only(synthetic, inputs)
+    class_weights = plan.class_weights or [None] * len(plan.contexts)
+    parts = [
+        Part(
+            rows=np.searchsorted(rows, context.rows).tolist(),
+            columns=np.searchsorted(columns, context.columns).tolist(),
+            class_weights=None if weights is None else weights.tolist(),
+        )
+        for context, weights in zip(plan.contexts, class_weights, strict=True)
+    ]
     return Predictor(
-        inputs=[problem.columns[at] for at in inputs],
+        inputs=[problem.columns[position] for position in inputs],
         projection=projection,
-        columns=[problem.columns[at] for at in columns],
-        parts=[
-            Part(
-                np.searchsorted(rows, each.rows).tolist(),
-                np.searchsorted(columns, each.columns).tolist(),
-                None if weights is None else weights.tolist(),
-            )
-            for each, weights in zip(plan.contexts, plan.class_weights or [None] * len(plan.contexts), strict=True)
-        ],
-        router=plan.router and plan.router.within(columns),
+        columns=[problem.columns[position] for position in columns],
+        parts=parts,
+        router=plan.router.within(columns) if plan.router else None,
         calibration=outcome.calibration,
     )
 
 
 def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunManifest) -> list[str]:
-    problem, notes = search.problem, [*search.problem.notes, *search.notes]
+    problem = search.problem
+    notes = [*problem.notes, *search.notes]
     if outcome.plan.sizes:
         tolerance = manifest.settings["max_rows"]["tolerance"]
-        within = f"{tolerance:g}" if problem.metric.is_score else f"{100 * tolerance:g}%"
-        notes.append(
-            f"Of the sizes tried, this is the cheapest whose {problem.metric.name} is within {within} of the best."
-        )
-        if len(outcome.plan.sizes) == 1 and outcome.plan.sizes[0].tokens:
-            notes[-1] = "No smaller context that was tried costs less on this tariff, so the size was not cut."
+        notes.append(_size_note(problem, outcome.plan.sizes, tolerance))
     elif search.all_rows_fit and len(rows) == len(problem.labelled):
         notes.append(f"All {len(rows):,} rows fit the context, so no row search was paid for.")
     elif search.all_rows_fit:
-        notes.append("The table is barely larger than the context, so its rows were sampled and not searched.")
-    if (forest := outcome.check and outcome.check.forest) and _leaves_much(search, outcome.plan, forest):
+        reason = "The table is barely larger than the context"
+        notes.append(f"{reason}, so its rows were sampled and not searched.")
+
+    forest = outcome.check.forest if outcome.check else None
+    if forest and _leaves_much_unused(problem, outcome.plan, forest):
         notes.append(
-            f"One context leaves much of this table unused: a local forest on all its rows scores {forest.value:.4g}. "
-            "The routed strategy spreads the rows over several contexts; give it about 128 calls."
+            "One context leaves much of this table unused: a local forest on all its rows scores "
+            f"{forest.value:.4g}. The routed strategy spreads the rows over several contexts; give "
+            "it about 128 calls."
         )
-    if search.earlier:
-        found, stayed = len(search.earlier.rows), np.isin(search.earlier.rows, rows).sum()
-        notes.append(f"Of the earlier context's rows, {found:,} were candidates and {stayed:,} were chosen again.")
+    if search.earlier and search.earlier.answer:
+        chosen_again = np.isin(search.earlier.rows, rows).sum()
+        notes.append(
+            f"Of the earlier context's rows, {len(search.earlier.rows):,} were candidates and "
+            f"{chosen_again:,} were chosen again."
+        )
     if problem.synthetic_rows:
-        notes.append(f"Made rows among those chosen: {(rows >= problem.original_rows).sum():,}.")
+        synthetic = (rows >= problem.original_rows).sum()
+        notes.append(f"Synthetic rows among those chosen: {synthetic:,}.")
     if search.failures:
-        notes.append(f"Contexts left out because the model gave no answer for them: {search.failures}.")
+        reason = "because the model gave no answer for them"
+        notes.append(f"Contexts left out {reason}: {search.failures}.")
     return notes
 
 
-def _leaves_much(search: Search, plan: Plan, forest: Gain) -> bool:
-    """Whether the forest is clearly ahead of a single context, by 0.02 of a score or 5% of a loss."""
-    much = 0.02 if search.problem.metric.is_score else 0.05 * abs(forest.value)
-    roomy = len(plan.contexts) == 1 and len(search.problem.original_train) >= 2 * len(plan.rows)
-    return roomy and forest.verdict == "worse" and -forest.gain >= much
+def _size_note(problem: Problem, sizes: list[Size], tolerance: float) -> str:
+    if len(sizes) == 1 and sizes[0].tokens:
+        reason = "No smaller context that was tried costs less at these prices"
+        return f"{reason}, so the size was not cut."
+    within = f"{tolerance:g}" if problem.metric.is_score else f"{100 * tolerance:g}%"
+    cheapest = f"the cheapest whose {problem.metric.name} is within {within} of the best"
+    return f"Of the sizes tried, this is {cheapest}."
+
+
+def _leaves_much_unused(problem: Problem, plan: Plan, forest: Gain) -> bool:
+    """Whether a single context holds at most half the table, and the forest is clearly ahead."""
+    if len(plan.contexts) > 1 or len(problem.original_train) < 2 * len(plan.rows):
+        return False
+    clear_lead = CLEAR_LEAD_IN_A_LOSS * abs(forest.value)
+    if problem.metric.is_score:
+        clear_lead = CLEAR_LEAD_IN_A_SCORE
+    return forest.verdict == "worse" and -forest.gain >= clear_lead

@@ -4,7 +4,7 @@ import logging
 import uuid
 import warnings
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,7 @@ from vipcop_remote.strategies.guided.sizing import AutoRows, choose_rows, sized
 from vipcop_remote.strategies.registry import choose_strategy
 from vipcop_remote.workflows.assemble import assemble
 from vipcop_remote.workflows.dry_run import estimate_search
+from vipcop_remote.workflows.epochs import Epoch, begin_epoch, in_present_epoch
 from vipcop_remote.workflows.lifecycle import JournalLost, Run
 from vipcop_remote.workflows.saving import SearchStore, paid_earlier
 from vipcop_remote.workflows.warm_start import EarlierRun
@@ -212,19 +213,33 @@ class SearchRun(Run[SavedRun]):
         for model in manifest.models:
             if self.folder and model.host and model.recipe:
                 mark_named(manifest.run_id, model.recipe)
-        search = await self._start_search(stack, journal)
-        try:
-            saved = await self._finished_result(journal) or await self._search(search, manifest)
-        except Diverged:
-            if not (self.folder and before and (self.folder / SUMMARY).exists()):
-                raise
-            write_manifest(self.folder, SEARCH, before)
-            saved = paid_earlier(await off_loop(read, self.folder))
-            if not _result_stands(saved, before, manifest):
-                raise
-            log.info("Another version of the search finished this run, so its result stands.")
+        saved = await self._replay(journal, manifest, before)
+        if saved is None:
+            log.info("This run cannot be replayed, so it goes on from its best context.")
+            saved = await self._search(await self._start_search(stack, journal), manifest)
         warn_if_outdated(self._backends[0], self._problem.task, saved.summary.model_version)
         return saved
+
+    async def _replay(
+        self,
+        journal: Journal,
+        manifest: RunManifest,
+        before: RunManifest | None,
+    ) -> SavedRun | None:
+        """Replay what is recorded, and go on. None if that failed, and a new epoch has begun."""
+        async with AsyncExitStack() as stack:
+            search = await self._start_search(stack, journal)
+            with suppress(Diverged):
+                return await self._finished_result(journal) or await self._search(search, manifest)
+
+            assert self.folder, "only a folder has a journal with earlier rounds"
+            saved = await off_loop(SearchStore(self.folder).find)
+            if saved and before and _result_stands(saved, before, manifest):
+                write_manifest(self.folder, SEARCH, before)
+                log.info("Another version of the search finished this run, so its result stands.")
+                return paid_earlier(saved)
+            await begin_epoch(search, saved.summary if saved else None)
+            return None
 
     async def _finished_result(self, journal: Journal) -> SavedRun | None:
         if not self.folder or journal.load(Finished) != self._finished:
@@ -255,7 +270,8 @@ class SearchRun(Run[SavedRun]):
             proxy=await self._open_proxy(stack, journal) if self._has_proxy else None,
         )
         chooses_size = isinstance(self._max_rows, AutoRows)
-        return replace(search, earlier=warm_start, chooses_size=chooses_size)
+        search = replace(search, earlier=warm_start, chooses_size=chooses_size)
+        return await in_present_epoch(search)
 
     async def _open_proxy(self, stack: AsyncExitStack, journal: Journal) -> Session:
         half_the_time = self._budget.seconds / 2 if self._budget.seconds else None
@@ -277,6 +293,7 @@ class SearchRun(Run[SavedRun]):
         spend = main.tracker.spend()
         proxy_spend = proxy.tracker.spend() if proxy else None
         version = main.journal.answers.version()
+        is_later_epoch = main.journal.load(Epoch).epoch > 0
         if outcome.reason == "at_chance" and main.backend.host:
             main.journal.answers.clear()  # a service can be mended without its identity changing
 
@@ -287,8 +304,13 @@ class SearchRun(Run[SavedRun]):
             saved = assemble(search, outcome, manifest, spend, proxy_spend, version)
             if not self.folder:
                 return saved
-            has_new_answers = any(session.has_new_answers for session in sessions)
-            return SearchStore(self.folder, outcome.checked, has_new_answers).keep_best(saved)
+            store = SearchStore(
+                self.folder,
+                is_checked=outcome.checked,
+                has_new_answers=any(session.has_new_answers for session in sessions),
+                skipped_search=is_later_epoch and not search.calls_asked,
+            )
+            return store.keep_best(saved)
 
         saved = await uninterrupted(off_loop(conclude))
         # A connection's own budget may have cut the run short, and the next connection's may not.

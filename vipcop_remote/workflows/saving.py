@@ -76,12 +76,21 @@ class SearchStore(ResultStore[SavedRun]):
         folder: The run folder.
         is_checked: Whether the result to be saved has had the first round of its final check.
         has_new_answers: Whether it rests on any answer that was not replayed.
+        skipped_search: Whether it comes from a new epoch whose budget allowed no round.
     """
 
-    def __init__(self, folder: Path, is_checked: bool = False, has_new_answers: bool = False):
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        is_checked: bool = False,
+        has_new_answers: bool = False,
+        skipped_search: bool = False,
+    ) -> None:
         super().__init__(folder)
         self._is_checked = is_checked
         self._has_new_answers = has_new_answers
+        self._skipped_search = skipped_search
 
     def read(self) -> SavedRun:
         return read(self.folder)
@@ -109,7 +118,8 @@ class SearchStore(ResultStore[SavedRun]):
 
     def _supersedes(self, new: SavedRun, earlier: SavedRun) -> bool:
         if _has_verdict(earlier.summary):
-            return _has_verdict(new.summary) and not _was_cut_off(new.summary)
+            is_whole = not self._skipped_search and not _was_cut_off(new.summary)
+            return is_whole and _has_verdict(new.summary)
         if self._is_checked or new.summary.stop_reason == "fits":
             return True
         if earlier.summary.check or earlier.summary.ran_its_course:

@@ -10,7 +10,7 @@ stopped.
 Two things could make a replay take another path, and both are recorded too: failures that a round
 went on without, and decisions that depend on the budget or on prices (see `Journal.freeze`). If it
 strays all the same, say after an upgrade of NumPy, the round numbers show it before anything is
-paid for.
+paid for. The run can then close that epoch of rounds, and begin another (see `close_epoch`).
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from vipcop_remote.core.context import Floats
 from vipcop_remote.scoring.journal.answers import AnswerStore
 from vipcop_remote.scoring.journal.attempts import AttemptLog
+from vipcop_remote.scoring.journal.contexts import ContextLog
 from vipcop_remote.scoring.journal.database import Database, JournalBusy, Part
 from vipcop_remote.scoring.journal.uploads import UploadLog
 
@@ -44,6 +45,7 @@ class Journal:
     Attributes:
         attempts: What may have been billed.
         answers: What the model said.
+        contexts: What it was asked.
         uploads: What is left to delete on the server.
 
     Anything else that must outlive the process is a frozen dataclass with defaults, which its one
@@ -69,6 +71,7 @@ class Journal:
         self._part = Part(self._database_type(path))
         self.attempts = AttemptLog(self._part)
         self.answers = self._answers_type(self._part)
+        self.contexts = ContextLog(self._part)
         self.uploads = UploadLog(self._part)
 
     def close(self) -> None:
@@ -83,6 +86,7 @@ class Journal:
         journal._part = Part(self._part.database, name)
         journal.attempts = AttemptLog(journal._part)
         journal.answers = self.answers.in_part(journal._part)
+        journal.contexts = ContextLog(journal._part)
         journal.uploads = UploadLog(journal._part)
         return journal
 
@@ -130,6 +134,16 @@ class Journal:
                 self._part.database.write(self._part.fact_statement(key, value))
         return self.load(type(state), index)
 
+    def close_epoch(self, *states: "DataclassInstance") -> None:
+        """Make the rounds so far history, and save these states, in one transaction.
+
+        Attempts still count against the budget, and answers can still be looked up.
+        """
+        statements = [self.answers.close_epoch_statement(), self.contexts.close_epoch_statement()]
+        for state in states:
+            statements += [self._part.fact_statement(*field) for field in vars(state).items()]
+        self._part.database.write(*statements)
+
     def is_blank(self) -> bool:
         """Whether nothing was ever recorded, in any part."""
         query = "SELECT 1 FROM facts UNION ALL SELECT 1 FROM attempts LIMIT 1"
@@ -145,6 +159,8 @@ class Journal:
         self._part.database.write(
             ("DELETE FROM facts", ()),
             ("DELETE FROM outcomes", ()),
+            ("DELETE FROM contexts", ()),
+            ("DELETE FROM queries", ()),
             # It must not be blank afterwards, since a blank journal is taken for a lost one.
             ("INSERT INTO facts VALUES ('', 'started', 1)", ()),
         )

@@ -70,6 +70,10 @@ class AnswerStore:
         query = "INSERT OR IGNORE INTO outcomes VALUES (?1, ?2, ?3, ?4, ?5, NULL)"
         self._part.write(query, key, round_number, str(failure), isinstance(failure, TooLarge))
 
+    def close_epoch_statement(self) -> Statement:
+        """Frees the round numbers for another search. The answers stay, and cost it nothing."""
+        return self._part.statement("UPDATE outcomes SET round = NULL WHERE part = ?1")
+
     def clear(self) -> None:
         """Forget every answer and failure. Their attempts still count against the budget."""
         self._part.write("DELETE FROM outcomes WHERE part = ?1")

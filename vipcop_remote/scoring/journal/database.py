@@ -21,6 +21,11 @@ CREATE TABLE IF NOT EXISTS outcomes (
     PRIMARY KEY (key, part)
 );
 CREATE INDEX IF NOT EXISTS outcomes_by_round ON outcomes (part, round, key);
+CREATE TABLE IF NOT EXISTS contexts (
+    part TEXT, key TEXT, row_positions BLOB, column_positions BLOB, queries_id TEXT,
+    is_history INTEGER, PRIMARY KEY (key, part)
+);
+CREATE TABLE IF NOT EXISTS queries (id TEXT PRIMARY KEY, positions BLOB);
 CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
 CREATE TABLE IF NOT EXISTS facts (part TEXT, name TEXT, value, PRIMARY KEY (part, name));
 PRAGMA user_version = {FORMAT};

@@ -1,5 +1,6 @@
 """`VipOptimizer`: the search, a round at a time, for a loop of your own or for one of ours."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -23,6 +24,7 @@ from vipcop_remote.search.vip.regression import Values, VipRegression
 from vipcop_remote.search.vip.rows import Candidate, RowSearch
 
 GREEDY_CONTEXTS = 2  # of each round; the fewest that can be raced
+HISTORY_AT_ONCE = 8  # contexts; as many as in a round, so that a long history takes no more memory
 
 
 class VipOptimizer:
@@ -94,6 +96,7 @@ class VipOptimizer:
         self._chosen: set[int] = set()
         """The hash of every context that was raced."""
         self._row_values: Values | None = None
+        self._knows_history = False
 
     @property
     def best(self) -> Context:
@@ -125,6 +128,20 @@ class VipOptimizer:
         if "rows" in vars(self):
             raise InputError("start_from must come before the first use of ask, tell or best.")
         self._earlier = context
+
+    @property
+    def is_ready_for_history(self) -> bool:
+        return not self._knows_history
+
+    def learn_from_history(self, history: Sequence[Score]) -> None:
+        """Learn from another search's scores. Unlike `tell`, it does not take them for random draws."""
+        self._knows_history = True
+        self._row_values = None
+        same_size = [score for score in history if len(score.context.rows) == self._size]
+        for _, alike in itertools.groupby(same_size, key=lambda score: score.queries.tobytes()):
+            scores = list(alike)
+            for start in range(0, len(scores), HISTORY_AT_ONCE):
+                self._update_regression(scores[start : start + HISTORY_AT_ONCE], uniform=False)
 
     def ask(self, count: int) -> list[Context]:
         """Propose `count` contexts, to be scored together."""

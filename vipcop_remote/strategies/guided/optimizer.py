@@ -1,5 +1,6 @@
 """`VipOptimizer` with the local models as its prior."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -86,6 +87,19 @@ class GuidedOptimizer(VipOptimizer):
         columns = self._wide.best if self._wide else self._by_importance()
         earlier = search.earlier.rows if search.earlier else None
         return RowSearch(terms, prior.pool(size), size, columns, validation, search.queries, self._rng, earlier=earlier)
+
+    @property
+    def is_ready_for_history(self) -> bool:
+        """It needs the prior, which on a wide table waits for the first round."""
+        return super().is_ready_for_history and (not self._wide or self._wide.rounds > 0)
+
+    def learn_from_history(self, history: Sequence[Score]) -> None:
+        prior = self.prior
+        for score in history:
+            outside = np.isin(score.queries, prior.rows) & ~np.isin(score.queries, score.context.rows)
+            if score.answer is not None:
+                prior.update(score.queries[outside], prior.labelling.matrix(score.answer[outside]))
+        super().learn_from_history(history)
 
     def ask(self, count: int) -> list[Context]:
         """One round's contexts, to be asked about `queries`.

@@ -102,6 +102,7 @@ class Vipcop:
         optimizer = await off_loop(lambda: VipOptimizer(search.scorer, seed=search.rng, **sizes))
         if search.earlier and len(search.earlier.rows):
             optimizer.start_from(Context(search.earlier.rows, search.problem.usable))
+            yield await off_loop(optimizer.plan)  # in case no round can be paid for
         batch = self._batch(search)
         for _ in range(self.rounds) if self.rounds else itertools.count():
             await play_round(search, optimizer, lambda: optimizer.ask(batch))
