@@ -1,6 +1,7 @@
 """A fingerprint tells edited code and other weights apart, and is otherwise the same in every process."""
 
 import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -144,3 +145,18 @@ def test_another_process_agrees():
     )
     assert first.strip() != "None"
     assert first == second
+
+
+def test_a_library_installed_into_any_folder_counts_by_its_version(tmp_path, monkeypatch):
+    (tmp_path / "vendored-1.0.dist-info").mkdir()
+    (tmp_path / "vendored").mkdir()
+    source = '__version__ = "1.0"\nCACHE = {}\ndef predict(x):\n    return CACHE.get(x)\n'
+    (tmp_path / "vendored" / "__init__.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    library = importlib.import_module("vendored")
+
+    first = fingerprint(library.predict)
+    library.CACHE[1] = 2
+    assert fingerprint(library.predict) == first
+    library.__version__ = "1.1"
+    assert fingerprint(library.predict) != first

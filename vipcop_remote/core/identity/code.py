@@ -26,15 +26,18 @@ def library_of(module_name: str | None) -> str | None:
         return None
     paths = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
     path_name = next(filter(None, paths), None)
-    if package in sys.builtin_module_names or (path_name and _is_installed(path_name)):
+    if package in sys.builtin_module_names or (path_name and _is_installed(package, path_name)):
         return f"{package} {getattr(module, '__version__', '')}"
     return None
 
 
 @cache
-def _is_installed(path_name: str) -> bool:
+def _is_installed(package: str, path_name: str) -> bool:
     path = Path(path_name)
     if _INSTALL_FOLDERS & set(path.parts):
+        return True
+    # `pip install --target` uses a folder of any name, and leaves its record beside the package.
+    if any(path.parent.parent.glob(f"{package}-*.dist-info")):
         return True
     return path.is_relative_to(sysconfig.get_path("stdlib"))
 
@@ -85,4 +88,4 @@ def _is_own(package: str) -> bool:
     if spec is None or package in sys.stdlib_module_names or package in _OUR_PACKAGES:
         return False
     path_name = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-    return not _is_installed(path_name)
+    return not _is_installed(package, path_name)
