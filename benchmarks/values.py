@@ -34,7 +34,7 @@ def flipped_labels(x, y, backend, seed):
     rng, classes = np.random.default_rng(seed), y.max() + 1
     flipped = rng.random(len(y)) < 0.2
     noisy = np.where(flipped, (y + rng.integers(1, classes, len(y))) % classes, y)
-    scores = {"row_values": optimize(x, noisy, backend=backend, seed=seed).row_values}
+    scores = {"label_quality": optimize(x, noisy, backend=backend, seed=seed).label_quality}
     for name, peer in PEERS.items():
         with warnings.catch_warnings(action="ignore"):
             scores[name] = get_label_quality_scores(noisy, cross_val_predict(peer, x, noisy, method="predict_proba"))

@@ -1,4 +1,4 @@
-"""Flip some labels, and find them again among the rows with the lowest values."""
+"""Flip some labels, and find them again by their label quality."""
 
 import numpy as np
 from common import bank
@@ -10,8 +10,8 @@ table, labels = bank(10_000)
 flipped = np.random.default_rng(0).random(len(table)) < 0.1
 noisy = labels.where(~flipped, labels.map({"yes": "no", "no": "yes"}))
 
-values = optimize(table, noisy).row_values
-worst = np.argsort(values)[:200]
-print(f"{flipped.mean():.0%} of all labels were flipped, and {flipped[worst].mean():.0%} of the 200 least valued.")
-print(f"As a detector of them, the values have a roc_auc of {roc_auc_score(flipped, -values):.3f}.")
-print(table.assign(label=noisy, value=values).iloc[worst[:5]])
+quality = optimize(table, noisy).label_quality
+worst = np.argsort(quality)[:200]
+print(f"Flipped: {flipped.mean():.0%} of all, {flipped[worst].mean():.0%} of the 200 worst.")
+print(f"As a detector of them, it has a roc_auc of {roc_auc_score(flipped, -quality):.3f}.")
+print(table.assign(label=noisy, quality=quality).iloc[worst[:5]])

@@ -58,7 +58,7 @@ def test_groups_expose_a_score_that_only_memorises_and_widen_the_interval():
     naive, honest = (optimize(frame, y, max_rows=400, **roles) for roles in ({"ignore": "who"}, {"group": "who"}))
     assert naive.summary.check.value > 0.95
     assert honest.summary.check.value < 0.8
-    assert np.median(honest.row_values) < 0.7 < np.median(naive.row_values)
+    assert np.median(honest.label_quality) < 0.7 < np.median(naive.label_quality)
     by_row, by_group = honest.evaluate(frame.drop(columns="who"), y), honest.evaluate(frame, y)
     assert by_group.value - by_group.low > 2 * (by_row.value - by_row.low)
 

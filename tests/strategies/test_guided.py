@@ -13,6 +13,7 @@ def test_it_beats_both_baselines_on_noisy_labels_and_values_them_low():
     result = optimize(x[:3000], y[:3000] ^ flipped, validation=validation, max_rows=100, metric="accuracy")
     assert [each.verdict for each in result.summary.check.comparisons] == ["better", "better"]
     assert flipped[result.rows].mean() < 0.1
+    assert roc_auc_score(flipped, -result.label_quality) > 0.9
     assert roc_auc_score(flipped, -result.row_values) > 0.9
 
 
