@@ -28,14 +28,16 @@ def test_a_frame_goes_in_as_it_is_under_cross_validation():
 def test_in_a_pipeline_and_a_grid_search():
     pipeline = make_pipeline(StandardScaler(), ContextRegressor(**SMALL))
     search = GridSearchCV(pipeline, {"contextregressor__max_rows": [5, 80]}, cv=2).fit(*table(classes=0))
-    assert search.best_params_ == {"contextregressor__max_rows": 80} and search.best_score_ > 0.7
+    assert search.best_params_ == {"contextregressor__max_rows": 80}
+    assert search.best_score_ > 0.7
 
 
 def test_an_estimator_as_the_backend_has_its_options_tuned_and_pickled():
     x, y = table()
     model = ContextClassifier(LogisticRegression(), **SMALL).set_params(backend__C=0.5).fit(x, y)
     copy = pickle.loads(pickle.dumps(model))
-    assert copy.get_params()["backend__C"] == 0.5 and np.array_equal(copy.predict_proba(x), model.predict_proba(x))
+    assert copy.get_params()["backend__C"] == 0.5
+    assert np.array_equal(copy.predict_proba(x), model.predict_proba(x))
 
 
 def test_a_pickle_holds_no_token_and_takes_the_environments(monkeypatch):

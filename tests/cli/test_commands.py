@@ -29,14 +29,17 @@ def frame():
 
 def test_the_main_job():
     done = vipcop("optimize", BANK, "--target", "target")
-    assert done.returncode == 0 and "better than a random one" in done.stdout
-    assert "not a foundation model" in done.stdout and "classification" in done.stdout
+    assert done.returncode == 0
+    assert "better than a random one" in done.stdout
+    assert "not a foundation model" in done.stdout
+    assert "classification" in done.stdout
     (folder,) = Path("runs").iterdir()
     result, bank = load(folder), pd.read_parquet(BANK)
     assert np.array_equal(
         pd.read_parquet(folder / "context.parquet").to_numpy(), bank.iloc[result.rows, [*result.columns, -1]].to_numpy()
     )
-    assert len(result.rows) == 1000 and result.calls <= 32
+    assert len(result.rows) == 1000
+    assert result.calls <= 32
     assert all(each.gain > 0 for each in result.summary.check.comparisons)
 
 
@@ -76,14 +79,16 @@ def test_labels_stay_text_in_a_spreadsheet(frame):
 def test_a_failed_prediction_leaves_no_file_and_a_bad_path_costs_nothing(frame):
     with Hosted(token=None, quota=11) as service:
         assert "at most 11 calls" in run("optimize", "table.csv", *SMALL, "--backend", service.url, "--dry-run").stdout
-        assert not service.billed and not Path("runs").exists()
+        assert not service.billed
+        assert not Path("runs").exists()
         run("optimize", "table.csv", *SMALL, "--backend", service.url, "--out", "run")
         with pytest.raises(VipcopError, match="usage limit"):
             run("predict", "run", "table.csv", "--out", "out/labels.csv")
         service.quota = None
         with pytest.raises(VipcopError, match="Cannot write"):
             run("predict", "run", "table.csv", "--out", "table.csv/labels.csv")
-    assert not list(Path("out").iterdir()) and service.billed == 11
+    assert not list(Path("out").iterdir())
+    assert service.billed == 11
 
 
 @pytest.mark.parametrize(
@@ -115,7 +120,8 @@ def test_an_error_is_one_line_and_a_failing_exit_code(frame):
     with Hosted() as gone:
         pass
     done = vipcop("optimize", "table.csv", *SMALL, "--backend", gone.url)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1) and "connection refused" in done.stderr
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert "connection refused" in done.stderr
 
 
 def test_heavy_libraries_are_not_imported(frame, served):

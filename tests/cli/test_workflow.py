@@ -28,7 +28,8 @@ def test_from_a_search_to_next_months(frame):
     assert found["ids"] == list(frame["customer"][found["rows"]])
     run("predict", "one", "new.csv", "--out", "said.xlsx")
     said = pd.read_excel("said.xlsx", dtype={"customer": str})
-    assert list(said["customer"]) == list(frame["customer"][600:]) and said.columns[1] == "prediction"
+    assert list(said["customer"]) == list(frame["customer"][600:])
+    assert said.columns[1] == "prediction"
     scored = json.loads(run("evaluate", "one", "new.csv", "--metric", "accuracy", "--json").stdout)
     assert scored["value"] == pytest.approx(np.mean(said["prediction"] == frame["outcome"][600:].to_numpy()))
     assert "the earlier one" in run("optimize", "february.csv", *SMALL, "--start-from", "one", "--out", "two").stdout
@@ -42,7 +43,8 @@ def test_from_a_search_to_next_months(frame):
 def test_a_resumed_run_keeps_its_options(frame, more):
     first = json.loads(run("optimize", "january.csv", *SMALL, *more, "--out", "run", "--json").stdout)
     again = json.loads(run("resume", "run", "--json").stdout)
-    assert (again["rows"], again["new_calls"]) == (first["rows"], 0) and first["calls"] > 3
+    assert (again["rows"], again["new_calls"]) == (first["rows"], 0)
+    assert first["calls"] > 3
 
 
 def test_tables_can_be_piped(frame):
@@ -72,7 +74,8 @@ def test_a_long_file_is_checked_whole_and_then_predicted_in_batches(frame, monke
             run("predict", "run", "bad.csv")
         with pytest.raises(VipcopError, match="does not cover 5"):
             run("predict", "run", "february.csv", "--calls", 4)
-        assert "at most 5 calls" in run("predict", "run", "february.csv", "--dry-run").stdout and service.billed == paid
+        assert "at most 5 calls" in run("predict", "run", "february.csv", "--dry-run").stdout
+        assert service.billed == paid
         run("predict", "run", "february.csv", "--out", "said.parquet")
     Path("whole.csv").write_text(whole)
     pd.testing.assert_frame_equal(pd.read_parquet("said.parquet"), pd.read_csv("whole.csv"))
@@ -89,7 +92,8 @@ def test_a_team_shares_its_options_and_endpoints_in_a_file(frame, monkeypatch):
         monkeypatch.setenv("TEAM_TOKEN", "secret")
         monkeypatch.setenv("VIPCOP_CONFIG", "team.toml")
         found = json.loads(run("optimize", "january.csv", "--max-rows", 50, "--out", "run", "--json").stdout)
-        assert (len(found["rows"]), found["calls"], service.billed) == (50, 7, 7) and "count" not in found["columns"]
+        assert (len(found["rows"]), found["calls"], service.billed) == (50, 7, 7)
+        assert "count" not in found["columns"]
         assert len(run("predict", "run", "new.csv").stdout.splitlines()) == 301
         run("optimize", "january.csv", "--backend", "builtin", "--out", "local")
         run("predict", "local", "new.csv")
@@ -118,3 +122,10 @@ def test_the_version_and_shell_completion():
     assert vipcop("--version").stdout.startswith("vipcop-remote 0.")
     asked = {"_VIPCOP_COMPLETE": "complete_bash", "COMP_WORDS": "vipcop optimize --start", "COMP_CWORD": "2"}
     assert vipcop(**asked).stdout.split() == ["--start-from"]
+
+
+def test_the_advice_to_resume_asks_for_a_url_that_held_a_key(frame):
+    with Hosted(token=None, quota=4) as service:
+        done = vipcop("optimize", "january.csv", *SMALL, "--backend", f"{service.url}?key=hush", "--out", "run")
+    assert "vipcop resume run --backend URL_WITH_ITS_KEY" in done.stderr
+    assert "hush" not in done.stdout + done.stderr

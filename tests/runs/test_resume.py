@@ -79,9 +79,11 @@ def test_a_killed_run_resumes_to_the_uninterrupted_runs_context(fake, at):
         assert 1 <= lost <= 4
         resumed = json.loads(vipcop("resume", "run", "--calls", 32 + lost, "--json", **environment).stdout)
         assert sum(count - 1 for count in Counter(service.asked).values()) <= lost == resumed["lost_calls"]
-        assert service.billed <= resumed["calls"] <= 32 + lost and not getattr(service, "uploads", None)
+        assert service.billed <= resumed["calls"] <= 32 + lost
+        assert not getattr(service, "uploads", None)
         whole = search(service.connect(), run_dir="whole")
-    assert resumed["rows"] == whole.rows.tolist() and resumed["calls"] == whole.calls + lost
+    assert resumed["rows"] == whole.rows.tolist()
+    assert resumed["calls"] == whole.calls + lost
 
 
 def test_ctrl_c_keeps_the_answers_in_flight_and_gives_the_best_so_far(fake):
@@ -89,8 +91,10 @@ def test_ctrl_c_keeps_the_answers_in_flight_and_gives_the_best_so_far(fake):
         code, (output, errors), _ = start_and_signal(service, 6, signal.SIGINT)
     report = json.loads(output)
     assert (code, report["stop_reason"], report["lost_calls"], len(report["rows"])) == (130, "interrupted", 0, 40)
-    assert report["calls"] == service.billed and not getattr(service, "uploads", None)
-    assert "vipcop resume run" in errors and "Traceback" not in errors
+    assert report["calls"] == service.billed
+    assert not getattr(service, "uploads", None)
+    assert "vipcop resume run" in errors
+    assert "Traceback" not in errors
 
 
 @pytest.mark.parametrize("strategy", ["guided", "vipcop"])
@@ -99,14 +103,18 @@ def test_a_raised_budget_adds_rounds_and_pays_for_nothing_twice(strategy):
         first, again, longer = (
             search(service.connect(), calls, run_dir="run", strategy=strategy) for calls in (20, 20, 50)
         )
-    assert again.contexts == first.contexts and again.summary.spend.new_calls == 0
-    assert 40 < longer.calls == service.billed == len(set(service.asked)) <= 50 and longer.summary.check
+    assert again.contexts == first.contexts
+    assert again.summary.spend.new_calls == 0
+    assert 40 < longer.calls == service.billed == len(set(service.asked)) <= 50
+    assert longer.summary.check
 
 
 def test_a_remote_run_without_a_folder_is_journalled_in_the_cache():
     with Hosted() as service:
         first, second = search(service.connect()), search(service.connect())
-        assert service.billed == first.calls and first.contexts == second.contexts and "cache" in str(second)
+        assert service.billed == first.calls
+        assert first.contexts == second.contexts
+        assert "cache" in str(second)
         assert search(service.connect(), calls=7).calls == 7
         assert service.billed == len(set(service.asked)) <= first.calls + 1, "a smaller budget borrows the answers"
 
@@ -116,7 +124,8 @@ def test_seconds_are_a_cap_across_resumes():
     first, second = (
         optimize(X, Y, backend=spy, max_rows=40, budget=Budget(seconds=2.5), run_dir="run") for _ in range(2)
     )
-    assert first.stop_reason == second.stop_reason == "deadline" and first.contexts == second.contexts
+    assert first.stop_reason == second.stop_reason == "deadline"
+    assert first.contexts == second.contexts
     assert second.summary.spend.new_calls == 0
 
 
@@ -164,7 +173,8 @@ def test_a_newer_or_damaged_run_folder_is_explained():
 def test_a_finished_run_is_returned_without_a_replay_unless_its_files_are_damaged():
     first, told = search(Spy(), calls=11, run_dir="run"), []
     again = search(spy := Spy(), calls=11, run_dir="run", on_progress=told.append)
-    assert not told and again.contexts == first.contexts
+    assert not told
+    assert again.contexts == first.contexts
     assert f"{first.calls} paid earlier" in str(again) == str(load("run"))
     Path("run/context.parquet").write_bytes(b"")
     assert search(spy, calls=11, run_dir="run").contexts == load("run").contexts == first.contexts
@@ -176,7 +186,8 @@ def test_a_finished_run_takes_new_ids_and_a_new_name_for_its_target():
     for first, name in ((0, "a"), (1000, "a"), (1000, "b")):
         keyed = frame.assign(key=np.arange(300) + first)
         result = optimize(keyed, labels.rename(name), backend=spy, id="key", max_rows=30, run_dir="run")
-        assert list(result.context_table()["key"]) == list(result.rows + first) and result.summary.target == name
+        assert list(result.context_table()["key"]) == list(result.rows + first)
+        assert result.summary.target == name
     assert len(spy.requests) == result.calls
 
 
@@ -188,7 +199,8 @@ def test_a_run_that_a_connections_budget_cut_short_goes_on_with_the_next():
 def test_a_replay_that_is_cut_short_keeps_the_finished_result():
     with Hosted(quota=11) as service:
         first, second = (search(service.connect(), calls, run_dir="run") for calls in (11, 30))
-    assert second.stop_reason == "quota" and load("run").summary.check == first.summary.check
+    assert second.stop_reason == "quota"
+    assert load("run").summary.check == first.summary.check
 
 
 def test_a_finished_run_of_an_earlier_search_stands_and_costs_nothing():
@@ -196,7 +208,9 @@ def test_a_finished_run_of_an_earlier_search_stands_and_costs_nothing():
     options = {"max_rows": 30, "max_columns": 6, "augment": Augment(160, 9), "run_dir": folder}
     before = load(folder)
     again = optimize(*messy(150), budget=Budget(calls=11), **options)
-    assert again.contexts == before.contexts and again.calls == 10 and again.column_searched is None
+    assert again.contexts == before.contexts
+    assert again.calls == 10
+    assert again.column_searched is None
     assert load(folder).contexts == before.contexts
     assert "the earlier one" in str(optimize(*messy(600), max_rows=30, start_from=folder))
 
@@ -205,8 +219,11 @@ def test_a_run_folder_of_the_second_format_opens_and_predicts():
     folder = shutil.copytree(Path(__file__).parents[1] / "assets/format-2", "run")
     result, expected = load(folder), pd.read_csv("run/expected.csv", keep_default_na=False)
     assert np.allclose(result.predict_proba(expected)[:, 0], expected["probability"], atol=1e-4)
-    assert len(result.contexts) > 1 and result.context_table().columns[0] == "key" and result.column_searched.sum() == 6
-    assert read_manifest(Path(folder)).settings["id"] == "key" and "<h1>" in result.report()
+    assert len(result.contexts) > 1
+    assert result.context_table().columns[0] == "key"
+    assert result.column_searched.sum() == 6
+    assert read_manifest(Path(folder)).settings["id"] == "key"
+    assert "<h1>" in result.report()
 
 
 def test_a_run_folder_of_the_first_format_opens_predicts_and_keeps_its_answers():
@@ -214,7 +231,9 @@ def test_a_run_folder_of_the_first_format_opens_predicts_and_keeps_its_answers()
     result, expected = load(folder), pd.read_csv("run/expected.csv", keep_default_na=False)
     assert np.allclose(result.predict_proba(expected), expected[["probability_churn", "probability_stay"]], atol=1e-4)
     assert list(result.predict(expected)) == list(expected["prediction"])
-    assert result.summary.check and result.made.columns[result.columns].any() and "<h1>" in result.report()
+    assert result.summary.check
+    assert result.made.columns[result.columns].any()
+    assert "<h1>" in result.report()
     assert read_manifest(Path(folder)).budget.calls == 11
     with contextlib.closing(Journal(Path(folder, "journal.sqlite"))) as journal:
         assert journal.attempts.count("answered") == result.calls == 10

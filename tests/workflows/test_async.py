@@ -23,7 +23,8 @@ async def test_events_carry_the_best_plan_so_far():
         result.calls,
         result.contexts,
     )
-    assert len({event.contexts for event in events}) > 5 and events[-1].value > 0.9
+    assert len({event.contexts for event in events}) > 5
+    assert events[-1].value > 0.9
     assert result.contexts == (await aoptimize(X, Y, max_rows=50)).contexts
 
 
@@ -33,8 +34,10 @@ async def test_stopping_keeps_the_best_so_far():
             if event.calls >= 6:
                 break
         result = await search.stop()
-    assert result.stop_reason == "interrupted" and 6 <= result.calls < 20
-    assert np.array_equal(load("run").rows, result.rows) and (await result.apredict(X) == Y).mean() > 0.8
+    assert result.stop_reason == "interrupted"
+    assert 6 <= result.calls < 20
+    assert np.array_equal(load("run").rows, result.rows)
+    assert (await result.apredict(X) == Y).mean() > 0.8
 
 
 async def test_a_failure_is_raised_by_the_stream():
@@ -50,7 +53,8 @@ async def test_leaving_the_block_leaves_no_task_connection_or_upload(fake, after
             async for event in search:
                 if event.calls >= after:
                     break
-        assert len(asyncio.all_tasks()) == 1 and not getattr(service, "uploads", None)
+        assert len(asyncio.all_tasks()) == 1
+        assert not getattr(service, "uploads", None)
         await asyncio.sleep(0.2)
         assert not service.open_connections
 
@@ -67,7 +71,7 @@ async def test_searches_share_a_backends_rate_limit():
 def test_the_library_prints_nothing_away_from_a_terminal():
     code = (
         "import pandas, vipcop_remote as v; x = pandas.DataFrame({'a': range(0, 400, 2), 'b': list('pq') * 100});"
-        "v.optimize(x, x.a > 99, max_rows=20).predict(x)"
+        "v.optimize(x, x.a > 99, max_rows=20).predict(x)"  # an unseen category would warn
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

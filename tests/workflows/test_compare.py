@@ -36,7 +36,8 @@ def test_a_worse_model_is_called_worse_and_boosting_is_a_reference():
     guessing = Spy(lambda _, __, answer: rng.dirichlet([1, 1], len(answer)))
     comparison = compare(X, Y, backends=[guessing, Spy()], strategies=[], max_rows=40, test=table(500, seed=1))
     assert entry(comparison, 0, "balanced").gains[-1].verdict == "worse"
-    assert entry(comparison, 0, "random").calls == 15 and comparison.findings.holdout_rows == 500
+    assert entry(comparison, 0, "random").calls == 15
+    assert comparison.findings.holdout_rows == 500
     assert entry(comparison, None, "gradient boosting").value > 0.9
 
 
@@ -44,11 +45,14 @@ def test_one_budget_holds_under_faults_and_the_quote_is_an_upper_bound(fake):
     with fake(faults=0.1, kinds=["5xx", "nan"]) as service:
         options = {"backends": [Spy(), service.connect()], "budget": Budget(calls=70), **SMALL}
         quotes = dry_run_compare(X, Y, **options)
-        assert not service.billed and sum(quote.calls for quote in quotes) <= 70
+        assert not service.billed
+        assert sum(quote.calls for quote in quotes) <= 70
         comparison = compare(X, Y, **options)
     assert service.billed + len(options["backends"][0].requests) <= comparison.findings.calls <= 70
     remote = entry(comparison, 1, "guided")
-    assert remote.bytes_sent > 10_000 and remote.latency > 0 and not entry(comparison, 0, "guided").bytes_sent
+    assert remote.bytes_sent > 10_000
+    assert remote.latency > 0
+    assert not entry(comparison, 0, "guided").bytes_sent
 
 
 def test_it_resumes_after_a_quota_and_then_costs_nothing(fake):
@@ -58,11 +62,13 @@ def test_it_resumes_after_a_quota_and_then_costs_nothing(fake):
             return compare(X, Y, backends=[Spy(), service.connect(concurrency=1)], run_dir="both", **SMALL | options)
 
         stopped = attempt()
-        assert stopped.findings.stop_reason == "quota" and "No result for guided" in str(stopped)
+        assert stopped.findings.stop_reason == "quota"
+        assert "No result for guided" in str(stopped)
         service.quota = None
         resumed, again = attempt(), attempt()
         assert service.billed == len(set(service.asked))
-        assert again.findings.new_calls == 0 and again.table()["value"].equals(resumed.table()["value"])
+        assert again.findings.new_calls == 0
+        assert again.table()["value"].equals(resumed.table()["value"])
         with pytest.raises(VipcopError, match="different max_rows"):
             attempt(max_rows=50)
 
@@ -124,11 +130,13 @@ def test_the_command_and_the_environments_token(monkeypatch):
     with Hosted() as first, Hosted() as second:
         with pytest.raises(VipcopError, match="one host only"):
             run(*command, "--backend", first.url, "--backend", second.url)
-        assert not first.log and not second.log
+        assert not first.log
+        assert not second.log
         findings = json.loads(
             run(*command, "--backend", f"{first.url},concurrency=2", "--out", "both", "--json").stdout
         )
-    assert findings["calls"] <= 50 and len(findings["entries"]) == 9
+    assert findings["calls"] <= 50
+    assert len(findings["entries"]) == 9
     assert json.loads(run("report", "both", "--json").stdout)["entries"] == findings["entries"]
 
 
@@ -147,7 +155,8 @@ def test_a_token_budget_goes_on_the_search_before_the_random_draws():
     assert (comparison.findings.draws, entry(comparison, 0, "guided").calls) == (
         2,
         17,
-    ) and cloud.tokens_billed <= 220_000
+    )
+    assert cloud.tokens_billed <= 220_000
 
 
 def test_a_resume_that_stops_early_keeps_the_finished_findings():
@@ -155,7 +164,8 @@ def test_a_resume_that_stops_early_keeps_the_finished_findings():
         first = compare(X, Y, backends=[service.connect()], budget=Budget(calls=14), run_dir="both", **SMALL)
         service.quota = service.billed
         second = compare(X, Y, backends=[service.connect()], budget=Budget(calls=40), run_dir="both", **SMALL)
-    assert second.findings.stop_reason == "quota" and second.findings.entries == first.findings.entries
+    assert second.findings.stop_reason == "quota"
+    assert second.findings.entries == first.findings.entries
     assert "cut guided" in str(first)
 
 

@@ -19,14 +19,17 @@ def test_an_evaluation_is_what_scikit_learn_says_of_the_predictions():
     assert found.low < found.value == pytest.approx(balanced_accuracy_score(labels, result.predict(frame)))
     assert (found.rows, found.calls, found.at_search) == (600, 1, result.summary.check.value)
     other = result.evaluate(frame, labels, metric="log_loss")
-    assert other.value == pytest.approx(log_loss(labels, result.predict_proba(frame))) and not other.calls
+    assert other.value == pytest.approx(log_loss(labels, result.predict_proba(frame)))
+    assert not other.calls
 
 
 def test_unlabelled_rows_are_not_sent_and_a_new_class_counts_as_wrong():
     (x, y), spy = table(), Spy()
     result = optimize(x, y, backend=spy, metric="accuracy", **SMALL)
     found = result.evaluate(x, np.where(np.arange(600) < 100, np.nan, np.where(np.arange(600) < 350, 7, y)))
-    assert found.rows == len(spy.requests[-1].queries) == 500 and 0.4 < found.value <= 0.5 and "'7'" in str(found)
+    assert found.rows == len(spy.requests[-1].queries) == 500
+    assert 0.4 < found.value <= 0.5
+    assert "'7'" in str(found)
 
 
 @pytest.mark.parametrize(
@@ -64,10 +67,12 @@ def test_the_new_context_is_judged_against_the_old_on_rows_that_neither_saw(drif
     quote = dry_run(*february, backend=spy, start_from="january", **SMALL)
     new = optimize(*february, backend=spy, start_from="january", **SMALL)
     gain, asked = new.summary.check.comparisons[-1], spy.requests[-1].queries[-new.summary.check.rows :]
-    assert (gain.baseline, gain.low > 0.1) == ("earlier", drift) and "the earlier one" in str(new)
+    assert (gain.baseline, gain.low > 0.1) == ("earlier", drift)
+    assert "the earlier one" in str(new)
     assert len(spy.requests) == new.calls <= quote.calls == 16
     holdout = february[0]["a"].isin(asked[:, 0]).to_numpy()
-    assert holdout.sum() == len(asked) and not january[0]["a"].isin(asked[:, 0]).any()
+    assert holdout.sum() == len(asked)
+    assert not january[0]["a"].isin(asked[:, 0]).any()
     assert gain.value == pytest.approx(
         roc_auc_score(february[1][holdout], old.predict_proba(february[0][holdout])[:, 1]), abs=0.1 if drift else 1e-6
     )
@@ -82,7 +87,8 @@ def test_without_ids_rows_are_matched_by_their_cells(strategy):
     old = optimize(frame[:600], labels[:600], **options)
     new = optimize(frame[::-1], labels[::-1], start_from=old, **options)
     found = int(re.search(r"(\d+) were candidates", str(new))[1])  # rows with the same cells count once
-    assert 0.9 * len(old.rows) <= found <= len(old.rows) and "the earlier one" in str(new)
+    assert 0.9 * len(old.rows) <= found <= len(old.rows)
+    assert "the earlier one" in str(new)
 
 
 def test_an_earlier_run_that_does_not_fit_is_refused():

@@ -17,7 +17,8 @@ def test_row_noise_replaces_half_the_training_rows_and_nothing_else(kind, correl
     noisy = add_noise(CLEAN, kind, np.random.default_rng(1))
     x, y = noisy.problem.x[noisy.junk_rows], noisy.problem.y[noisy.junk_rows]
     assert np.array_equal(np.flatnonzero((noisy.problem.x != X).any(1)), noisy.junk_rows)
-    assert len(x) == len(CLEAN.train) // 2 and set(noisy.junk_rows) <= set(CLEAN.train)
+    assert len(x) == len(CLEAN.train) // 2
+    assert set(noisy.junk_rows) <= set(CLEAN.train)
     assert np.corrcoef(x[:, 0], x[:, 1])[0, 1] == pytest.approx(correlation, abs=0.06)
     assert np.corrcoef(x[:, 0], y)[0, 1] == pytest.approx(0, abs=0.06)
     assert (x.mean(), x.std(), y.mean()) == pytest.approx((1, 1, CLEAN.y.mean()), abs=0.07)
@@ -28,7 +29,8 @@ def test_row_noise_replaces_half_the_training_rows_and_nothing_else(kind, correl
 def test_column_noise_replaces_half_the_columns(kind, spreads):
     noisy = add_noise(CLEAN, kind, np.random.default_rng(1))
     junk = noisy.problem.x[:, noisy.junk_columns]
-    assert np.array_equal(np.flatnonzero((noisy.problem.x != X).any(0)), noisy.junk_columns) and junk.shape[1] == 20
+    assert np.array_equal(np.flatnonzero((noisy.problem.x != X).any(0)), noisy.junk_columns)
+    assert junk.shape[1] == 20
     assert set(junk.std(0).round()) == spreads
     for column in junk.T:
         assert np.corrcoef(column, BASE[:, 0])[0, 1] == pytest.approx(0.5 * (column.std() > 1.5), abs=0.06)

@@ -22,7 +22,7 @@ def difference_facts(summary: Summary) -> list[tuple[str, str]]:
         facts.append(("Target's spread", _against(found.target_spreads)))
     if found.label_quality:
         facts.append(("Label quality", _against(found.label_quality)))
-    shifts = [f"{shift.name}: {shift.change}" if shift.change else shift.name for shift in found.columns]
+    shifts = [": ".join(filter(None, [shift.name, shift.change])) for shift in found.columns]
     facts.append(("Columns", "; ".join(shifts) or "None differs more than in a random context."))
     return facts
 
@@ -38,7 +38,8 @@ def difference_line(summary: Summary) -> str | None:
         gains = np.subtract(highlights.shares_after, highlights.shares_before)
         code = int(gains.argmax())
         if gains[code] >= NOTABLE_SHARE:
-            shares = f"{highlights.shares_after[code]:.0%}, against {highlights.shares_before[code]:.0%}"
+            before = highlights.shares_before[code]
+            shares = f"{highlights.shares_after[code]:.0%}, against {before:.0%}"
             phrases.append(f"more of class {summary.classes[code]!r} ({shares})")
     if found.target_means and found.target_spreads:
         notable = NOTABLE_SPREAD * found.target_spreads[0]

@@ -159,7 +159,8 @@ def _with_tables(summary: Summary, read_table: Callable[[str], pd.DataFrame]) ->
     if "label_quality" in rows:
         label_quality = rows["label_quality"].to_numpy()
     elif "searched" in columns:  # format 2
-        label_quality = quality_in_format_2(summary, rows["value"].to_numpy(), rows["searched"].to_numpy())
+        values = rows["value"].to_numpy()
+        label_quality = quality_in_format_2(summary, values, rows["searched"].to_numpy())
     else:
         label_quality = np.full(len(rows), np.nan)
     return SavedRun(

@@ -1,4 +1,4 @@
-"""The model that a run used, and getting it back without sending data anywhere that the user has not named."""
+"""The model that a run used, and reconnecting to it only where the user has named it."""
 
 import warnings
 from contextlib import suppress
@@ -16,6 +16,8 @@ from vipcop_remote.scoring.cache import cache_folder
 from vipcop_remote.scoring.connection import Connection, connect
 
 _LOCAL = ("builtin", "tabpfn", "tabicl")
+# These redirect data or weaken a guard, so they are not taken from somebody else's folder.
+_NEED_TRUST = ("url", "insecure", "cluster")
 
 
 @dataclass(frozen=True)
@@ -32,31 +34,37 @@ class ModelRecord:
         identity = backend.identity
         if backend.host and identity.startswith(UNPROVEN):
             warnings.warn(
-                f"{backend.name} holds something that cannot be compared between runs, so what this run pays for "
-                "cannot be resumed or reused. To allow that, give the model an identity.",
+                f"{backend.name} holds something that cannot be compared between runs, so what "
+                "this run pays for cannot be resumed or reused. To allow that, give the model an "
+                "identity.",
                 VipcopWarning,
                 stacklevel=1,
             )
         return cls(backend.name, identity, backend.host, recipe)
 
     def reconnect(self, run_id: str, backend: Any = None, **options: Any) -> Connection:
-        """The recorded backend, or `backend`. Naming the recorded one again keeps its options, such as the version."""
-        recipe = self.recipe
-        is_recorded_one = recipe and isinstance(backend, str | list) and stored_form(backend) == recipe["backend"]
-        if backend is not None and not is_recorded_one:
+        """The recorded backend, or `backend`. Naming the recorded one keeps its options."""
+        if backend is not None and not self._has_address(backend):
             return connect(backend, **options)
+        recipe = self.recipe
         if recipe is None:
-            raise InputError(f"This run used {self.name}, which is not stored. Pass it again as backend=.")
+            problem = f"This run used {self.name}, which is not stored."
+            raise InputError(f"{problem} Pass it again as backend=.")
         if not _was_named(run_id, recipe):
             if backend is None and not _is_local(recipe["backend"]):
                 raise InputError(
-                    f"This run folder comes from elsewhere and would send your data to {recipe['backend']!r}. "
-                    "If you trust that, name it yourself, with --backend or backend=. "
-                    "If the run is your own, your cache folder (VIPCOP_CACHE_DIR) was emptied or cannot be written."
+                    "This run folder comes from elsewhere and would send your data to "
+                    f"{recipe['backend']!r}. If you trust that, name it yourself, with --backend "
+                    "or backend=. If the run is your own, your cache folder (VIPCOP_CACHE_DIR) was "
+                    "emptied or cannot be written."
                 )
-            # Its options were not typed by this user either, so none may redirect data or weaken a guard.
-            recipe = {name: value for name, value in recipe.items() if name not in ("url", "insecure", "cluster")}
+            recipe = {name: value for name, value in recipe.items() if name not in _NEED_TRUST}
         return connect(**{**recipe, "backend": backend or recipe["backend"], **options})
+
+    def _has_address(self, backend: Any) -> bool:
+        if not self.recipe or not isinstance(backend, str | list):
+            return False
+        return bool(stored_form(backend) == self.recipe["backend"])
 
 
 def _is_local(backend: Any) -> bool:
@@ -65,11 +73,12 @@ def _is_local(backend: Any) -> bool:
 
 
 def _marker(run_id: str, recipe: dict[str, Any]) -> Path:
-    return cache_folder("named", digest(run_id, orjson.dumps(recipe, option=orjson.OPT_SORT_KEYS).decode()))
+    text = orjson.dumps(recipe, option=orjson.OPT_SORT_KEYS).decode()
+    return cache_folder("named", digest(run_id, text))
 
 
 def mark_named(run_id: str, recipe: dict[str, Any]) -> None:
-    """Record that this user named this backend for this run. If that fails, they are asked to name it again."""
+    """Record that the user named this backend for this run. If that fails, they are asked again."""
     with suppress(OSError):
         _marker(run_id, recipe).parent.mkdir(parents=True, exist_ok=True)
         _marker(run_id, recipe).touch()

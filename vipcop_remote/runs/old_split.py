@@ -1,5 +1,6 @@
-"""The split of a run folder of format 1 or 2, which knows its table only by a fingerprint that covers the split.
+"""The split of a run folder of format 1 or 2.
 
+A folder knows its table only by a fingerprint that covers the split, so a resume must split alike.
 Those versions cut a numeric target into equal widths, and let copies of a row fall on both sides.
 """
 

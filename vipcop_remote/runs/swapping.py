@@ -1,7 +1,8 @@
-"""Replacing several files of a folder at once, so that a full disk or a crash leaves all the old or all the new.
+"""Replacing several files at once, so that a full disk or a crash leaves all old or all new.
 
-The files are written in `_WRITING`. Renaming that folder to `_WRITTEN` is the moment at which they count. They
-are then moved into place one by one, and until each has arrived a reader finds it in `_WRITTEN`.
+The files are written in `_WRITING`. Renaming that folder to `_WRITTEN` is the moment at which they
+count. They are then moved into place one by one, and until each has arrived a reader finds it in
+`_WRITTEN`.
 """
 
 import shutil
@@ -28,8 +29,8 @@ def write_together(folder: Path, files: dict[str, bytes]) -> None:
     except OSError as error:
         shutil.rmtree(aside, ignore_errors=True)
         raise RunFolderError(
-            f"Cannot save the result in {folder}: {error.strerror}. Its answers are kept, so run it again when "
-            "the folder can be written."
+            f"Cannot save the result in {folder}: {error.strerror}. Its answers are kept, so run "
+            "it again when the folder can be written."
         ) from error
 
 
@@ -40,7 +41,7 @@ def current(folder: Path, name: str) -> Path:
 
 
 def _write_like(old: Path, new: Path, content: bytes) -> None:
-    """The file may hold private rows, so it has the old one's permissions before it has any content."""
+    """It may hold private rows, so it gets the old file's permissions before any content."""
     if old.exists():
         new.touch(0o600)
     with new.open("wb") as file:

@@ -25,12 +25,23 @@ from vipcop_remote.workflows.queries import encode_queries
 
 # With fewer, a bootstrap has too little to draw from, and its interval comes out too narrow.
 FEWEST_ROWS = 10
-FEWEST_UNITS = 8
+FEWEST_GROUPS = 8
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The metric on new rows, with a 95% interval. `at_search` is what the run's own final check measured."""
+    """What `Result.evaluate` returns. `print` gives it in words.
+
+    Attributes:
+        metric: The metric's name.
+        value: The metric on the new rows.
+        low, high: The ends of its 95% interval.
+        rows: The rows that had a label.
+        at_search: What the run's own final check measured, if the metric is the same.
+        model: The model that answered.
+        calls: What the evaluation cost.
+        notes: Reasons to doubt the figure.
+    """
 
     metric: str
     value: float
@@ -49,7 +60,8 @@ class Evaluation:
         ]
         if self.at_search is not None:
             where = "inside" if self.low <= self.at_search <= self.high else "outside"
-            lines.append(f"The search measured {score(self.at_search)}, which is {where} that interval.")
+            measured = f"The search measured {score(self.at_search)}"
+            lines.append(f"{measured}, which is {where} that interval.")
         lines += ["", f"Model:    {self.model}", f"Spent:    {counted(self.calls, 'call')}"]
         return printable(lines + [f"Note:     {note}" for note in self.notes])
 
@@ -64,26 +76,30 @@ class Evaluator:
         if metric is None:
             metric = _own_metric(summary)
         if task_of(metric) not in (None, summary.task):
-            raise InputError(f"The metric {metric} is for {task_of(metric)}, and the run is for {summary.task}.")
+            problem = f"The metric {metric} is for {task_of(metric)}"
+            raise InputError(f"{problem}, and the run is for {summary.task}.")
 
         y, known, new_classes = _read_labels(saved, as_labels(labels, table))
         self.rows = np.flatnonzero(known)
         self._y = y[known]
         if not len(self.rows) or (saved.classes is not None and not np.ptp(self._y)):
-            raise InputError("These rows have no labels, or only one class, so they cannot be scored.")
+            problem = "These rows have no labels, or only one class"
+            raise InputError(f"{problem}, so they cannot be scored.")
         self._metric = choose_metric(metric, self._y, saved.classes, _shares(summary))
         if new_classes and self._metric.custom:
             raise _not_among_classes(new_classes)
         if new_classes:
-            self._notes.append(f"Rows of classes that the context lacks count as wrong: {some(new_classes)}.")
+            note = "Rows of classes that the context lacks count as wrong"
+            self._notes.append(f"{note}: {some(new_classes)}.")
         if not known.all():
             self._notes.append(f"Rows left out for a missing label: {(~known).sum():,}.")
 
         self._note_rows_in_context(saved, table)
         frame = as_frame(table)
-        # Copies of a row may well differ in their id, or in another column that the model is never shown.
-        copied = copies_in(frame.iloc[self.rows, ~frame.columns.isin(list(summary.roles.withheld))], self._y)
-        self._units = self._choose_units(groups_of(table, summary.roles), copied)
+        # Copies of a row may well differ in their id, or in another column that no model gets.
+        is_feature = ~frame.columns.isin(list(summary.roles.withheld))
+        copied = copies_in(frame.iloc[self.rows, is_feature], self._y)
+        self._groups = self._choose_groups(groups_of(table, summary.roles), copied)
         self._note_too_few(saved.classes, copied)
 
     def judge(self, answer: Floats, model: str, calls: int) -> Evaluation:
@@ -98,73 +114,92 @@ class Evaluator:
         if metric.in_range:
             raised = np.count_nonzero(metric.in_range(self._y, answer) != answer)
             if raised:
-                notes.append(f"Predictions too low for {metric.name}, which were raised to score them: {raised:,}.")
+                note = f"Predictions too low for {metric.name}, which were raised to score them"
+                notes.append(f"{note}: {raised:,}.")
 
-        (values,) = resampled(metric, self._y, [answer], summary.seed, self._units)
+        (values,) = resampled(metric, self._y, [answer], summary.seed, self._groups)
         if not np.isfinite(values[0]):
             raise InputError(f"The metric {metric.name} has no finite value on these rows.")
         value, low, high = interval_of(metric, values)
         at_search = summary.check.value if summary.check and _is_own(metric, summary) else None
-        return Evaluation(metric.name, value, low, high, len(self.rows), at_search, model, calls, notes)
+        return Evaluation(
+            metric.name,
+            value,
+            low,
+            high,
+            len(self.rows),
+            at_search,
+            model,
+            calls,
+            notes,
+        )
 
     def _note_rows_in_context(self, saved: SavedRun, table: Any) -> None:
         cells = encode_queries(saved.summary, table, warn=False)[self.rows]
-        held = rows_in_context(np.column_stack([saved.x, saved.y]), np.column_stack([cells, self._y]))
+        context = np.column_stack([saved.x, saved.y])
+        held = rows_in_context(context, np.column_stack([cells, self._y]))
         if held:
             self._notes.append(
-                f"The context itself holds {held:,} of these {len(self.rows):,} rows, with their labels, "
-                "so the figure flatters the model. Evaluate on rows that the search never had."
+                f"The context itself holds {held:,} of these {len(self.rows):,} rows, with their "
+                "labels, so the figure flatters the model. Evaluate on rows that the search never "
+                "had."
             )
 
-    def _choose_units(self, declared: Ints | None, copied: Ints | None) -> Ints | None:
-        """A number for each row, which it shares with the rows that the bootstrap must draw along with it."""
+    def _choose_groups(self, declared: Ints | None, copied: Ints | None) -> Ints | None:
+        """Each row's group. The bootstrap draws the rows of a group together."""
         if declared is not None:
             return declared[self.rows]
         if copied is not None:
             repeats = len(copied) - len(np.unique(copied))
-            self._notes.append(f"Rows that repeat another, and count as one with it in the interval: {repeats:,}.")
+            note = "Rows that repeat another, and count as one with it in the interval"
+            self._notes.append(f"{note}: {repeats:,}.")
         return copied
 
     def _note_too_few(self, classes: Labels | None, copied: Ints | None) -> None:
         too_narrow = "so the interval may be far too narrow"
-        if self._units is not None and len(np.unique(self._units)) < FEWEST_UNITS:
-            self._notes.append(f"Fewer than {FEWEST_UNITS} groups of these rows are independent, {too_narrow}.")
+        if self._groups is not None and len(np.unique(self._groups)) < FEWEST_GROUPS:
+            note = f"Fewer than {FEWEST_GROUPS} groups of these rows are independent"
+            self._notes.append(f"{note}, {too_narrow}.")
         labels = self._y if copied is None else self._y[np.unique(copied, return_index=True)[1]]
         if classes is None:
             if len(labels) < FEWEST_ROWS:
-                self._notes.append(f"There are fewer than {FEWEST_ROWS} distinct rows, {too_narrow}.")
+                note = f"There are fewer than {FEWEST_ROWS} distinct rows"
+                self._notes.append(f"{note}, {too_narrow}.")
             return
         sizes = np.bincount(labels, minlength=len(classes))[: len(classes)]
         rare = classes[(sizes > 0) & (sizes < FEWEST_ROWS)].tolist()
         if rare:
-            self._notes.append(f"Some classes have fewer than {FEWEST_ROWS} distinct rows, {too_narrow}: {some(rare)}.")
+            note = f"Some classes have fewer than {FEWEST_ROWS} distinct rows"
+            self._notes.append(f"{note}, {too_narrow}: {some(rare)}.")
 
 
 def _own_metric(summary: Summary) -> str:
-    """The name of the run's metric. Refuses where that was the user's code, which a run folder does not hold."""
-    # Before format 3, only our own metrics could be named.
-    named = summary.metric in METRICS if summary.metric_signature is None else not summary.metric_signature
-    if not named:
-        raise InputError(f"The run's metric, {summary.metric}, is your own function. Pass it again, or name another.")
+    """The name of the run's metric. It refuses a user's function, which no folder holds."""
+    is_named = not summary.metric_signature
+    if summary.metric_signature is None:  # before format 3, only our own metrics could be named
+        is_named = summary.metric in METRICS
+    if not is_named:
+        problem = f"The run's metric, {summary.metric}, is your own function."
+        raise InputError(f"{problem} Pass it again, or name another.")
     return summary.metric
 
 
 def _shares(summary: Summary) -> list[float]:
-    """The classes' shares. Where two were nearly equal, the one that the search took for the rarer must stay so."""
+    """The class shares. Of two nearly equal classes, the search's positive one must stay so."""
     if summary.positive_class is None:
         return summary.highlights.shares_before
     return [0.0, 1.0] if summary.positive_class == 0 else [1.0, 0.0]
 
 
 def _is_own(metric: Metric, summary: Summary) -> bool:
-    """Whether the search measured this very metric. Older run folders hold only its name and direction."""
+    """Whether the search measured this metric. Older folders hold only its name and direction."""
     if (metric.name, metric.greater_is_better) != (summary.metric, summary.greater_is_better):
         return False
     return summary.metric_signature in (None, metric.signature)
 
 
 def _read_labels(saved: SavedRun, labels: pd.Series) -> tuple[Labels, np.ndarray, list[str]]:
-    """The numbers or class codes, which rows have a label, and any new classes. Those are coded after the run's."""
+    """The labels, which rows have one, and any new classes, which are coded after the run's."""
     classes = saved.classes
     if classes is None:
         column = saved.summary.target_column or Column(saved.summary.target, "number")
@@ -175,8 +210,8 @@ def _read_labels(saved: SavedRun, labels: pd.Series) -> tuple[Labels, np.ndarray
 
     y = codes_among(labels, classes)
     words = as_words(labels)
-    is_gap = words.fillna("").map(lambda word: bool(MISSING.fullmatch(word))).to_numpy(bool)
-    is_new = (y < 0) & ~is_gap
+    is_missing = words.fillna("").map(lambda word: bool(MISSING.fullmatch(word))).to_numpy(bool)
+    is_new = (y < 0) & ~is_missing
     codes, new_classes = pd.factorize(words[is_new])
     if is_new.any() and not (y >= 0).any():
         raise _not_among_classes(list(new_classes))

@@ -9,23 +9,27 @@ from vipcop_remote.data.problem import Problem
 
 def boosted_answers(problem: Problem, queries: Ints, seed: int) -> Floats:
     """Classes are weighted where the metric judges labels and weighs classes equally."""
-    own = problem.without_synthetic()
-    x, y, asked = own.cells(own.train, own.usable), own.y[own.train], own.cells(queries, own.usable)
-    filled = ~np.isnan(x).all(0)
-    x, asked = x[:, filled], asked[:, filled]
-    bins = int(np.clip(len(x) // 40, 16, 255))  # on a short, wide table, finer bins only cost time
+    problem = problem.without_synthetic()
+    x = problem.cells(problem.train, problem.usable)
+    y = problem.y[problem.train]
+    has_values = ~np.isnan(x).all(0)
+    x = x[:, has_values]
+    query_cells = problem.cells(queries, problem.usable)[:, has_values]
     options = {
-        "max_bins": bins,
+        "max_bins": int(np.clip(len(x) // 40, 16, 255)),  # on few rows, finer bins only cost time
         "min_samples_leaf": int(np.clip(len(x) // 10, 1, 20)),
         "l2_regularization": 1,
         "early_stopping": False,
         "random_state": seed,
     }
-    if own.classes is None:
-        return HistGradientBoostingRegressor(**options).fit(x, y).predict(asked)
-    weights = own.class_shares(own.train)[y] ** -(own.metric.balance * own.metric.on_labels)
+    if problem.classes is None:
+        return HistGradientBoostingRegressor(**options).fit(x, y).predict(query_cells)
+
+    power = problem.metric.balance * problem.metric.on_labels
+    weights = problem.class_shares(problem.train)[y] ** -power
     # Even equal weights would make the binning take several times as long as the fit.
-    model = HistGradientBoostingClassifier(**options).fit(x, y, weights / weights.mean() if np.ptp(weights) else None)
-    answer = np.zeros((len(queries), len(own.classes)))
-    answer[:, model.classes_] = model.predict_proba(asked)
+    sample_weight = weights / weights.mean() if np.ptp(weights) else None
+    model = HistGradientBoostingClassifier(**options).fit(x, y, sample_weight)
+    answer = np.zeros((len(queries), len(problem.classes)))
+    answer[:, model.classes_] = model.predict_proba(query_cells)
     return answer

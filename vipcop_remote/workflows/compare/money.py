@@ -13,7 +13,19 @@ from vipcop_remote.search.plan import Plan
 
 @dataclass(frozen=True)
 class Price:
-    """What a model charges, in any one currency."""
+    """What a model charges, in any one currency. Pass it to `compare` as `prices`.
+
+    Args:
+        per_call: The charge for each call.
+        per_million_tokens: The charge for a million of the vendor's tokens.
+
+    Raises:
+        VipcopError: A charge is negative, or not a number.
+
+    Example:
+        >>> Price(per_call=0.5, per_million_tokens=2).of(calls=10, tokens=3_000_000)
+        11.0
+    """
 
     per_call: float = 0
     per_million_tokens: float = 0
@@ -27,21 +39,28 @@ class Price:
         return calls * self.per_call + tokens * self.per_million_tokens / 1e6
 
 
-async def monthly_use(session: Session, plan: Plan, monthly_rows: int, batch_rows: int | None) -> tuple[float, float]:
-    """The calls and tokens of predicting `monthly_rows`, if they come `batch_rows` at a time or else all at once."""
+async def monthly_use(
+    session: Session,
+    plan: Plan,
+    monthly_rows: int,
+    batch_rows: int | None,
+) -> tuple[float, float]:
+    """The calls and tokens of predicting `monthly_rows`, `batch_rows` at a time or all at once."""
     arriving = min(batch_rows or monthly_rows, monthly_rows)
     asked = min(len(plan.contexts), arriving) if plan.router else len(plan.contexts)
     queries = math.ceil(arriving / asked) if plan.router else arriving
-    rows, columns = len(plan.contexts[0].rows), len(plan.contexts[0].columns)
+    rows = len(plan.contexts[0].rows)
+    columns = len(plan.contexts[0].columns)
     size = await batch_size(session, rows, queries, columns)
     calls = math.ceil(queries / size) * asked * monthly_rows / arriving
     return calls, calls * await session.price(Shape(rows, size, columns))
 
 
 def bill(search: float, monthly: float, rivals: dict[str, float] | None) -> Bill:
-    """`rivals` are the monthly costs of the strategies that need no search and were not found to be worse.
+    """The bill of a strategy whose search cost `search`, and whose predictions cost `monthly`.
 
-    It is None for a strategy that needs no search itself.
+    `rivals` are the monthly costs of the strategies that need no search, and were not found to be
+    worse. It is None for a strategy that needs no search itself.
     """
     if rivals is None:
         return Bill(0, monthly, None, "")

@@ -29,42 +29,49 @@ class Noisy:
 
 
 def add_noise(problem: Problem, kind: str | None, rng: np.random.Generator) -> Noisy:
-    """Row noise touches training rows alone. A junk column is junk in every row, as new data's would be."""
+    """Only training rows become junk. A junk column is junk in every row, as new data's would be."""
     if kind is None:
         return Noisy(problem, NONE, NONE)
     if kind not in KINDS:
         raise InputError(f"Unknown noise {kind!r}. Choose from {', '.join(KINDS)}.")
-    return _junk_rows(problem, kind, rng) if kind.startswith("S") else _junk_columns(problem, kind, rng)
+    spoil = _junk_rows if kind.startswith("S") else _junk_columns
+    return spoil(problem, kind, rng)
 
 
 def _junk_rows(problem: Problem, kind: str, rng: np.random.Generator) -> Noisy:
     junk = np.sort(rng.permutation(problem.train)[: len(problem.train) // 2])
-    x, y, real = problem.x.copy(order="F"), problem.y.copy(), problem.x[problem.train]
+    x = problem.x.copy(order="F")
+    y = problem.y.copy()
+    real = problem.x[problem.train]
     if kind == "S1":
-        x[junk] = np.take_along_axis(real, rng.integers(len(real), size=(len(junk), x.shape[1])), axis=0)
+        donors = rng.integers(len(real), size=(len(junk), x.shape[1]))
+        x[junk] = np.take_along_axis(real, donors, axis=0)
     else:
         x[junk] = _gaussian_like(real, len(junk), rng)
-        for at in categorical_positions(problem.columns):
-            x[junk, at] = np.clip(np.round(x[junk, at]), 0, max(0, len(problem.columns[at].categories) - 1))
+        for position in categorical_positions(problem.columns):
+            last_code = max(0, len(problem.columns[position].categories) - 1)
+            x[junk, position] = np.clip(np.round(x[junk, position]), 0, last_code)
     y[junk] = rng.choice(problem.y[problem.train], len(junk))
     return Noisy(replace(problem, x=x, y=y, validation_may_differ=True), junk, NONE)
 
 
 def _gaussian_like(x: Floats, count: int, rng: np.random.Generator) -> Floats:
     (x,) = fill_missing(x)
-    root = np.linalg.qr(x - x.mean(0), mode="r") / np.sqrt(len(x) - 1)  # its square is the covariance
-    return x.mean(0) + rng.normal(size=(count, len(root))) @ root
+    covariance_root = np.linalg.qr(x - x.mean(0), mode="r") / np.sqrt(len(x) - 1)
+    return x.mean(0) + rng.normal(size=(count, len(covariance_root))) @ covariance_root
 
 
 def _junk_columns(problem: Problem, kind: str, rng: np.random.Generator) -> Noisy:
     junk, kept = np.split(rng.permutation(problem.usable), [len(problem.usable) // 2])
-    x, columns = problem.x.copy(order="F"), list(problem.columns)
-    for at, source in zip(junk, rng.choice(kept, len(junk)), strict=True):
-        name = f"{columns[at].name} (junk)"
+    x = problem.x.copy(order="F")
+    columns = list(problem.columns)
+    for position, source in zip(junk, rng.choice(kept, len(junk)), strict=True):
+        name = f"{columns[position].name} (junk)"
         if kind == "F1" or (kind == "F" and rng.random() < 0.5):
             (known,) = fill_missing(x[problem.train, source, None])
-            x[:, at] = x[:, source] + rng.normal(scale=np.sqrt(3) * known.std(), size=len(x))
-            columns[at] = Column(name, "number")
+            x[:, position] = x[:, source] + rng.normal(scale=np.sqrt(3) * known.std(), size=len(x))
+            columns[position] = Column(name, "number")
         else:
-            x[:, at], columns[at] = rng.permutation(x[:, source]), replace(columns[source], name=name)
+            x[:, position] = rng.permutation(x[:, source])
+            columns[position] = replace(columns[source], name=name)
     return Noisy(replace(problem, x=x, columns=columns), NONE, np.sort(junk))
