@@ -111,7 +111,9 @@ def test_a_raised_budget_adds_rounds_and_pays_for_nothing_twice(strategy):
 
 def test_a_remote_run_without_a_folder_is_journalled_in_the_cache():
     with Hosted() as service:
-        first, second = search(service.connect()), search(service.connect())
+        # Rounds are larger from about 32 calls on, so a budget of 7 would ask other things.
+        first = search(service.connect(), calls=20)
+        second = search(service.connect(), calls=20)
         assert service.billed == first.calls
         assert first.contexts == second.contexts
         assert "cache" in str(second)
