@@ -16,7 +16,12 @@ from vipcop_remote import Budget, ContextClassifier, ContextRegressor, VipcopErr
 SMALL = {"max_rows": 60, "budget": Budget(calls=7)}
 
 
-@parametrize_with_checks([kind(**options) for kind in (ContextClassifier, ContextRegressor) for options in ({}, SMALL)])
+ESTIMATORS = [kind(**options) for kind in (ContextClassifier, ContextRegressor) for options in ({}, SMALL)]
+CHECKS = parametrize_with_checks(ESTIMATORS)
+NAMES, CASES = CHECKS.args  # the cases are a generator, which pytest has deprecated
+
+
+@pytest.mark.parametrize(NAMES, list(CASES), **CHECKS.kwargs)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -126,6 +126,8 @@ class _ContextEstimator(BaseEstimator):  # type: ignore[misc]
         labels = y if is_series_or_list else column_or_1d(_without_mask(y), warn=True)
         are_floats = getattr(labels, "dtype", np.dtype(object)).kind == "f"
         if self._task == "classification" and are_floats:
+            if np.isinf(labels).any():
+                raise InputError("Input y contains infinity, which is no class.")
             check_classification_targets(np.nan_to_num(labels))
         return labels
 

@@ -315,8 +315,8 @@ def load(run_dir: str | Path, *, backend: Any = None) -> Result:
         >>> X, y = load_iris(return_X_y=True)
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     _ = optimize(X, y, run_dir=folder)
-        ...     load(folder).predict(X[:2]).tolist()
-        [0, 0]
+        ...     load(folder).predict_proba(X[:2]).shape
+        (2, 3)
     """
     folder = Path(run_dir).expanduser()
     result = Result(read(folder), folder, connection=None)

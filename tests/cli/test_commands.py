@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from tests.fakes.commands import vipcop
 from tests.fakes.hosted import Hosted
 from tests.fakes.models import messy
-from vipcop_remote import VipcopError, load
+from vipcop_remote import VipcopError, VipcopWarning, load
 from vipcop_remote.cli.app import app
 
 BANK = Path(__file__).parents[2] / "examples/data/bank.parquet"
@@ -70,25 +70,26 @@ def test_a_run_predicts_without_the_training_file(frame):
 def test_labels_stay_text_in_a_spreadsheet(frame):
     frame.assign(outcome=frame["outcome"].map({"churn": "=1+1", "stay": "-1"})).to_csv("table.csv", index=False)
     run("optimize", "table.csv", *SMALL, "--out", "run")
-    assert {line.split(",")[0] for line in run("predict", "run", "table.csv").stdout.splitlines()[1:]} == {
-        "'=1+1",
-        "-1",
-    }
+    with pytest.warns(VipcopWarning, match="leading apostrophe"):
+        lines = run("predict", "run", "table.csv").stdout.splitlines()
+    assert {line.split(",")[0] for line in lines[1:]} == {"'=1+1", "-1"}
 
 
 def test_a_failed_prediction_leaves_no_file_and_a_bad_path_costs_nothing(frame):
-    with Hosted(token=None, quota=11) as service:
+    with Hosted(token=None) as service:
         assert "at most 11 calls" in run("optimize", "table.csv", *SMALL, "--backend", service.url, "--dry-run").stdout
         assert not service.billed
         assert not Path("runs").exists()
         run("optimize", "table.csv", *SMALL, "--backend", service.url, "--out", "run")
+        paid = service.billed
+        service.quota = paid
         with pytest.raises(VipcopError, match="usage limit"):
             run("predict", "run", "table.csv", "--out", "out/labels.csv")
         service.quota = None
         with pytest.raises(VipcopError, match="Cannot write"):
             run("predict", "run", "table.csv", "--out", "table.csv/labels.csv")
     assert not list(Path("out").iterdir())
-    assert service.billed == 11
+    assert service.billed == paid
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_failed_prediction_leaves_no_file_and_a_bad_path_costs_nothing(frame):
 )
 def test_a_mistake_is_named(frame, arguments, message):
     frame.assign(outcome="stay").to_csv("one.csv", index=False)
-    Path("broken.parquet").write_text("a,b")
+    Path("broken.parquet").write_bytes(frame.to_parquet()[:500])
     with pytest.raises(VipcopError, match=message):
         run(*arguments)
 

@@ -21,7 +21,8 @@ def difference_facts(summary: Summary) -> list[tuple[str, str]]:
         facts.append(("Target's mean", _against(found.target_means)))
         facts.append(("Target's spread", _against(found.target_spreads)))
     if found.label_quality:
-        facts.append(("Label quality", _against(found.label_quality)))
+        proviso = ", at the same class shares" if summary.classes else ""
+        facts.append(("Label quality", _against(found.label_quality) + proviso))
     shifts = [": ".join(filter(None, [shift.name, shift.change])) for shift in found.columns]
     facts.append(("Columns", "; ".join(shifts) or "None differs more than in a random context."))
     return facts

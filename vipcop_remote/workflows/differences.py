@@ -31,12 +31,22 @@ def differences(problem: Problem, plan: Plan, columns: Ints) -> Differences | No
     quality = plan.label_quality
     label_quality = None
     if quality is not None and np.isfinite(quality[chosen]).any():
-        label_quality = [float(np.nanmean(quality[rows])) for rows in (table, chosen)]
+        in_table = _mean_at_same_shares(problem, quality, table, chosen)
+        label_quality = [in_table, float(np.nanmean(quality[chosen]))]
     if problem.classes is not None:
         return Differences(largest, label_quality)
     means = [float(problem.y[rows].mean()) for rows in (table, chosen)]
     spreads = [float(problem.y[rows].std()) for rows in (table, chosen)]
     return Differences(largest, label_quality, means, spreads)
+
+
+def _mean_at_same_shares(problem: Problem, quality: Floats, table: Ints, chosen: Ints) -> float:
+    """A rare class has less certain labels, and having more of it must not read as worse labels."""
+    known = table[np.isfinite(quality[table])]
+    weights = np.ones(len(known))
+    if problem.classes is not None:
+        weights = (problem.class_shares(chosen) / problem.class_shares(known))[problem.y[known]]
+    return float(np.average(quality[known], weights=weights))
 
 
 def _shift(column: Column, table: Floats, context: Floats) -> ColumnShift | None:
