@@ -314,7 +314,7 @@ def load(run_dir: str | Path, *, backend: Any = None) -> Result:
         >>> from vipcop_remote import optimize
         >>> X, y = load_iris(return_X_y=True)
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     _ = optimize(X, y, run_dir=folder)
+        ...     _ = optimize(X, y, task="classification", run_dir=folder)
         ...     load(folder).predict_proba(X[:2]).shape
         (2, 3)
     """
