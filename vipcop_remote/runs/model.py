@@ -15,6 +15,7 @@ from vipcop_remote.errors import InputError, VipcopWarning
 from vipcop_remote.scoring.cache import cache_folder
 from vipcop_remote.scoring.connection import Connection, connect
 
+# These send nothing, so anyone's folder may name them.
 _LOCAL = ("builtin", "tabpfn", "tabicl")
 # These redirect data or weaken a guard, so they are not taken from somebody else's folder.
 _NEED_TRUST = ("url", "insecure", "cluster")
@@ -79,6 +80,8 @@ def _marker(run_id: str, recipe: dict[str, Any]) -> Path:
 
 def mark_named(run_id: str, recipe: dict[str, Any]) -> None:
     """Record that the user named this backend for this run. If that fails, they are asked again."""
+    if _is_local(recipe["backend"]):
+        return
     with suppress(OSError):
         _marker(run_id, recipe).parent.mkdir(parents=True, exist_ok=True)
         _marker(run_id, recipe).touch()

@@ -211,7 +211,7 @@ class SearchRun(Run[SavedRun]):
         before: RunManifest | None,
     ) -> SavedRun:
         for model in manifest.models:
-            if self.folder and model.host and model.recipe:
+            if self.folder and model.recipe:
                 mark_named(manifest.run_id, model.recipe)
         saved = await self._replay(journal, manifest, before)
         if saved is None:
