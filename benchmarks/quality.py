@@ -1,6 +1,6 @@
 """Test scores of each method on every table in a folder.
 
-    python -m benchmarks.quality FOLDER --methods balanced vipcop:645 guided:32 guided:64:125 --keep scores.jsonl
+    python -m benchmarks.quality FOLDER --methods balanced vipcop:128 guided:32 guided:64:125 --keep scores.jsonl
 
 A method is STRATEGY[:CALLS[:ROWS]]. "Raw" is the chosen context's own answer, with the likeliest class as its label.
 "Delivered" is what `predict` and `predict_proba` give, after calibration.

@@ -33,7 +33,7 @@ from vipcop_remote.workflows.compare.aggregate import Aggregator
 from vipcop_remote.workflows.compare.boosting import boosted_answers
 from vipcop_remote.workflows.compare.planning import plan_trials, prepare_tables
 
-SEARCHES = ["guided:32", "vipcop:645", "paper:645"]
+SEARCHES = ["guided:32", "vipcop:128", "paper:645"]
 BASELINES = ["random", "ensemble", "full", "kmeans", "tree", "balanced", "boosting"]
 METHODS = SEARCHES + BASELINES
 SETTINGS = {
