@@ -143,3 +143,13 @@ async def test_a_part_of_a_round_an_earlier_round_and_a_late_start_are_refused()
         optimizer.tell(first, scores)
     with pytest.raises(VipcopError, match="start_from must come before"):
         optimizer.start_from(first[0])
+
+
+@pytest.mark.parametrize("metric", ["neg_brier_score", "neg_mean_gamma_deviance"])
+def test_a_users_metric_is_never_given_an_answer_out_of_its_range(metric):
+    x, y = table(200, classes=2 if "brier" in metric else 0)
+    problem = build_problem(x, y if "brier" in metric else np.exp(y), metric=metric)
+    queries = np.arange(200)
+    labels = Labelling(problem).of(queries)
+    too_far = 3 * labels - 2 * labels.mean(0)
+    assert np.isfinite(QueryScores(problem, queries, too_far, 0.1).scores(too_far)).all()

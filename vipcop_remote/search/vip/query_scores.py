@@ -130,18 +130,26 @@ class QueryScores:
         The kinds are the classes, or the numbers that are too high and too low, so a lopsided cost is followed.
         """
         labelling = self._labelling
-        kinds = self._y if labelling.classes else (self._usual[:, 0] > self._targets[:, 0]).astype(np.int64)
+        usual = self._within_range(self._usual)
+        kinds = self._y if labelling.classes else (usual[:, 0] > self._targets[:, 0]).astype(np.int64)
         kinds = kinds % MOST_NUDGES
-        before = self._metric(self._y, labelling.plain(self._usual))
+        before = self._metric(self._y, labelling.plain(usual))
 
         scales = np.zeros(kinds.max() + 1)
         for kind in np.unique(kinds):
-            nudged = self._usual + NUDGE * (kinds == kind)[:, None] * (self._targets - self._usual)
+            nudged = usual + NUDGE * (kinds == kind)[:, None] * (self._targets - usual)
             theirs = self._metric.sign * (self._metric(self._y, labelling.plain(nudged)) - before)
-            ours = (self._parts(nudged) - self._parts(self._usual)).sum()
+            ours = (self._parts(nudged) - self._parts(usual)).sum()
             scales[kind] = theirs / ours if ours > 0 else 0
         scales = np.maximum(np.nan_to_num(scales), 0)
         return scales[kinds] if scales.any() else np.ones(len(kinds))
+
+    def _within_range(self, answer: Floats) -> Floats:
+        """A typical answer is an estimate, and may be one that a metric refuses, such as a probability above 1."""
+        if not self._labelling.classes:
+            return np.clip(answer, self._targets.min(), self._targets.max())
+        positive = np.maximum(answer, LEAST_PROBABILITY)
+        return positive / positive.sum(1, keepdims=True)
 
 
 def _nearest_rivals(answer: Floats) -> Ints:
