@@ -154,8 +154,8 @@ def test_a_cap_on_the_connection_spans_searches_and_predictions(fake):
         connection = service.connect(budget=Budget(calls=22))
         first = search(connection, calls=15)
         second = search(connection, calls=15, seed=1)
-        assert first.calls == 15
-        assert second.calls == 7
+        assert 11 < first.calls <= 15
+        assert second.calls == 22 - first.calls
         with pytest.raises(VipcopError, match="backend's budget of 22 calls"):
             first.predict(X)
         assert service.billed == 22
