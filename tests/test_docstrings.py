@@ -13,7 +13,8 @@ PACKAGES = [ROOT / "vipcop_remote", ROOT / "backends" / "vipcop_backends"]
 def modules_with_examples():
     for package in PACKAGES:
         for path in sorted(package.rglob("*.py")):
-            if ">>> " in path.read_text("utf-8"):
+            lines = path.read_text("utf-8").splitlines()
+            if any(">>> " in line and "+SKIP" not in line for line in lines):
                 parts = path.relative_to(package.parent).with_suffix("").parts
                 yield ".".join(parts).removesuffix(".__init__")
 

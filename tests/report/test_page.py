@@ -52,9 +52,11 @@ def test_a_runs_page_says_what_the_terminal_and_json_say_and_keeps_text_as_text(
         "Score",
         "Gain",
         "Column",
+        "Why",
         "Class",
         "Most",
         "Least",
+        "Most",
         "The",
     ]
     assert MARKUP in page.inner_text("table")
