@@ -45,17 +45,24 @@ class Forest:
         self._seen = [seen for _, seen in grown]
         self.importances: Floats = importances(self._trees)
 
-    def leaves(self, x: np.ndarray, trees: int | None = None) -> np.ndarray:
-        """For each tree, the leaf of each row. Like rows go down together, which is twice as fast."""
-        order = np.argsort(self._trees[0].nodes.apply(x).astype(np.uint16), kind="stable")
-        x = x.take(order, 0)
-        back = np.argsort(order)
-        found = on_every_core(lambda tree: tree.nodes.apply(x).astype(np.int32).take(back), self._trees[:trees])
-        return np.array(found)
+    def leaves(self, x: np.ndarray) -> np.ndarray:
+        """For each tree, the leaf of each row."""
+        leaves, back = self._sorted_leaves(x, self._trees)
+        return leaves.take(back, 1)
 
     def answer(self, x: np.ndarray) -> Floats:
         """For new rows. Every tree may judge them, so a third of the trees do as well as out of bag."""
-        return self.vote(self.leaves(x, len(self._trees) // 3))[0]
+        leaves, back = self._sorted_leaves(x, self._trees[: len(self._trees) // 3])
+        return self.vote(leaves)[0].take(back, 0)
+
+    def _sorted_leaves(self, x: np.ndarray, trees: list[GrownTree]) -> tuple[np.ndarray, Ints]:
+        """Like rows go down together, which is twice as fast. The positions put them back in order."""
+        order = np.argsort(self._trees[0].nodes.apply(x).astype(np.uint16), kind="stable")
+        x = x.take(order, 0)
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        leaves = on_every_core(lambda tree: tree.nodes.apply(x).astype(np.int32), trees)
+        return np.array(leaves), back
 
     def vote(self, leaves: np.ndarray, *, out_of_bag: bool = False) -> tuple[Floats, Floats]:
         """The trees' mean answer, and its spread in regression.
