@@ -156,6 +156,8 @@ async def _check(
     rng: np.random.Generator,
 ) -> None:
     """`outcome` takes each round's result, so a stop in the second does not lose the first."""
+    if outcome.plan.regression:
+        await off_loop(outcome.plan.regression.outlive_search)
     check = FinalCheck(search, outcome.plan, rng)
     await check.first_round(may_replace=not getattr(strategy, "is_baseline", False))
     outcome.plan = check.plan

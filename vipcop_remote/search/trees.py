@@ -47,7 +47,7 @@ class GrownTree:
         self.nodes = tree.tree_
 
         values = self.nodes.value[:, 0]
-        self.answers = np.zeros((len(values), classes or 1))
+        self.answers = np.zeros((len(values), classes or 1), float if classes in (None, 2) else np.float32)
         if classes == 2:
             self.answers[:, :1] = 1 - values
             self.answers[:, 1:] = values

@@ -11,6 +11,8 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.search.labels import Labelling
 from vipcop_remote.search.vip.neighbourhoods import Neighbourhoods
 
+CELLS_AT_ONCE = 250_000  # queries times classes, so that many classes take little memory
+
 
 @dataclass(frozen=True, eq=False)
 class Tally:
@@ -53,13 +55,20 @@ class SharedTerms:
         rows, members = memberships(contexts)
         members -= members.mean(0)
         varied = members.any(0)
-        terms = np.array([influence.change_by_term(self.tally(rows[varied], each[varied])) for each in members])
+        tallies = (self.tally(rows[varied], each[varied]) for each in members)
+        changes = [influence.change_by_term(tally) for tally in tallies]
 
-        observed = np.concatenate([terms, (answers - answers.mean(0))[..., None]], -1, dtype=float)
-        observed = observed.reshape(-1, observed.shape[-1])
-        self._products += observed.T @ observed
+        mean = answers.mean(0)
+        for change, answer in zip(changes, answers, strict=True):
+            self._add_products(change.reshape(mean.size, -1), (answer - mean).ravel())
         self.coefficients = self._solve()
-        return terms @ self.coefficients
+        return np.array([np.einsum("qct,t->qc", change, self.coefficients) for change in changes])
+
+    def _add_products(self, terms: np.ndarray, observed: Floats) -> None:
+        for start in range(0, len(terms), CELLS_AT_ONCE):
+            block = slice(start, start + CELLS_AT_ONCE)
+            both = np.column_stack([terms[block], observed[block]]).astype(float, copy=False)
+            self._products += both.T @ both
 
     @property
     def unexplained(self) -> float:

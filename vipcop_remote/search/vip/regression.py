@@ -131,6 +131,11 @@ class VipRegression:
     def terms(self) -> SharedTerms:
         return SharedTerms(self._problem, self._neighbourhoods())
 
+    def outlive_search(self) -> None:
+        """Make the neighbourhoods now, so that the search's local models and answers can be freed."""
+        near = self.terms.near
+        self._neighbourhoods = lambda: near
+
     @property
     def has_answers(self) -> bool:
         return bool(self._weights.any())

@@ -9,6 +9,7 @@ import numpy as np
 from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.errors import Stopped
 from vipcop_remote.scoring.scorer import Score
+from vipcop_remote.search.labels import MOST_LABEL_CELLS
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.settings import SETTINGS
@@ -125,7 +126,8 @@ class GuidedOptimizer(VipOptimizer):
         gain 0.2 points more than twice the contexts do.
         """
         has_rows = self.rows.pool.askable.sum() >= 2 * (self._search.queries + self.rows.size)
-        calls = 2 if has_rows and count >= SETTINGS.batch and count % 2 == 0 else 1
+        has_memory = 2 * self._search.queries * (self.prior.labelling.classes or 1) <= MOST_LABEL_CELLS // 2
+        calls = 2 if has_rows and has_memory and count >= SETTINGS.batch and count % 2 == 0 else 1
         count //= calls
         widths = self._narrower_widths()[: count // 2]
         candidates = self.rows.propose(count - len(widths))

@@ -5,7 +5,7 @@ import numpy as np
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.splitting import lateness
-from vipcop_remote.search.labels import Labelling, features
+from vipcop_remote.search.labels import MOST_LABEL_CELLS, Labelling, features
 from vipcop_remote.search.settings import SETTINGS
 from vipcop_remote.search.vip.neighbourhoods import Trees
 from vipcop_remote.search.vip.pool import CandidatePool
@@ -38,7 +38,8 @@ class ForestPrior:
         self.class_weights = labelling.class_weights(candidates)
         self._problem = problem
         self._candidate_count = len(candidates)
-        self._labels = labelling.of(self.rows)
+        # Zeros and ones are exact in half the memory.
+        self._labels = labelling.of(self.rows).astype(np.float32 if labelling.classes else float)
         self._seed = int(rng.integers(2**31))
 
         original = candidates[candidates < problem.original_rows]
@@ -48,11 +49,11 @@ class ForestPrior:
         self.column_importances = np.zeros(len(problem.columns))
         self.column_importances[columns] = self._forest.importances
         self._leaves = self._forest.leaves(x)
-        self._votes, spread = self._forest.vote(self._leaves, out_of_bag=True)
-        self._misfit = float(np.mean((self._votes - self._labels) ** 2)) + 1e-12
+        votes, spread = self._forest.vote(self._leaves, out_of_bag=True)
+        self._misfit = float(np.mean((votes - self._labels) ** 2)) + 1e-12
 
         self._weights = labelling.weights(self.rows, self.class_weights)
-        self._belief = labelling.reweighed(self._votes, self.class_weights)
+        self._belief = labelling.reweighed(votes, self.class_weights)
         best = self._belief.max(1) if labelling.classes else 1
         # The small additions keep every row possible.
         self._clean = np.log(self._agreement(self._belief, self._labels) / best + 1e-3)
@@ -60,7 +61,7 @@ class ForestPrior:
         if problem.validation_may_differ:
             self._favour_rows_like(x[len(candidates) :], x[: len(original)])
 
-        self._quality_by_forest = self._judge_every_label()
+        self._quality_by_forest = self._judge_every_label(votes)
         self.label_quality = self._quality_by_forest.copy()
         self._agreement_sums = np.zeros(len(problem.y), np.float32)
         self._times_asked = np.zeros(len(problem.y), np.float32)
@@ -93,7 +94,8 @@ class ForestPrior:
         problem = self._problem
         effects = np.zeros(len(problem.columns))
         rng = np.random.default_rng(self._seed)
-        rows = rng.permutation(self.rows[self._candidate_count :])[: IMPORTANCE_CELLS // len(self.columns) + 1]
+        cells = min(IMPORTANCE_CELLS, MOST_LABEL_CELLS // 2 // (self.labelling.classes or 1))
+        rows = rng.permutation(self.rows[self._candidate_count :])[: cells // len(self.columns) + 1]
         x = features(problem, rows, self.columns)
         tables = np.repeat(x[None], len(self.columns) + 1, 0)
         for at in range(len(self.columns)):
@@ -152,9 +154,9 @@ class ForestPrior:
         trust = (1 - np.sqrt(np.minimum(share_held, 1)))[problem.y[self.rows], None]
         return trust * sharp / sharp.sum(1, keepdims=True) + (1 - trust) * self._labels
 
-    def _judge_every_label(self) -> Floats:
+    def _judge_every_label(self, votes: Floats) -> Floats:
         quality = np.full(len(self._problem.y), np.nan)
-        quality[self.rows] = self._agreement(self._votes, self._labels)
+        quality[self.rows] = self._agreement(votes, self._labels)
         others = np.flatnonzero(np.isnan(quality))
         block = max(len(self.rows) // 4, 1000)  # so that memory stays well below that of growing
         for start in range(0, len(others), block):
