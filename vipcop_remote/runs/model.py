@@ -80,7 +80,7 @@ def _marker(run_id: str, recipe: dict[str, Any]) -> Path:
 
 def mark_named(run_id: str, recipe: dict[str, Any]) -> None:
     """Record that the user named this backend for this run. If that fails, they are asked again."""
-    if _is_local(recipe["backend"]):
+    if _is_local(recipe["backend"]) and recipe.keys().isdisjoint(_NEED_TRUST):
         return
     with suppress(OSError):
         _marker(run_id, recipe).parent.mkdir(parents=True, exist_ok=True)
