@@ -122,7 +122,8 @@ def test_a_client_certificate_is_presented():
     service = Hosted(token=None)
     with listening(service.respond, tls=server_tls) as base:
         with pytest.raises(VipcopError):
-            search(connect(base, transport=transport))
+            # A refusal may come after the request has left, so this run keeps a budget of its own.
+            search(connect(base, transport=transport), run_dir="refused")
         assert not service.log
         authority.issue_cert("me").configure_cert(client_tls)
         assert len(search(connect(base, transport=transport)).predict(X)) == len(X)
