@@ -46,6 +46,22 @@ class Shape(NamedTuple):
     columns: int
 
 
+class Names(NamedTuple):
+    """The text behind a request's numbers, for a model that reads it.
+
+    Attributes:
+        columns: The name of each column.
+        categories: By the position of a categorical column, the text of each of its codes.
+        target: The name of the target.
+        classes: The text of the request's classes, 0 to k - 1. Empty in regression.
+    """
+
+    columns: tuple[str, ...]
+    categories: Mapping[int, Sequence[str]]
+    target: str
+    classes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """One model call: a context, and the rows to predict.
@@ -60,6 +76,13 @@ class Request:
         categorical: The positions of the columns that hold category codes.
         queries_key: Unless it is empty, equal keys mean equal `queries`. So a backend need
             encode or send them only once.
+        context_key: Unless it is empty, equal keys mean an equal context, which will be asked
+            about again. So an opened backend may keep it uploaded and fitted.
+        quantiles: Levels between 0 and 1, set only if `Backend.has_quantiles`. The prediction
+            then has a row for each query: the mean, and then a value for each level.
+        names: The text behind the numbers, set only if `Backend.reads_names`.
+        is_draft: True in a search's rounds, and False in its final check and in predictions.
+            See `Backend.has_drafts`.
 
     Example:
         >>> Request("regression", np.zeros((5, 2)), np.zeros(5), np.zeros((3, 2))).shape
@@ -72,6 +95,10 @@ class Request:
     queries: Floats
     categorical: tuple[int, ...] = ()
     queries_key: str = ""
+    context_key: str = ""
+    quantiles: tuple[float, ...] = ()
+    names: Names | None = None
+    is_draft: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -90,6 +117,7 @@ class Limits:
         queries: Query rows.
         query_cells: Query rows times columns.
         row_pairs: Context rows times query rows.
+        bytes: The body of a request.
 
     Example:
         >>> Limits(rows=10_000, cells=50_000).most_rows(wanted=8_000, columns=10)
@@ -103,6 +131,13 @@ class Limits:
     queries: int | None = None
     query_cells: int | None = None
     row_pairs: int | None = None
+    bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        # The attributes are hashed into the identity of a user's backend. Left to the class's
+        # default, this one does not orphan the runs that were recorded without it.
+        if self.bytes is None:
+            del vars(self)["bytes"]
 
     def most_rows(self, wanted: int, columns: int) -> int:
         """As many of the `wanted` context rows as the model takes."""
@@ -181,6 +216,13 @@ class Call(Protocol):
     def forget(self, upload: str) -> None:
         """Take back a `remember`."""
 
+    def keep_receipt(self, receipt: str) -> None:
+        """Record the service's id for the prediction that `paid` is now paying for.
+
+        Call it from `send` or `collect`, as soon as the id is known. If the attempt then fails or
+        the process is killed, `Backend.redeem` gets the id before anything is paid for again.
+        """
+
 
 class Backend:
     """The base class of models. A subclass needs `predict` and nothing else.
@@ -214,6 +256,20 @@ class Backend:
     """Known rate limits by request kind, such as `{"predict": "60/min, 1500/hour"}`."""
     requests_per_call: Mapping[str, int] = MappingProxyType({"predict": 1})
     """How many requests of each rate-limited kind make up one call."""
+    has_quantiles: bool = False
+    """Whether it answers `Request.quantiles`."""
+    reads_names: bool = False
+    """Whether it needs `Request.names`. Any other backend gets numbers alone."""
+    has_drafts: bool = False
+    """Whether it answers a draft more cheaply, say with fewer ensemble members.
+
+    Its drafts are then recorded apart from its full answers.
+    """
+    roomy: bool = False
+    """Whether a larger context costs about the same, as on a local GPU.
+
+    The default size of a context is then the model's own limit.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -282,6 +338,19 @@ class Backend:
     async def run(self, request: Request, call: Call) -> Floats:
         """Make one call. Override this if a call takes several requests."""
         return await call.paid("predict", lambda: self.predict(request))
+
+    async def redeem(self, receipt: str, request: Request, call: Call) -> ArrayLike | Reply | None:
+        """Fetch a prediction that is already paid for, by `call.step` alone.
+
+        Args:
+            receipt: What an earlier attempt at this request gave to `Call.keep_receipt`.
+            request: The same request.
+            call: For free requests, such as polling.
+
+        Returns:
+            As `predict`, or None if the service does not have it. It is then paid for again.
+        """
+        return None
 
     async def price(self, shape: Shape, call: Call) -> int:
         """The vendor tokens that a call costs, or 0 if it has no price."""

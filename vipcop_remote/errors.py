@@ -7,6 +7,7 @@ VipcopError
     BackendError         one request failed; the runtime acts on the kind
         Throttled        wait, then send it again
         Transient        send it again
+            TimedOut
         ModelFailed      leave this context out
             TooLarge
         QuotaSpent       stop; resume later
@@ -100,12 +101,35 @@ class Transient(BackendError):
     """A temporary failure. The request is sent again."""
 
 
+class TimedOut(Transient):
+    """No answer came in time, here or at a gateway. A large batch of queries is then split."""
+
+
 class ModelFailed(BackendError):
     """The model cannot answer for this context, though it may for others."""
 
 
 class TooLarge(ModelFailed):
-    """The context or the queries exceed what the model takes."""
+    """The context or the queries exceed what the model takes. Fewer queries are then tried.
+
+    Args:
+        message: What went wrong, without keys or data.
+        billed: False only if the request certainly cost nothing, as with HTTP 413.
+        part: What was too large, if the service said. Fewer queries cannot help a "context".
+        most_queries: The most query rows that the service takes, if it said.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        billed: bool = True,
+        part: Literal["context", "queries", "body"] | None = None,
+        most_queries: int | None = None,
+    ) -> None:
+        super().__init__(message, billed=billed)
+        self.part = part
+        self.most_queries = most_queries
 
 
 class QuotaSpent(BackendError):
