@@ -10,7 +10,7 @@ from vipcop_remote.core.context import Floats, Ints, Task
 from vipcop_remote.core.metrics import MetricLike, choose_metric
 from vipcop_remote.core.schema.categories import positions_among
 from vipcop_remote.core.schema.columns import Column, encode
-from vipcop_remote.core.schema.inference import infer_column, infer_columns
+from vipcop_remote.core.schema.inference import infer_column, infer_columns, with_rare_categories
 from vipcop_remote.core.schema.text import arrow_text, distinct_words
 from vipcop_remote.data.column_notes import column_notes
 from vipcop_remote.data.frames import as_frame, as_labels, find_name, matching, some
@@ -110,6 +110,7 @@ def build_problem(
         kept=kept,
         groups=_groups(frames, roles.group),
         times=times,
+        all_categories=_all_categories(columns, usable, frames),
         ids=None if roles.id is None else _ids(frame[roles.id]),
     )
     if validation is not None:
@@ -131,6 +132,21 @@ def groups_of(table: Any, roles: Roles) -> Ints | None:
     time = roles.time and find_name(roles.time, names)
     times = _times([frame], time) if time and frame[time].notna().any() else None
     return None if times is None else time_blocks(times)
+
+
+def _all_categories(
+    columns: list[Column],
+    usable: Ints,
+    frames: list[pd.DataFrame],
+) -> dict[int, tuple[Column, Floats]]:
+    found = {}
+    for position in usable.tolist():
+        column = columns[position]
+        if column.distinct > len(column.categories):
+            whole = with_rare_categories(column, frames[0][column.name])
+            cells = [whole.encode(frame[column.name]) for frame in frames]
+            found[position] = (whole, np.concatenate(cells))
+    return found
 
 
 def _settle_all_percentages(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,13 +17,22 @@ NONE = np.zeros(0, np.int64)
 ROWS_FOR_DECILES = 10_000
 
 
+class Encoding(NamedTuple):
+    """The target encoding of one column."""
+
+    twin: int
+    """The position of the column that holds it."""
+    column: Column
+    """What turns new cells into it."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """An encoded table, its labels, and its split.
 
     `x` and `y` hold the original rows, then any synthetic rows, then the rows of any validation
-    and test tables that the user gave. The original columns likewise come before synthetic ones.
-    Every array of positions indexes `x`.
+    and test tables that the user gave. The original columns likewise come before synthetic ones,
+    and the twins that hold target encodings are last. Every array of positions indexes `x`.
     """
 
     x: Floats
@@ -59,6 +69,20 @@ class Problem:
     """If some rows are duplicates, the position of the first row that equals each row."""
     target_column: Column | None = None
     """For regression, how the labels were parsed."""
+    encodings: dict[int, Encoding] = field(default_factory=dict)
+    """By the position of the column whose place each may take. No twin is in `usable`."""
+    all_categories: dict[int, tuple[Column, Floats]] = field(default_factory=dict)
+    """Until the encodings are made: the columns whose rare categories `x` lacks, and their codes."""
+
+    def encoded(self, columns: Ints) -> Ints:
+        """These columns, with each that has a twin replaced by it."""
+        twins = np.arange(len(self.columns))
+        twins[list(self.encodings)] = [encoding.twin for encoding in self.encodings.values()]
+        return twins[columns]
+
+    def sources(self, columns: Ints) -> Ints:
+        """The reverse of `encoded`."""
+        return np.array([*range(self.width), *self.encodings], np.int64)[columns]
 
     def cells(self, rows: Ints, columns: Ints, dtype: type = float) -> np.ndarray:
         """A copy of part of `x`, gathered a column at a time, which is how `x` is stored."""
@@ -76,8 +100,17 @@ class Problem:
         return self.metric.task
 
     @property
+    def width(self) -> int:
+        """The columns that a result numbers: all but the twins."""
+        return len(self.columns) - len(self.encodings)
+
+    @property
+    def has_learned_columns(self) -> bool:
+        return False
+
+    @property
     def original_columns(self) -> int:
-        return len(self.columns) - (len(self.projection.weights) if self.projection else 0)
+        return self.width - (len(self.projection.weights) if self.projection else 0)
 
     @property
     def labelled(self) -> Ints:
@@ -92,16 +125,24 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the table and its split. A saved run resumes only if this is unchanged."""
-        names = repr((self.columns, None if self.classes is None else self.classes.tolist()))
+        names = repr((self.columns[: self.width], None if self.classes is None else self.classes.tolist()))
         return digest(
             names,
-            self.x.T,
+            self.x[:, : self.width].T,
             self.y,
             self.train,
             self.validation,
             self.holdout,
             *(each for each in (self.groups, self.times) if each is not None),
         )
+
+    def fingerprint_for(self, columns: Ints) -> str:
+        """A hash of all that a call with these columns depends on."""
+        return self.fingerprint if columns.max() < self.width else self._fingerprint_with_twins
+
+    @cached_property
+    def _fingerprint_with_twins(self) -> str:
+        return digest(self.fingerprint, self.x[:, self.width :].T)
 
     @cached_property
     def strata(self) -> Ints:

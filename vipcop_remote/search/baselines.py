@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vipcop_remote.core.context import Context, Floats
+from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.core.schema.columns import fill_missing
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.search.labels import MOST_LABEL_CELLS, Labelling
@@ -36,17 +36,17 @@ def balanced_context(search: Search, rng: np.random.Generator) -> Context:
         rows = problem.train[top_covering(keys, search.rows, y)]
     if search.all_columns_fit:
         return Context(rows, problem.usable)
-    columns = search.top_columns(_explained_variance(problem, rng))
+    columns = search.top_columns(explained_variance(problem, problem.usable, rng))
     return Context(rows, problem.usable[columns])
 
 
-def _explained_variance(problem: Problem, rng: np.random.Generator) -> Floats:
-    """The share of each usable column's variance that the target explains.
+def explained_variance(problem: Problem, columns: Ints, rng: np.random.Generator) -> Floats:
+    """The share of each of these columns' variance that the target explains.
 
     It ranks the columns as F-scores do, without a copy of the whole table.
     """
     labelling = Labelling(problem)
-    count = MOST_SCORED_CELLS // len(problem.usable)
+    count = MOST_SCORED_CELLS // len(columns)
     count = min(count, MOST_LABEL_CELLS // (labelling.classes or 1))
     rows = stratified(problem.train, max(FEWEST_SCORED_ROWS, count), problem.strata, rng)
 
@@ -57,8 +57,8 @@ def _explained_variance(problem: Problem, rng: np.random.Generator) -> Floats:
 
     shares = []
     step = max(1, BLOCK_CELLS // len(rows))
-    for start in range(0, len(problem.usable), step):
-        (x,) = fill_missing(problem.cells(rows, problem.usable[start : start + step]))
+    for start in range(0, len(columns), step):
+        (x,) = fill_missing(problem.cells(rows, columns[start : start + step]))
         x -= x[0].copy()  # so that a constant column is exactly 0
         x -= x.mean(0)
         explained = ((labels.T @ x) ** 2).sum(0)

@@ -65,6 +65,8 @@ class Column:
     """About the smallest and largest nonzero absolute value in training. They tell 12 from 0.12."""
     zone: Zone | None = field(default=None, repr=False)
     """The time zone of the training table's dates. None if they had no time, or in an old run."""
+    encoding: list[float] | None = field(default=None, repr=False)
+    """If it is target-encoded: the number for each category, and last for a missing or unseen one."""
 
     def encode(self, values: pd.Series) -> Floats:
         """The numbers for these cells. Missing values and unseen categories become NaN.
@@ -77,7 +79,11 @@ class Column:
             return np.full(len(values), np.nan)
         if self.kind == "category":
             codes, words = distinct_words(values)
-            return np.append(self._category_codes(words, Style.of(values)), np.nan)[codes]
+            positions = np.append(self._category_codes(words, Style.of(values)), np.nan)
+            if self.encoding is None:
+                return positions[codes]
+            numbers = [self.encoding[at] for at in np.nan_to_num(positions, nan=-1).astype(int).tolist()]
+            return np.array(numbers)[codes]
         if self.kind == "number" and abs(self.offset) >= FLOAT64_WHOLE:
             integers = long_integers(values)
             if integers is not None:

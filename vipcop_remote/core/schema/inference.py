@@ -26,6 +26,7 @@ from vipcop_remote.core.schema.offsets import (
 from vipcop_remote.core.schema.text import MISSING, arrow_text, distinct_words
 
 MOST_CATEGORIES = 1000
+MOST_ENCODED_CATEGORIES = 50_000  # a run folder lists them, and each prediction reads the list
 # Up to 3 unparsable words among 20 or more distinct numbers or dates are typos, not categories.
 _MOST_TYPOS = 3
 _FEWEST_PARSED = 20
@@ -146,11 +147,16 @@ def _declared_categorical(name: str, values: pd.Series) -> Column:
     return _categorical(name, codes, words)
 
 
-def _categorical(name: str, codes: Ints, words: list[str]) -> Column:
+def with_rare_categories(column: Column, values: pd.Series) -> Column:
+    """A column of categories, with a code for those too that are too rare for a model's context."""
+    return _categorical(column.name, *distinct_words(values), most=MOST_ENCODED_CATEGORIES)
+
+
+def _categorical(name: str, codes: Ints, words: list[str], most: int = MOST_CATEGORIES) -> Column:
     counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(words)))
     counts = counts.groupby(words, sort=False).sum()  # distinct values may have the same text
     counts = counts.drop("", errors="ignore")
-    categories = sorted(counts.nlargest(MOST_CATEGORIES).index)
+    categories = sorted(counts.nlargest(most).index)
     rare_twins = []
     if len(counts) > len(categories):
         keys = set(map(normalize, categories))

@@ -1,0 +1,82 @@
+"""What a user might do in place of any context: untuned gradient boosting on the whole table."""
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.data.problem import Problem
+from vipcop_remote.search.baselines import explained_variance
+from vipcop_remote.search.sampling import stratified, top
+
+MOST_COLUMNS = 150  # of a wide table, by their F-scores; each one more costs as much as the first
+MOST_WORK = 5_000_000  # rows times columns times trees in a round, which is a second or two
+MOST_TREES = 500  # a round grows a tree for each class, so many classes get fewer rounds
+MOST_ROUNDS = 150
+FEWEST_ROUNDS = 3
+STOPPING_ROWS = 200  # with fewer, none can be spared to tell when to stop
+
+
+class Booster:
+    """scikit-learn's histogram boosting on the table's own columns, with many categories target-encoded.
+
+    Its work is bounded, so it sees a sample of a very large table.
+
+    Args:
+        problem: The split table.
+        rows: The rows to learn from.
+        seed: For the sample and for the rows that tell it when to stop.
+
+    Attributes:
+        rows: Those that it was given, or the sample of them.
+        columns: The positions of the columns that it sees.
+        model: The fitted estimator.
+    """
+
+    def __init__(self, problem: Problem, rows: Ints, seed: int) -> None:
+        rng = np.random.default_rng(seed)
+        self._problem = problem
+        original = problem.without_synthetic()
+        columns = problem.encoded(original.usable)
+        if len(columns) > MOST_COLUMNS:
+            columns = columns[top(explained_variance(original, columns, rng), MOST_COLUMNS)]
+
+        classes = 0 if problem.classes is None else len(problem.classes)
+        trees_a_round = classes if classes > 2 else 1
+        most_rows = max(MOST_WORK // (len(columns) * trees_a_round), 10 * trees_a_round)
+        if len(rows) > most_rows:
+            rows = stratified(rows, most_rows, problem.strata, rng, floor=2)
+        self.rows = rows
+        x = problem.cells(rows, columns)
+        has_values = ~np.isnan(x).all(0)
+        self.columns = columns[has_values]
+
+        y = problem.y[rows]
+        can_stop = len(rows) >= max(STOPPING_ROWS, 10 * classes)
+        if classes:
+            sizes = np.bincount(y)
+            can_stop &= bool(sizes[sizes > 0].min() >= 2)  # its split is stratified
+        kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+        self.model = kind(
+            learning_rate=0.15,
+            max_iter=int(np.clip(MOST_TREES // trees_a_round, FEWEST_ROUNDS, MOST_ROUNDS)),
+            max_bins=int(np.clip(len(rows) // 40, 16, 255)),  # on few rows, finer bins only cost time
+            min_samples_leaf=int(np.clip(len(rows) // 10, 1, 20)),
+            l2_regularization=1,
+            early_stopping=can_stop,
+            random_state=seed,
+        )
+        self.model.fit(x[:, has_values], y)
+
+    def answer(self, rows: Ints) -> Floats:
+        """A probability for each of the problem's classes, or a number, for each of these rows."""
+        x = self._problem.cells(rows, self.columns)
+        if self._problem.classes is None:
+            return self.model.predict(x)
+        answer = np.zeros((len(rows), len(self._problem.classes)))
+        answer[:, self.model.classes_] = self.model.predict_proba(x)
+        return answer
+
+
+def boost(problem: Problem, rows_to_fit: Ints, rows_to_predict: Ints, seed: int) -> Floats:
+    """The answers of a `Booster` that has learned from `rows_to_fit`."""
+    return Booster(problem, rows_to_fit, seed).answer(rows_to_predict)
