@@ -125,11 +125,18 @@ class Result:
         """The report as one HTML page. The version to `share` holds no cell of the table."""
         return run_page(self.summary, share=share)
 
-    async def apredict(self, X: Any, *, budget: Budget | None = None) -> Labels:
+    async def apredict(
+        self,
+        X: Any,
+        *,
+        calibrated: bool = True,
+        budget: Budget | None = None,
+    ) -> Labels:
         """Predict new rows.
 
         Args:
             X: A DataFrame, whose columns are matched by name, or an array like the training one.
+            calibrated: False gives the model's own numbers, or its likeliest class.
             budget: Hard caps on this prediction.
 
         Returns:
@@ -138,7 +145,10 @@ class Result:
         Raises:
             VipcopError: `X` lacks a column, the budget is too small, or the backend failed.
         """
-        return await off_loop(self._decide, await self._answers(X, budget))
+        answer = await self._answers(X, budget)
+        if calibrated:
+            return await off_loop(self._decide, answer)
+        return answer.copy() if self.classes is None else self.classes[answer.argmax(1)]
 
     async def apredict_table(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
         """Like `predict`, as the table that `vipcop predict` writes.
@@ -254,8 +264,9 @@ class Result:
 
     def _decide(self, answer: Floats) -> Labels:
         calibration = self.summary.predictor.calibration
+        correction = self.summary.predictor.correction
         if self.classes is None or calibration is None:
-            return answer.copy()
+            return correction.apply(answer) if correction else answer.copy()
         return self.classes[calibration.decision_scores(answer).argmax(1)]
 
     def _table(self, answer: Floats) -> pd.DataFrame:

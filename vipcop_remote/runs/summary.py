@@ -11,7 +11,8 @@ from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import StopReason
 from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.scoring.tracker import Spend
-from vipcop_remote.search.calibration import Calibration
+from vipcop_remote.search.calibration import Calibration, Calibrator
+from vipcop_remote.search.correction import Correction
 from vipcop_remote.search.plan import Size, Step
 from vipcop_remote.search.verdicts import Check
 
@@ -38,6 +39,14 @@ class Predictor:
     parts: list[Part]
     router: Router | None
     calibration: Calibration | None
+    """For classes. It is None in regression."""
+    correction: Correction | None = None
+    """For numbers, if the validation rows showed that one helps."""
+
+    @property
+    def calibrator(self) -> Calibrator:
+        """Whichever of the two this run has, for `as_delivered`."""
+        return self.calibration or self.correction
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ the validation rows anyway. The holdout is never fitted on.
 
 Decisions are a second step. Balanced accuracy, for one, wants a rare class named more often than it
 is the likeliest, so `predict` weighs the probabilities and `predict_proba` does not.
+
+Numbers are calibrated in `correction.py`.
 """
 
 from dataclasses import dataclass, replace
@@ -24,6 +26,7 @@ import numpy as np
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import Metric
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.search.correction import Correction, fit_correction
 
 FLOORS = (1e-6, 1e-3, 3e-2)  # many models say exactly 0 where they mean "unlikely"
 UNFITTED_FLOOR = 1e-12  # only keeps the logarithm finite
@@ -59,16 +62,22 @@ class Calibration:
         return replace(self, decision_weights=(shares**-balance).tolist())
 
 
+Calibrator = Calibration | Correction | None
+"""What turns raw answers into predictions: for classes, for numbers, or nothing."""
+
+
 class _Fit(NamedTuple):
     loss: float
     slope: float
     shifts: Floats
 
 
-def as_delivered(metric: Metric, calibration: Calibration | None, answer: Floats) -> Floats:
+def as_delivered(metric: Metric, calibration: Calibrator, answer: Floats) -> Floats:
     """This answer as the metric sees it: through `predict`, or through `predict_proba`."""
     if calibration is None or not len(answer):
         return answer
+    if isinstance(calibration, Correction):
+        return calibration.apply(answer)
     if metric.on_labels:
         return calibration.decision_scores(answer)
     return calibration.probabilities(answer)
@@ -77,21 +86,25 @@ def as_delivered(metric: Metric, calibration: Calibration | None, answer: Floats
 def calibrated_score(
     problem: Problem, context_rows: Ints, evidence: tuple[Ints, Floats]
 ) -> tuple[Floats, float | None]:
-    """Calibrate answers about validation rows on themselves. Returns them, and their metric."""
+    """Calibrate answers about validation rows on themselves.
+
+    Returns:
+        The calibrated probabilities or the model's own numbers, and the metric after calibration.
+    """
     rows, answer = evidence
     calibration = calibrate(problem, context_rows, evidence)
     value = problem.measure(rows, as_delivered(problem.metric, calibration, answer))
-    if calibration is None:
-        return answer, value
-    return calibration.probabilities(answer), value
+    if isinstance(calibration, Calibration):
+        return calibration.probabilities(answer), value
+    return answer, value  # a correction may aim at a quantile, and callers take squared errors
 
 
 def calibrate(
     problem: Problem,
     context_rows: Ints,
     evidence: tuple[Ints, Floats] | None,
-) -> Calibration | None:
-    """The calibration for a context, or None in regression.
+) -> Calibrator:
+    """The calibration for a context, or None where its numbers are best left as they are.
 
     Args:
         problem: The table and its metric.
@@ -99,7 +112,7 @@ def calibrate(
         evidence: Validation rows and the context's answers for them, if there are any.
     """
     if problem.classes is None:
-        return None
+        return fit_correction(problem, *evidence) if evidence else None
     metric = problem.metric
     shares = problem.class_shares(np.concatenate([problem.original_train, problem.validation]))
     table_prior = np.log(shares)

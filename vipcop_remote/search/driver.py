@@ -14,7 +14,7 @@ from vipcop_remote.errors import CAUSE, BackendError, Stopped, StopReason
 from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.tracker import out_of_time
 from vipcop_remote.search.baselines import balanced_context
-from vipcop_remote.search.calibration import Calibration, calibrate
+from vipcop_remote.search.calibration import Calibrator, calibrate
 from vipcop_remote.search.check import BASELINES, FinalCheck
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.state import Search, WarmStart
@@ -37,7 +37,7 @@ class SearchOutcome:
     plan: Plan
     reason: StopReason = "finished"
     detail: str = ""
-    calibration: Calibration | None = None
+    calibration: Calibrator = None
     check: Check | None = None
     checked: bool = False
     """Whether the first round of the final check was made."""

@@ -9,7 +9,7 @@ from vipcop_remote.core.routing import combine, reweighted, share_out
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import VipcopError
 from vipcop_remote.scoring.session import Outcome
-from vipcop_remote.search.calibration import Calibration, as_delivered, calibrate
+from vipcop_remote.search.calibration import Calibrator, as_delivered, calibrate
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.state import Search
 
@@ -18,7 +18,7 @@ from vipcop_remote.search.state import Search
 class PlanAnswers:
     """What a plan answered in the final check."""
 
-    calibration: Calibration | None
+    calibration: Calibrator
     """Fitted on its answers for the validation rows."""
     raw_validation: Floats
     """The model's own answers for the validation rows."""

@@ -8,6 +8,8 @@ from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.manifest import RunManifest
 from vipcop_remote.runs.summary import Part, Predictor, Summary
 from vipcop_remote.scoring.tracker import Spend
+from vipcop_remote.search.calibration import Calibration
+from vipcop_remote.search.correction import Correction
 from vipcop_remote.search.driver import SearchOutcome
 from vipcop_remote.search.plan import Plan, Size
 from vipcop_remote.search.state import Search
@@ -117,7 +119,8 @@ def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, columns: In
         columns=[problem.columns[position] for position in columns],
         parts=parts,
         router=plan.router.within(columns) if plan.router else None,
-        calibration=outcome.calibration,
+        calibration=outcome.calibration if isinstance(outcome.calibration, Calibration) else None,
+        correction=outcome.calibration if isinstance(outcome.calibration, Correction) else None,
     )
 
 
