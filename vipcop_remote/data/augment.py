@@ -22,9 +22,10 @@ class Augment:
     Args:
         rows: Add mixtures of two training rows (mixup) until there are this many rows.
         columns: Add random projections of the columns until there are this many columns.
+        learned: Add a booster's out-of-fold logits, and for a wide table supervised projections.
 
     Raises:
-        InputError: A count is negative, or not a whole number.
+        InputError: A count is negative or not a whole number, or is given with `learned`.
 
     Example:
         >>> from vipcop_remote import Budget, optimize
@@ -37,16 +38,25 @@ class Augment:
 
     rows: int = 0
     columns: int = 0
+    learned: bool = False
 
     def __post_init__(self) -> None:
         whole_number("Augment's rows", self.rows, least=0)
         whole_number("Augment's columns", self.columns, least=0)
+        if self.learned and (self.rows or self.columns):
+            raise InputError("Learned columns cannot be combined with synthetic rows or random projections.")
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """As a run's settings hold it. Their hash names its folder, so `learned` is there only if set."""
+        return {"rows": self.rows, "columns": self.columns} | ({"learned": True} if self.learned else {})
 
 
 PRESETS = {
     "rows": Augment(rows=50_000),
     "columns": Augment(columns=100),
     "both": Augment(rows=50_000, columns=100),
+    "learned": Augment(learned=True),
 }
 
 
@@ -73,7 +83,9 @@ def augmented(problem: Problem, augment: Augment, rng: np.random.Generator) -> P
         projection = Projection.draw(problem.x, problem.train, problem.usable, columns, rng)
     if rows:
         problem = _with_mixed_rows(problem, rows, rng)
-    return _with_projections(problem, projection) if projection else problem
+    if projection is None:
+        return problem
+    return replace(with_columns(problem, {"projection": projection.apply(problem.x)}), projection=projection)
 
 
 def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> Problem:
@@ -122,17 +134,19 @@ def _mix(heavy: Floats, light: Floats, weight: Floats) -> Floats:
     return heavy + (1 - weight) * (light - heavy)
 
 
-def _with_projections(problem: Problem, projection: Projection) -> Problem:
-    projected = projection.apply(problem.x)
-    count = projected.shape[1]
-    prefix = "projection"
-    while any(column.name.startswith(prefix) for column in problem.columns):
-        prefix = f"_{prefix}"
-    new_columns = [Column(f"{prefix} {at + 1}", "number") for at in range(count)]
+def with_columns(problem: Problem, cells: dict[str, Floats]) -> Problem:
+    """Add candidate columns, which are named for their kind and numbered. The twins stay last."""
+    made = []
+    for prefix, table in cells.items():
+        while any(column.name.startswith(prefix) for column in problem.columns):
+            prefix = f"_{prefix}"
+        made += [Column(f"{prefix} {at + 1}", "number") for at in range(table.shape[1])]
+    width = problem.width
+    parts = [problem.x[:, :width], *cells.values(), problem.x[:, width:]]
     return replace(
         problem,
-        x=np.concatenate([problem.x.T, projected.T]).T,  # keeps it in column-major order
-        columns=[*problem.columns, *new_columns],
-        usable=np.concatenate([problem.usable, len(problem.columns) + np.arange(count)]),
-        projection=projection,
+        x=np.concatenate([part.T for part in parts]).T,  # keeps it in column-major order
+        columns=[*problem.columns[:width], *made, *problem.columns[width:]],
+        usable=np.concatenate([problem.usable, width + np.arange(len(made))]),
+        encodings={at: each._replace(twin=each.twin + len(made)) for at, each in problem.encodings.items()},
     )

@@ -15,6 +15,7 @@ from scipy import sparse
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.folds import Folds
+from vipcop_remote.data.frames import some
 from vipcop_remote.data.problem import Encoding, Problem
 
 MANY_CATEGORIES = 10  # a context holds enough rows of each of fewer
@@ -47,6 +48,14 @@ def with_encodings(problem: Problem, rng: np.random.Generator) -> Problem:
 
     twins = [Column(problem.columns[source].name, "number") for source in sources]
     return replace(problem, x=x, columns=[*problem.columns, *twins], encodings=encodings, all_categories={})
+
+
+def encoding_notes(problem: Problem, sent: Ints) -> list[str]:
+    """What a report says if some of these columns are twins."""
+    names = [problem.columns[at].name for at in sent if at >= problem.width]
+    if not names:
+        return []
+    return [f"Sent as each category's mean target, which the whole table gives, and not as a code: {some(names)}."]
 
 
 def _has_many_categories(column: Column) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from vipcop_remote.core.context import Floats, Ints, Task, digest
 from vipcop_remote.core.metrics import Labels, Metric
 from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.data.boosted_trees import BoostedTrees
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.data.roles import Roles
 
@@ -57,6 +58,8 @@ class Problem:
     synthetic_rows: int = 0
     projection: Projection | None = None
     """What computes the synthetic columns, if there are any."""
+    boosted: BoostedTrees | None = None
+    """What computes a booster's logits, if they are columns. They come after the projections."""
     roles: Roles = field(default_factory=Roles)
     kept: Ints = field(default_factory=lambda: NONE)
     """The columns that every context must hold."""
@@ -106,11 +109,13 @@ class Problem:
 
     @property
     def has_learned_columns(self) -> bool:
-        return False
+        return self.boosted is not None
 
     @property
     def original_columns(self) -> int:
-        return self.width - (len(self.projection.weights) if self.projection else 0)
+        projections = len(self.projection.weights) if self.projection else 0
+        logits = len(self.boosted.roots) if self.boosted else 0
+        return self.width - projections - logits
 
     @property
     def labelled(self) -> Ints:
@@ -125,10 +130,10 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the table and its split. A saved run resumes only if this is unchanged."""
-        names = repr((self.columns[: self.width], None if self.classes is None else self.classes.tolist()))
+        names = repr((self.columns[: self._unfitted_columns], None if self.classes is None else self.classes.tolist()))
         return digest(
             names,
-            self.x[:, : self.width].T,
+            self.x[:, : self._unfitted_columns].T,
             self.y,
             self.train,
             self.validation,
@@ -138,11 +143,16 @@ class Problem:
 
     def fingerprint_for(self, columns: Ints) -> str:
         """A hash of all that a call with these columns depends on."""
-        return self.fingerprint if columns.max() < self.width else self._fingerprint_with_twins
+        return self.fingerprint if columns.max() < self._unfitted_columns else self._whole_fingerprint
 
     @cached_property
-    def _fingerprint_with_twins(self) -> str:
-        return digest(self.fingerprint, self.x[:, self.width :].T)
+    def _whole_fingerprint(self) -> str:
+        return digest(self.fingerprint, self.x[:, self._unfitted_columns :].T)
+
+    @property
+    def _unfitted_columns(self) -> int:
+        """Those after them are fitted to the labels. If a new version fits others, a run still resumes."""
+        return self.original_columns if self.has_learned_columns else self.width
 
     @cached_property
     def strata(self) -> Ints:

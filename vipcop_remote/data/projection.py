@@ -1,4 +1,4 @@
-"""Random projections of a table's columns, kept so that new rows get the same ones."""
+"""Projections of a table's columns, kept so that new rows get the same ones."""
 
 from dataclasses import dataclass, replace
 
@@ -31,15 +31,15 @@ class Projection:
         rng: np.random.Generator,
     ) -> "Projection":
         """Draw `count` projections of the `sources`, standardised as in these `rows` of `x`."""
-        (known,) = fill_missing(x[np.ix_(rows, sources)])
-        scale = known.std(0)
         weights = rng.normal(scale=count**-0.5, size=(count, len(sources)))
-        return cls(
-            sources=sources.tolist(),
-            centre=known.mean(0).tolist(),
-            scale=np.where(scale > 0, scale, 1).tolist(),
-            weights=weights.tolist(),
-        )
+        return replace(cls.standardising(x[np.ix_(rows, sources)], sources), weights=weights.tolist())
+
+    @classmethod
+    def standardising(cls, cells: Floats, sources: Ints) -> "Projection":
+        """One with no weights yet, whose centre and scale are those of these cells of the `sources`."""
+        (known,) = fill_missing(cells)
+        scale = known.std(0)
+        return cls(sources.tolist(), known.mean(0).tolist(), np.where(scale > 0, scale, 1).tolist(), [])
 
     def apply(self, x: Floats) -> Floats:
         standard = np.nan_to_num((x[:, self.sources] - self.centre) / self.scale)

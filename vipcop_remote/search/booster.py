@@ -1,5 +1,7 @@
 """What a user might do in place of any context: untuned gradient boosting on the whole table."""
 
+from dataclasses import replace
+
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -34,8 +36,8 @@ class Booster:
 
     def __init__(self, problem: Problem, rows: Ints, seed: int) -> None:
         rng = np.random.default_rng(seed)
-        self._problem = problem
-        original = problem.without_synthetic()
+        self.problem = problem
+        original = replace(problem.without_synthetic(), train=rows)
         columns = problem.encoded(original.usable)
         if len(columns) > MOST_COLUMNS:
             columns = columns[top(explained_variance(original, columns, rng), MOST_COLUMNS)]
@@ -69,12 +71,27 @@ class Booster:
 
     def answer(self, rows: Ints) -> Floats:
         """A probability for each of the problem's classes, or a number, for each of these rows."""
-        x = self._problem.cells(rows, self.columns)
-        if self._problem.classes is None:
+        x = self.problem.cells(rows, self.columns)
+        if self.problem.classes is None:
             return self.model.predict(x)
-        answer = np.zeros((len(rows), len(self._problem.classes)))
+        answer = np.zeros((len(rows), len(self.problem.classes)))
         answer[:, self.model.classes_] = self.model.predict_proba(x)
         return answer
+
+    @property
+    def classes(self) -> Ints | None:
+        """The codes of the classes that it has seen."""
+        return None if self.problem.classes is None else self.model.classes_
+
+    def logits(self, rows: Ints, classes: Ints | None) -> Floats:
+        """Its raw scores: a column for each of more than two `classes`, and otherwise one column."""
+        x = self.problem.cells(rows, self.columns)
+        if classes is None:
+            return self.model.predict(x)[:, None]
+        if np.array_equal(classes, self.model.classes_):
+            return self.model.decision_function(x).reshape(len(rows), -1)
+        logs = np.log(self.answer(rows)[:, classes] + 1 / len(self.rows))  # it never saw a rare class
+        return logs - logs.mean(1, keepdims=True)
 
 
 def boost(problem: Problem, rows_to_fit: Ints, rows_to_predict: Ints, seed: int) -> Floats:

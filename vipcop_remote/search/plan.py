@@ -9,6 +9,7 @@ from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.core.routing import Router
 
 if TYPE_CHECKING:  # predicting reads these records, and should not wait for SciPy
+    from vipcop_remote.data.problem import Problem
     from vipcop_remote.search.vip.regression import VipRegression
 
 
@@ -82,6 +83,27 @@ class Plan:
             column_errors=columns.errors,
             regression=None,
         )
+
+    def in_place(self, problem: "Problem") -> tuple["Plan", Ints]:
+        """The plan as a result numbers it, where a target encoding has its source column's position.
+
+        Returns:
+            That plan, and the columns that this one really uses, in the order of their sources.
+        """
+        users = [*self.contexts, self.router]
+        sent = np.unique(np.concatenate([user.columns for user in users if user]))
+        router = self.router
+        if router:
+            nodes = np.array(router.column)
+            router = replace(router, column=np.where(nodes < 0, -1, problem.sources(nodes)).tolist())
+        plan = replace(
+            self,
+            contexts=[Context(each.rows, problem.sources(each.columns)) for each in self.contexts],
+            router=router,
+            column_values=None if self.column_values is None else self.column_values[: problem.width],
+            column_errors=None if self.column_errors is None else self.column_errors[: problem.width],
+        )
+        return plan, sent[np.argsort(problem.sources(sent))]
 
     @property
     def rows(self) -> Ints:

@@ -84,7 +84,9 @@ class Search:
 
     @property
     def everything_fits(self) -> bool:
-        return self.all_rows_fit and self.all_columns_fit and not self.chooses_size
+        return (
+            self.all_rows_fit and self.all_columns_fit and not (self.chooses_size or self.problem.has_learned_columns)
+        )
 
     @property
     def check_queries(self) -> Ints:

@@ -1,6 +1,7 @@
 """New rows as the numbers that a saved context's model takes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,12 @@ def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
             messages.append(f"{values} count as missing.")
         for message in messages:
             warn_every_time(message)
-    if predictor.projection is None:
+    makers = [maker for maker in (predictor.projection, predictor.boosted) if maker]
+    if not makers:
         return x
     wanted = set(summary.column_names)
-    return np.hstack([x[:, [name in wanted for name in names]], predictor.projection.apply(x)])
+    own = x[:, [name in wanted for name in names]]
+    return np.hstack([own, *(maker.apply(x) for maker in makers)])
 
 
 def _lost_values(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> Iterator[str]:
@@ -42,7 +45,10 @@ def _lost_values(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> I
     for position, column in enumerate(columns):
         if column.kind != "category" and not column.empty:
             continue
-        _, words = distinct_words(frame.iloc[np.flatnonzero(np.isnan(x[:, position])), position])
+        cells = x[:, position]
+        if column.encoding:
+            cells = replace(column, encoding=None).encode(frame.iloc[:, position])
+        _, words = distinct_words(frame.iloc[np.flatnonzero(np.isnan(cells)), position])
         lost = [word[:_QUOTED_LENGTH] for word in words if word]
         if not lost:
             continue
