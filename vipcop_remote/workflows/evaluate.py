@@ -107,8 +107,8 @@ class Evaluator:
         summary = self._summary
         metric = self._metric
         notes = list(self._notes)
-        if summary.predictor.calibration:
-            answer = as_delivered(metric, summary.predictor.calibration, answer)
+        answer = as_delivered(metric, summary.predictor.calibrator, answer)
+        if summary.classes:
             new_classes = max(0, self._y.max() + 1 - answer.shape[1])
             answer = np.pad(answer, ((0, 0), (0, new_classes)))
         if metric.in_range:
