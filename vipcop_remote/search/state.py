@@ -84,9 +84,8 @@ class Search:
 
     @property
     def everything_fits(self) -> bool:
-        return (
-            self.all_rows_fit and self.all_columns_fit and not (self.chooses_size or self.problem.has_learned_columns)
-        )
+        has_a_choice = self.chooses_size or self.problem.has_learned_columns
+        return self.all_rows_fit and self.all_columns_fit and not has_a_choice
 
     @property
     def check_queries(self) -> Ints:

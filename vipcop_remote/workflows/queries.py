@@ -23,20 +23,31 @@ def encode_queries(summary: Summary, table: Any, warn: bool = True) -> Floats:
     predictor = summary.predictor
     names = [column.name for column in predictor.inputs]
     frame = matching(table, summary.table_columns, names, "The table to predict")
-    x, huge = encode(predictor.inputs, frame)
-    messages = settle_percentages(predictor.inputs, frame, x)
+    x, messages = encode_inputs(predictor.inputs, frame)
     if warn:
-        messages += _lost_values(predictor.inputs, frame, x)
-        for name in huge:
-            values = f"Infinite values and those beyond 3.4e38 in {name!r}"
-            messages.append(f"{values} count as missing.")
         for message in messages:
             warn_every_time(message)
-    makers = [maker for maker in (predictor.projection, predictor.boosted) if maker]
+    return with_made_columns(summary, x)
+
+
+def encode_inputs(columns: Sequence[Column], frame: pd.DataFrame) -> tuple[Floats, list[str]]:
+    """The frame's cells as numbers, and a warning for each kind of value that was changed or lost."""
+    x, huge = encode(columns, frame)
+    messages = settle_percentages(columns, frame, x)
+    messages += _lost_values(columns, frame, x)
+    for name in huge:
+        messages.append(f"Infinite values and those beyond 3.4e38 in {name!r} count as missing.")
+    return x, messages
+
+
+def with_made_columns(summary: Summary, x: Floats) -> Floats:
+    """From the predictor's encoded `inputs` to its `columns`."""
+    predictor = summary.predictor
+    makers = [maker for maker in (predictor.projection,) if maker]
     if not makers:
         return x
     wanted = set(summary.column_names)
-    own = x[:, [name in wanted for name in names]]
+    own = x[:, [column.name in wanted for column in predictor.inputs]]
     return np.hstack([own, *(maker.apply(x) for maker in makers)])
 
 
