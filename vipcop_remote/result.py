@@ -147,7 +147,7 @@ class Result:
         """
         answer = await self._answers(X, budget)
         if calibrated:
-            return await off_loop(self._decide, answer)
+            return await off_loop(self.summary.predictor.decide, answer, self.classes)
         return answer.copy() if self.classes is None else self.classes[answer.argmax(1)]
 
     async def apredict_table(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
@@ -156,7 +156,8 @@ class Result:
         Returns:
             A frame with X's index, `prediction`, and `probability_CLASS` for each class.
         """
-        table = await off_loop(self._table, await self._answers(X, budget))
+        answer = await self._answers(X, budget)
+        table = await off_loop(self.summary.predictor.table, answer, self.classes)
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     async def apredict_proba(
@@ -261,21 +262,6 @@ class Result:
         self._last_answers = (key, answer)
         self.prediction_calls += calls
         return answer
-
-    def _decide(self, answer: Floats) -> Labels:
-        calibration = self.summary.predictor.calibration
-        correction = self.summary.predictor.correction
-        if self.classes is None or calibration is None:
-            return correction.apply(answer) if correction else answer.copy()
-        return self.classes[calibration.decision_scores(answer).argmax(1)]
-
-    def _table(self, answer: Floats) -> pd.DataFrame:
-        table = pd.DataFrame({"prediction": self._decide(answer)})
-        calibration = self.summary.predictor.calibration
-        if self.classes is None or calibration is None:
-            return table
-        names = [f"probability_{label}" for label in self.classes]
-        return table.join(pd.DataFrame(calibration.probabilities(answer), columns=names))
 
     def __getstate__(self) -> dict[str, Any]:
         return {

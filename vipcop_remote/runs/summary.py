@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from vipcop_remote.core.context import Task
+import pandas as pd
+
+from vipcop_remote.core.context import Floats, Task
+from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.routing import Router
 from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.projection import Projection
@@ -47,6 +50,21 @@ class Predictor:
     def calibrator(self) -> Calibrator:
         """Whichever of the two this run has, for `as_delivered`."""
         return self.calibration or self.correction
+
+    def decide(self, answer: Floats, classes: Labels | None) -> Labels:
+        """What `predict` gives for the model's own answer."""
+        if self.calibration and classes is not None:
+            return classes[self.calibration.decision_scores(answer).argmax(1)]
+        means = answer if answer.ndim == 1 else answer[:, 0]  # any quantiles come after the mean
+        return self.correction.apply(means) if self.correction else means.copy()
+
+    def table(self, answer: Floats, classes: Labels | None) -> pd.DataFrame:
+        """What `predict_table` gives for the model's own answer."""
+        table = pd.DataFrame({"prediction": self.decide(answer, classes)})
+        if self.calibration is None or classes is None:
+            return table
+        names = [f"probability_{label}" for label in classes]
+        return table.join(pd.DataFrame(self.calibration.probabilities(answer), columns=names))
 
 
 @dataclass(frozen=True)
