@@ -1,30 +1,29 @@
 """`vipcop compare`."""
 
-import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
-from typer import Option
 
 from vipcop_remote.cli import flags
 from vipcop_remote.cli.console import EXIT_CODES, progress, say
 from vipcop_remote.cli.flags import backend_and_options, budget_flags, reading_flags
 from vipcop_remote.cli.groups import declared_flags, with_groups
 from vipcop_remote.cli.model import ModelChoice
+from vipcop_remote.cli.prices import price_flags
 from vipcop_remote.errors import InputError
-from vipcop_remote.options import COST_PANEL, CompareOptions
+from vipcop_remote.options import CompareOptions
 from vipcop_remote.options.config_file import ConfigFile
 
 if TYPE_CHECKING:
+    from vipcop_remote import Price
     from vipcop_remote.data.io.reading import Reading
     from vipcop_remote.scoring.connection import Connection
 
-_price = functools.partial(Option, help="For every remote model.", rich_help_panel=COST_PANEL)
 _WITH_CHECKPOINTS = ("tabpfn", "tabicl")
 
 
-@with_groups(given=declared_flags(CompareOptions), caps=budget_flags, reading=reading_flags)
+@with_groups(given=declared_flags(CompareOptions), prices=price_flags, caps=budget_flags, reading=reading_flags)
 def compare(
     *,
     table: flags.Table,
@@ -34,13 +33,12 @@ def compare(
     json: flags.Json = False,
     model_path: flags.ModelPath = None,
     config: flags.Config = None,
-    price_per_call: Annotated[float, _price()] = 0,
-    price_per_million_tokens: Annotated[float, _price()] = 0,
+    prices: "Price | None",
     caps: dict[str, Any],
     reading: "Reading",
 ) -> None:
     """Compare models and strategies on the same splits. By default, each search gets 32 calls."""
-    from vipcop_remote import Budget, Price
+    from vipcop_remote import Budget
     from vipcop_remote.core.threads import blocking
     from vipcop_remote.report.comparison import describe_findings
     from vipcop_remote.runs.records import to_json
@@ -49,11 +47,9 @@ def compare(
 
     source = Source.of(table, target, reading, given["validation"])
     given["backends"] = _connections(given["backends"], model_path, ConfigFile.read(config))
-    if price_per_call or price_per_million_tokens:
-        given["prices"] = Price(price_per_call, price_per_million_tokens)
     with progress() as show:
         labelled, given["validation"] = source.read(given["id"], given["time"], given["group"])
-        options = CompareOptions(budget=Budget(**caps), on_progress=show, **given)
+        options = CompareOptions(budget=Budget(**caps), prices=prices, on_progress=show, **given)
         comparison = ComparisonRun(*labelled, options, flags.RUNS_FOLDER)
         if dry_run:
             estimates = blocking(comparison.estimate_cost)()

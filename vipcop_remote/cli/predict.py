@@ -10,9 +10,10 @@ from vipcop_remote.cli.console import say
 from vipcop_remote.cli.flags import budget_flags, reading_flags
 from vipcop_remote.cli.groups import with_groups
 from vipcop_remote.cli.model import ModelChoice, model_flags
+from vipcop_remote.cli.prices import price_flags
 
 if TYPE_CHECKING:
-    from vipcop_remote import Budget, Result
+    from vipcop_remote import Budget, Price, Result
     from vipcop_remote.data.io.reading import Reading
 
 
@@ -25,7 +26,7 @@ def _load(run: Path, model: ModelChoice, budget: "Budget") -> "Result":
     return Result(saved, run, connection, any_model=model.is_chosen)
 
 
-@with_groups(caps=budget_flags, model=model_flags, reading=reading_flags)
+@with_groups(prices=price_flags, caps=budget_flags, model=model_flags, reading=reading_flags)
 def predict(
     *,
     run: flags.Run,
@@ -39,6 +40,7 @@ def predict(
         Option(metavar="COLUMN", help="A column to copy to the output. By default, the run's id."),
     ] = None,
     dry_run: flags.DryRun = False,
+    prices: "Price | None",
     caps: dict[str, Any],
     model: ModelChoice,
     reading: "Reading",
@@ -48,6 +50,7 @@ def predict(
     from vipcop_remote.cli.batches import open_batches
     from vipcop_remote.cli.overwriting import require_harmless
     from vipcop_remote.report.words import counted
+    from vipcop_remote.workflows.quotes import quoted
 
     budget = Budget(**caps)
     result = _load(run, model, budget)
@@ -55,7 +58,7 @@ def predict(
         require_harmless(out, run, table)
     with open_batches(result, table, reading, id) as batches:
         if dry_run:
-            print(batches.estimate_cost())
+            print(quoted(batches.estimate_cost(), prices))
             return
         written = batches.write(out, budget)
     rows = counted(written.predicted, "row")

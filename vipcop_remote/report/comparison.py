@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vipcop_remote.report.cost_estimate import money
 from vipcop_remote.report.words import (
     STOPS,
     counted,
@@ -15,7 +16,7 @@ from vipcop_remote.report.words import (
     signed,
     size,
 )
-from vipcop_remote.runs.findings import LARGEST, Entry, Findings, Transfer
+from vipcop_remote.runs.findings import LARGEST, Entry, Findings, Matchup, Transfer
 from vipcop_remote.search.verdicts import Gain
 
 
@@ -52,6 +53,7 @@ def conclusion(findings: Findings) -> list[str]:
         sentences.append(f"Not measurably worse: {', '.join(close)}.")
     elif others:
         sentences.append("Every other choice is measurably worse.")
+    sentences += _hosted_against_local(findings, best.strategy)
 
     for entry in findings.entries:
         gain = gain_of(entry, "best")
@@ -62,6 +64,21 @@ def conclusion(findings: Findings) -> list[str]:
             outcome = "cannot be told apart on so few rows"
         sentences.append(f"Gradient boosting on the whole table, with no model calls, {outcome}: {score(entry.value)}.")
     return sentences
+
+
+def _hosted_against_local(findings: Findings, strategy: str) -> list[str]:
+    """A sentence for each such pair: under this strategy if both have it, or else their first."""
+    by_pair: dict[tuple[int, int], Matchup] = {}
+    for matchup in findings.matchups:
+        pair = (matchup.model, matchup.rival)
+        is_mixed = findings.models[matchup.model].host and not findings.models[matchup.rival].host
+        if is_mixed and (pair not in by_pair or matchup.strategy == strategy):
+            by_pair[pair] = matchup
+    return [
+        f"Hosted {letter(each.model)} against local {letter(each.rival)}, both with {each.strategy}: "
+        f"{each.gain.verdict}, with a gain of {signed(each.gain.gain)} (95% interval {interval(each.gain)})."
+        for each in by_pair.values()
+    ]
 
 
 def _is_close_to_best(entry: Entry) -> bool:
@@ -110,9 +127,19 @@ def bill_cells(entry: Entry) -> dict[str, str]:
     return {
         "Model": letter(entry.model),
         "Strategy": entry.strategy,
-        "Each month": f"{entry.bill.monthly:,.2f}",
-        "Search": f"{entry.bill.search:,.2f}" if entry.searches else "",
+        "Each month": money(entry.bill.monthly),
+        "Search": money(entry.bill.search) if entry.searches else "",
         "The search pays back": entry.bill.payback,
+    }
+
+
+def matchup_cells(matchup: Matchup) -> dict[str, str]:
+    return {
+        "Model": letter(matchup.model),
+        "Against": letter(matchup.rival),
+        "Strategy": matchup.strategy,
+        "Gain (95%)": gain_text(matchup.gain),
+        "Verdict": matchup.gain.verdict,
     }
 
 
@@ -138,6 +165,7 @@ def tables(findings: Findings) -> list[tuple[str, list[str], list[list[str]]]]:
     transfers = "Transfer: a context found on one model, used on another"
     titled = {
         scores: [entry_cells(entry) for entry in entries],
+        "Model against model, paired on the same rows": [matchup_cells(each) for each in findings.matchups],
         costs: [bill_cells(entry) for entry in entries if entry.bill],
         transfers: [transfer_cells(transfer) for transfer in findings.transfers],
     }
@@ -159,6 +187,8 @@ def comparison_facts(findings: Findings) -> list[tuple[str, str]]:
     if any(entry.strategy == LARGEST for entry in findings.entries):
         meaning = "the largest random context that a model takes for the same price"
         found.append(("Largest", meaning))
+    if any(entry.latency for entry in findings.entries):
+        found.append(("Latency", "of one call with a context of that size, while no other was in flight"))
 
     spent = counted(findings.calls, "call")
     earlier = findings.calls - findings.new_calls
@@ -194,9 +224,13 @@ def entry_table(findings: Findings) -> pd.DataFrame:
             model = findings.models[entry.model]
             row["model"] = model.name
             row |= vars(model.card)
-        for gain in entry.gains:
+        gains = {gain.baseline: gain for gain in entry.gains}
+        for matchup in findings.matchups:
+            if (matchup.model, matchup.strategy) == (entry.model, entry.strategy):
+                gains[f"model_{letter(matchup.rival)}"] = matchup.gain
+        for rival, gain in gains.items():
             for name in ("gain", "low", "high", "verdict"):
-                row[f"{name}_on_{gain.baseline}"] = getattr(gain, name)
+                row[f"{name}_on_{rival}"] = getattr(gain, name)
         if entry.bill:
             row["search_cost"] = entry.bill.search
             row["monthly_cost"] = entry.bill.monthly

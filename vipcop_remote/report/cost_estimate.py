@@ -1,11 +1,25 @@
 """A dry run's answer: what a run would cost, and what would leave the machine."""
 
+import math
 from dataclasses import dataclass
 
 from vipcop_remote.data.frames import some
 from vipcop_remote.report.words import counted, duration, printable
 from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.session import Session
+
+_WITH_NAMES = "with their names, the text of their categories, and the target's name and labels"
+
+
+def money(amount: float) -> str:
+    """To the cent, or to two digits where that would hide it.
+
+    >>> money(1234.5), money(0.00042)
+    ('1,234.50', '0.00042')
+    """
+    if not amount or amount >= 0.1:
+        return f"{amount:,.2f}"
+    return f"{amount:.{1 - math.floor(math.log10(amount))}f}"
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,9 @@ class CostEstimate:
         search_backend: The estimate for the model that answers the first rounds, if there is one.
         is_local: Whether the model is known to send nothing. If not, and there is no `host`
             either, nobody can tell.
+        sends_names: Whether the model gets names and text, and not just numbers.
+        tokens_left: What is left of the account's tightest allowance, if the service says.
+        cost: The most that would be spent, in the currency of `prices`. None without them.
     """
 
     model: str
@@ -38,6 +55,19 @@ class CostEstimate:
     notes: list[str]
     search_backend: "CostEstimate | None" = None
     is_local: bool = False
+    sends_names: bool = False
+    tokens_left: int | None = None
+    cost: float | None = None
+
+    @property
+    def shortfall(self) -> str | None:
+        """A warning, if the account's allowance does not cover this."""
+        if not self.tokens or self.tokens_left is None or self.tokens <= self.tokens_left:
+            return None
+        return (
+            f"This may take {self.tokens:,} tokens of {self.model}, which exceeds the "
+            f"{max(0, self.tokens_left):,} left of the account's allowance. It would stop when they run out."
+        )
 
     def __str__(self) -> str:
         lines = ["Dry run: nothing was uploaded or billed."]
@@ -51,15 +81,20 @@ class CostEstimate:
         cost = f"at most {counted(self.calls, 'call')}"
         if self.tokens:
             cost += f" and {self.tokens:,} tokens"
+        if self.cost is not None:
+            cost += f", which is {money(self.cost)} at your prices"
         lines = [f"{title:<10}{self.model}", f"Cost:     {cost}"]
         if self.least_seconds:
             lines.append(f"Time:     at least {duration(self.least_seconds)}, at the rate limit")
         if self.usage:
             lines.append(f"Account:  {self.usage}")
+        if self.shortfall:
+            lines.append(f"Warning:  {self.shortfall}")
         if self.host:
             lines.append(f"Sends:    to {self.host}, {self.sends}")
             if self.columns:
-                lines.append(f"Columns:  {some(self.columns)}, as numbers without names")
+                form = _WITH_NAMES if self.sends_names else "as numbers without names"
+                lines.append(f"Columns:  {some(self.columns)}, {form}")
         elif self.is_local:
             lines.append("Sends:    nothing for this model, which is called in this process")
         else:
@@ -89,4 +124,5 @@ async def cost_estimate(
         usage=await session.usage(),
         notes=notes,
         is_local=backend.is_local,
+        sends_names=backend.reads_names,
     )

@@ -49,7 +49,7 @@ class Entry:
     tokens: int = 0
     seconds: float = 0
     latency: float | None = None
-    """Seconds of waiting for each answer."""
+    """Seconds that a call with a context of this size took, while no other was in flight."""
     bytes_sent: int = 0
     junk_rows: float | None = None
     junk_columns: float | None = None
@@ -73,6 +73,19 @@ class Transfer:
 
 
 @dataclass(frozen=True)
+class Matchup:
+    """One model against another, with the same strategy and on the same rows."""
+
+    strategy: str
+    model: int
+    rival: int
+    """The local one, if just one of the two is."""
+    value: float
+    gain: Gain
+    """The rival's score, and the paired gain on it."""
+
+
+@dataclass(frozen=True)
 class Findings:
     target: str
     task: str
@@ -92,3 +105,4 @@ class Findings:
     notes: list[str]
     columns: list[str] = field(default_factory=list)
     """Those that the notes name."""
+    matchups: list[Matchup] = field(default_factory=list)

@@ -3,17 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sized
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 from scipy.stats import spearmanr
 
 from vipcop_remote.core.context import Floats, Ints
-from vipcop_remote.runs.findings import BOOSTING, Entry, Transfer
+from vipcop_remote.runs.findings import BOOSTING, Entry, Matchup, Model, Transfer
 from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.verdicts import Gain, interval_of
-from vipcop_remote.workflows.compare.money import Price, bill
+from vipcop_remote.workflows.compare.latency import latencies, size_of
+from vipcop_remote.workflows.compare.money import bill
 from vipcop_remote.workflows.compare.trial import Trial
+from vipcop_remote.workflows.quotes import Price
 
 Key = tuple[int, str]
 """A model's position and a strategy's label. Its group is the trials of all seeds and draws."""
@@ -34,6 +37,7 @@ class Aggregator:
         self._metric = judge.problem.metric
         self._trials = trials
         self._boosted = boosted
+        self._latencies = latencies(trials)
         self._scores = {key: _mean_scores(group) for key, group in self.groups.items()}
 
     def entries(
@@ -65,6 +69,19 @@ class Aggregator:
         if self._boosted:
             entries.append(self._boosting_entry({"best": best} if best else {}))
         return entries
+
+    def matchups(self, models: list[Model]) -> list[Matchup]:
+        """Each pair of models under each strategy. A hosted one is held against a local one."""
+        local_first = sorted(range(len(models)), key=lambda model: bool(models[model].host))
+        found = []
+        for rival, model in combinations(local_first, 2):
+            for label in [label for each, label in self._scores if each == model]:
+                if (rival, label) in self._scores:
+                    # Both models got the same draws of a baseline, so a draw's luck cancels out.
+                    own = self._scores[model, label]
+                    gain = self._judge.against_one(label, own, self._scores[rival, label])
+                    found.append(Matchup(label, model, rival, float(own[0]), gain))
+        return found
 
     def transfers(self) -> list[Transfer]:
         by_source = defaultdict(list)
@@ -130,7 +147,6 @@ class Aggregator:
         firsts = [plan.contexts[0] for plan in plans]
         spends = [trial.spend for trial in group if trial.spend]
         tables = [trial.split.data for trial in group]
-        answered = sum(spend.calls - spend.failed_calls - spend.lost_calls for spend in spends)
         value, low, high = interval_of(self._metric, self._scores[key])
         return Entry(
             model=key[0],
@@ -147,7 +163,7 @@ class Aggregator:
             calls=sum(spend.calls for spend in spends),
             tokens=sum(spend.tokens for spend in spends),
             seconds=float(np.mean([spend.seconds for spend in spends])),
-            latency=sum(spend.model_seconds for spend in spends) / answered if answered else None,
+            latency=self._latencies.get(size_of(group[0])),
             bytes_sent=sum(spend.bytes_sent for spend in spends),
             junk_rows=_junk_share(
                 [plan.rows for plan in plans],

@@ -11,7 +11,7 @@ from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.workflows.compare.aggregate import Aggregator, Key
 from vipcop_remote.workflows.compare.boosting import boosted_answers
-from vipcop_remote.workflows.compare.money import Price, monthly_use
+from vipcop_remote.workflows.compare.money import monthly_use, prices_by_model
 from vipcop_remote.workflows.compare.shares import USEFUL_CALLS
 from vipcop_remote.workflows.compare.trial import Split, Trial
 
@@ -35,9 +35,7 @@ async def conclude(
     boosted = [await _boosting_scores(split) for split in splits] if options.boosting else []
     aggregator = Aggregator(splits[0].judge, trials, boosted)
 
-    prices = options.prices
-    if prices is None or isinstance(prices, Price):
-        prices = [prices if backend.host else None for backend in backends]
+    prices = prices_by_model(options.prices, backends)
     use: dict[Key, tuple[float, float]] = {}
     for key, (first, *_) in aggregator.groups.items():
         if options.monthly_rows and prices[first.model] and first.plan:
@@ -55,6 +53,7 @@ async def conclude(
         if note:
             notes[trial.model, trial.label] = note
     names = [column.name for column in problem.columns]
+    models = [Model(backend.name, backend.host, backend.card) for backend in backends]
     return Findings(
         target=problem.target,
         task=problem.task,
@@ -64,9 +63,10 @@ async def conclude(
         holdout_rows=len(splits[0].holdout),
         draws=1 + max(trial.draw for trial in trials),
         monthly_rows=options.monthly_rows,
-        models=[Model(backend.name, backend.host, backend.card) for backend in backends],
-        entries=aggregator.entries(list(prices), use),
+        models=models,
+        entries=aggregator.entries(prices, use),
         transfers=aggregator.transfers(),
+        matchups=aggregator.matchups(models),
         calls=spent.calls,
         new_calls=new_calls,
         tokens=spent.tokens,

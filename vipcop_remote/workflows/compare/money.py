@@ -1,42 +1,24 @@
 """What a strategy costs each month, and when its search has paid for itself."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from vipcop_remote.backend import Shape
-from vipcop_remote.errors import positive_number
+from vipcop_remote.backend import Backend, Shape
 from vipcop_remote.runs.findings import Bill
 from vipcop_remote.scoring.pricing import batch_size
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.plan import Plan
+from vipcop_remote.workflows.quotes import Price as Price
 
 
-@dataclass(frozen=True)
-class Price:
-    """What a model charges, in any one currency. Pass it to `compare` as `prices`.
-
-    Args:
-        per_call: The charge for each call.
-        per_million_tokens: The charge for a million of the vendor's tokens.
-
-    Raises:
-        VipcopError: A charge is negative, or not a number.
-
-    Example:
-        >>> Price(per_call=0.5, per_million_tokens=2).of(calls=10, tokens=3_000_000)
-        11.0
-    """
-
-    per_call: float = 0
-    per_million_tokens: float = 0
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value != 0:
-                positive_number(name, value)
-
-    def of(self, calls: float, tokens: float) -> float:
-        return calls * self.per_call + tokens * self.per_million_tokens / 1e6
+def prices_by_model(
+    prices: Price | Sequence[Price | None] | None,
+    backends: Sequence[Backend],
+) -> list[Price | None]:
+    """A single price is that of every remote model."""
+    if prices is None or isinstance(prices, Price):
+        return [prices if backend.host else None for backend in backends]
+    return list(prices)
 
 
 async def monthly_use(

@@ -25,6 +25,8 @@ from vipcop_remote.scoring.session import Session, open_session
 from vipcop_remote.scoring.tracker import Clock
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
 from vipcop_remote.workflows.compare.conclude import conclude
+from vipcop_remote.workflows.compare.latency import to_time_alone
+from vipcop_remote.workflows.compare.money import prices_by_model
 from vipcop_remote.workflows.compare.planning import (
     labelled_strategies,
     plan_trials,
@@ -34,6 +36,7 @@ from vipcop_remote.workflows.compare.shares import affordable_draws, least_spend
 from vipcop_remote.workflows.compare.trial import Trial
 from vipcop_remote.workflows.dry_run import estimate_model
 from vipcop_remote.workflows.lifecycle import Run
+from vipcop_remote.workflows.quotes import quoted
 from vipcop_remote.workflows.saving import ComparisonStore
 
 log = logging.getLogger("vipcop_remote")
@@ -114,7 +117,8 @@ class ComparisonRun(Run[Findings]):
             largest = max((trial.cost for trial in own), key=lambda cost: cost.rows or 0)
             search = await own[0].start(session)
             estimates.append(await estimate_model(session, search, largest, most, []))
-        return estimates
+        prices = prices_by_model(self._options.prices, self._backends)
+        return list(map(quoted, estimates, prices))
 
     async def _work(
         self,
@@ -142,9 +146,10 @@ class ComparisonRun(Run[Findings]):
         self._trials = [trial for trial in self._trials if trial.draw < draws]
 
     async def _run_trials(self, journal: Journal) -> int:
-        """Run them in three stages, and return the number of new calls.
+        """Run them in stages, and return the number of new calls.
 
-        Those of known cost go first, so that their retries cannot eat into a search's share.
+        Those of known cost go first, so that their retries cannot eat into a search's share. The very
+        first run one at a time, to time the models.
         """
         earlier = journal.attempts.spent_in_all_parts()
         earlier_seconds = journal.load(Clock).seconds
@@ -154,10 +159,14 @@ class ComparisonRun(Run[Findings]):
         total = Ledger(budget, "The comparison's", earlier.calls, earlier.tokens)
 
         trials = self._trials
-        baselines = [trial for trial in trials if not trial.is_open_ended and not trial.source]
+        timed = to_time_alone(trials)
+        fixed = [trial for trial in trials if not trial.is_open_ended and not trial.source]
+        baselines = [trial for trial in fixed if trial not in timed]
         searches = [trial for trial in trials if trial.is_open_ended]
         began = time.monotonic()
         try:
+            for trial in timed:
+                await self._run_stage("Baselines", [trial], journal, total)
             await self._run_stage("Baselines", baselines, journal, total)
             await self._run_stage("Searching", searches, journal, total)
             transfers = [trial for trial in trials if trial.source and trial.source.plan]

@@ -70,6 +70,13 @@ class Trial:
     """What is wrong with the model's answers, if they are no better than chance."""
 
     @property
+    def latency(self) -> float | None:
+        """The seconds that it waited for each answer, if it has had any."""
+        spend = self.spend
+        answered = spend.calls - spend.failed_calls - spend.lost_calls if spend else 0
+        return spend.model_seconds / answered if spend and answered else None
+
+    @property
     def is_open_ended(self) -> bool:
         """Whether it is a search that takes as many calls as it is given."""
         return self.cost.calls is None and self.source is None
