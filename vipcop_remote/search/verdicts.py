@@ -30,6 +30,26 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class ContextSize:
+    """The rows and columns of a context, or of a table."""
+
+    rows: int
+    columns: int
+
+    def within(self, other: "ContextSize") -> "ContextSize":
+        return ContextSize(min(self.rows, other.rows), min(self.columns, other.columns))
+
+    def at_least(self, other: "ContextSize") -> "ContextSize":
+        return ContextSize(max(self.rows, other.rows), max(self.columns, other.columns))
+
+    def as_options(self) -> str:
+        return f"max_rows={self.rows} and max_columns={self.columns}"
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} rows by {self.columns:,}"
+
+
+@dataclass(frozen=True)
 class Check:
     """The final check: a context's metric on this many holdout rows, and its gains."""
 
