@@ -9,6 +9,7 @@ from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.routing import Router
 from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.data.boosted_trees import BoostedTrees
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.data.roles import Roles
 from vipcop_remote.errors import StopReason
@@ -45,6 +46,8 @@ class Predictor:
     """For classes. It is None in regression."""
     correction: Correction | None = None
     """For numbers, if the validation rows showed that one helps."""
+    boosted: BoostedTrees | None = None
+    """Gives the last of the synthetic columns, after those of `projection`."""
 
     @property
     def calibrator(self) -> Calibrator:

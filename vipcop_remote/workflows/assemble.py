@@ -1,9 +1,13 @@
 """From the end of a search to a result that stands without the training table."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.data.encoding import encoding_notes
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.data.recipe import ColumnRecipe
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.manifest import RunManifest
 from vipcop_remote.runs.summary import Part, Predictor, Summary
@@ -30,12 +34,12 @@ def assemble(
     model_version: str | None,
 ) -> SavedRun:
     problem = search.problem
-    plan = outcome.plan
-    names = [column.name for column in problem.columns]
+    plan, sent = outcome.plan.in_place(problem)
+    outcome = replace(outcome, plan=plan)
+    names = [column.name for column in problem.columns[: problem.width]]
     rows = np.unique(plan.rows)
-    users = [*plan.contexts, plan.router]
-    columns = np.unique(np.concatenate([user.columns for user in users if user]))
-    column_seen = np.isin(np.arange(len(names)), list(search.columns_seen))
+    columns = problem.sources(sent)
+    column_seen = np.isin(np.arange(len(names)), problem.sources(np.fromiter(search.columns_seen, np.int64)))
     if outcome.checked:
         column_seen[columns] = True
 
@@ -59,7 +63,7 @@ def assemble(
         made_rows=problem.synthetic_rows,
         made_columns=names[problem.original_columns :],
         rows=rows.tolist(),
-        predictor=_predictor(problem, outcome, rows, columns),
+        predictor=_predictor(problem, outcome, rows, sent),
         check=outcome.check,
         trace=search.trace,
         highlights=highlights(problem, plan, columns, column_seen),
@@ -67,7 +71,7 @@ def assemble(
         search_spend=proxy_spend,
         stop_reason=outcome.reason,
         stop_detail=outcome.detail,
-        notes=_notes(search, outcome, rows, manifest),
+        notes=[*_notes(search, outcome, rows, manifest), *encoding_notes(problem, sent)],
         sizes=plan.sizes,
         roles=problem.roles,
     )
@@ -83,7 +87,7 @@ def assemble(
 
     return SavedRun(
         summary=summary,
-        x=problem.cells(rows, columns),
+        x=problem.cells(rows, sent),
         y=problem.y[rows],
         row_values=for_each_row(plan.row_values, 0.0),
         row_errors=for_each_row(plan.row_errors, np.nan),
@@ -96,14 +100,10 @@ def assemble(
     )
 
 
-def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, columns: Ints) -> Predictor:
+def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, sent: Ints) -> Predictor:
     plan = outcome.plan
-    inputs = columns[columns < problem.original_columns]
-    synthetic = columns[columns >= problem.original_columns] - problem.original_columns
-    projection = None
-    if problem.projection and len(synthetic):
-        inputs = np.union1d(inputs, problem.projection.sources)
-        projection = problem.projection.only(synthetic, inputs)
+    columns = problem.sources(sent)
+    recipe = ColumnRecipe.of(problem, sent)
     class_weights = plan.class_weights or [None] * len(plan.contexts)
     parts = [
         Part(
@@ -114,9 +114,10 @@ def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, columns: In
         for context, weights in zip(plan.contexts, class_weights, strict=True)
     ]
     return Predictor(
-        inputs=[problem.columns[position] for position in inputs],
-        projection=projection,
-        columns=[problem.columns[position] for position in columns],
+        inputs=recipe.inputs,
+        projection=recipe.projection,
+        boosted=recipe.boosted,
+        columns=[problem.columns[position] for position in sent],
         parts=parts,
         router=plan.router.within(columns) if plan.router else None,
         calibration=outcome.calibration if isinstance(outcome.calibration, Calibration) else None,
