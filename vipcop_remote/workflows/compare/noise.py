@@ -35,7 +35,7 @@ def add_noise(problem: Problem, kind: str | None, rng: np.random.Generator) -> N
     if kind not in KINDS:
         raise InputError(f"Unknown noise {kind!r}. Choose from {', '.join(KINDS)}.")
     spoil = _junk_rows if kind.startswith("S") else _junk_columns
-    return spoil(problem, kind, rng)
+    return spoil(replace(problem, all_categories={}), kind, rng)
 
 
 def _junk_rows(problem: Problem, kind: str, rng: np.random.Generator) -> Noisy:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vipcop_remote.backend import Shape
-from vipcop_remote.data.augment import augmented, choose_augment
+from vipcop_remote.data.augment import choose_augment
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.roles import roles_in
 from vipcop_remote.data.splitting import split as split_rows
@@ -18,6 +18,7 @@ from vipcop_remote.scoring.pricing import same_price_rows
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.judge import Judge
+from vipcop_remote.search.learned import with_made_items
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.start import context_size, query_count
 from vipcop_remote.search.state import Search
@@ -62,7 +63,7 @@ def prepare_tables(options: CompareOptions, table: Any, labels: Any) -> dict[int
         if not len(noisy.problem.holdout):
             reason = "There are too few validation rows to hold any out"
             raise InputError(f"{reason}, so nothing can be compared.")
-        problem = augmented(noisy.problem, choose_augment(options.augment), rng)
+        problem = with_made_items(noisy.problem, choose_augment(options.augment), rng)
         tables[seed] = replace(noisy, problem=problem)
     return tables
 
