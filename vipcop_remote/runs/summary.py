@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from vipcop_remote.core.context import Floats, Task
-from vipcop_remote.core.metrics import Labels
+from vipcop_remote.core.metrics import Costs, Labels
 from vipcop_remote.core.routing import Router
 from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.boosted_trees import BoostedTrees
@@ -166,6 +166,13 @@ class Summary:
     """Its position in `classes`, where the metric had to choose one."""
     target_column: Column | None = None
     """For regression, how the training labels were parsed. None before format 3."""
+    costs: dict[str, float] | None = None
+    """What missing each class costs, by the text of its label, if the user said so."""
+
+    @property
+    def named_metric(self) -> str | Costs:
+        """The run's metric as `choose_metric` takes it, unless it was the user's own code."""
+        return Costs(self.costs) if self.costs else self.metric
 
     @property
     def ran_its_course(self) -> bool:

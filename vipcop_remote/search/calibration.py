@@ -118,8 +118,9 @@ def calibrate(
     table_prior = np.log(shares)
     context_prior = np.log(problem.class_shares(context_rows))
 
-    unfitted = Calibration(1.0, UNFITTED_FLOOR, (table_prior - context_prior).tolist(), [])
-    unfitted = unfitted.balanced(shares, metric.balance if metric.on_labels else 0)
+    weights = metric.class_weights(shares) if metric.on_labels else np.ones(len(shares))
+    offsets = table_prior - context_prior
+    unfitted = Calibration(1.0, UNFITTED_FLOOR, offsets.tolist(), weights.tolist())
     if evidence is None:
         return unfitted
 

@@ -74,6 +74,7 @@ def assemble(
         notes=[*_notes(search, outcome, rows, manifest), *encoding_notes(problem, sent)],
         sizes=plan.sizes,
         roles=problem.roles,
+        costs=_costs(problem),
     )
     all_rows = np.arange(problem.original_rows + problem.synthetic_rows)
     is_labelled = np.isin(all_rows, problem.labelled)
@@ -123,6 +124,12 @@ def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, sent: Ints)
         calibration=outcome.calibration if isinstance(outcome.calibration, Calibration) else None,
         correction=outcome.calibration if isinstance(outcome.calibration, Correction) else None,
     )
+
+
+def _costs(problem: Problem) -> dict[str, float] | None:
+    if problem.classes is None or not problem.metric.costs:
+        return None
+    return dict(zip(map(str, problem.classes.tolist()), problem.metric.costs, strict=True))
 
 
 def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunManifest) -> list[str]:

@@ -42,9 +42,15 @@ class Metric:
     """The code of the positive class, where we chose it."""
     in_range: Callable[[Labels, Floats], Floats] | None = None
     """`in_range(y, predicted)` clips predictions that the metric refuses, such as negative ones."""
+    costs: tuple[float, ...] = ()
+    """What missing each class costs, if the user said so. `balance` then only resembles them."""
 
     def __call__(self, y: Labels, answer: Floats) -> float:
         return float(self.measure(y, answer, np.ones((1, len(y))))[0])
+
+    def class_weights(self, shares: Floats) -> Floats:
+        """How much a row of each class matters, where the classes have these shares."""
+        return np.array(self.costs) if self.costs else shares**-self.balance
 
     @property
     def recorded(self) -> str:
