@@ -2,14 +2,18 @@
 
 import json
 
+V2_SMALL = {"emsize": 16, "nlayers": 1, "nhead": 2, "num_buckets": 50}
+V2_FULL = {"emsize": 192, "nlayers": 12, "nhead": 6, "num_buckets": 5000}
+"""The size of the published TabPFN v2: about 7 million weights in the classifier."""
 
-def _randomise(network):
+
+def _randomise(network, scale=0.1):
     """Both packages start some layers at zero, which would give every context the same answer."""
     import torch
 
     generator = torch.Generator().manual_seed(0)
     for parameter in network.parameters():
-        parameter.data += 0.1 * torch.randn(parameter.shape, generator=generator)
+        parameter.data += scale * torch.randn(parameter.shape, generator=generator)
     return {name: value.contiguous().clone() for name, value in network.state_dict().items()}
 
 
@@ -44,6 +48,24 @@ def write_tabpfn(path, regression=False):
         path,
         {name: json.dumps(value) for name, value in metadata.items()},
     )
+    return path
+
+
+def write_tabpfn_v2(path, regression=False, size=V2_SMALL):
+    """The default architecture. Like the published file, it leaves the ensemble to the package."""
+    import torch
+    from tabpfn.architectures import ARCHITECTURES
+
+    config = {**size, "max_num_classes": 0 if regression else 10}
+    architecture = ARCHITECTURES["tabpfn_v2"]
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = architecture.get_architecture(architecture.parse_config(config)[0])
+    weights = _randomise(network, scale=1.6 / size["emsize"])
+    if regression:
+        weights["criterion.borders"] = torch.linspace(-5, 5, size["num_buckets"] + 1)
+        weights["criterion.losses_per_bucket"] = torch.zeros(size["num_buckets"])
+    torch.save({"config": config, "state_dict": weights}, path)
     return path
 
 

@@ -24,6 +24,8 @@ class Device:
     """Answers requests of one shape. It raises `TooLarge` if they do not fit in memory."""
     max_requests: int = 1
     max_cells: float = float("inf")
+    saves_passes: Callable[[Request, int], bool] = lambda request, count: True
+    """Whether this many such requests take fewer forward passes together than one by one."""
 
 
 @dataclass(eq=False)
@@ -35,8 +37,10 @@ class _Job:
     def batch_key(self) -> object:
         """Requests can share a batch only if this is equal."""
         request = self.request
+        if request.context_key or request.quantiles:
+            return id(self)  # a batch leaves no fitted model, and gives no quantiles
         last_class = int(request.y.max()) if request.task == "classification" else 0
-        return request.shape, request.categorical, last_class
+        return request.shape, request.categorical, last_class, request.is_draft
 
     @property
     def cells(self) -> int:
@@ -88,6 +92,8 @@ class DynamicBatcher:
             fair_share = math.ceil(len(alike) / (1 + self._free.qsize()))  # idle devices get some
             size = min(fair_share, device.max_requests, device.max_cells / job.cells)
             batch = alike[: int(max(1, size))]
+            if not device.saves_passes(job.request, len(batch)):
+                batch = [job]
             for each in batch:
                 self._waiting.remove(each)
         return [each for each in batch if each.outcome.set_running_or_notify_cancel()]

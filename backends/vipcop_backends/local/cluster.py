@@ -24,6 +24,8 @@ CACHED_MODELS = 4  # on each worker; enough for a comparison, without filling a 
 CALLS_PER_THREAD = 2  # one runs while the next arrives, so that a worker never waits for data
 
 _CLUSTER_KINDS = "a scheduler's address, a Dask cluster or a Client"
+# What the opened model says of itself holds for the cluster too.
+_TRAITS = ("limits", "card", "query_rows", "has_quantiles", "has_drafts", "reads_names", "roomy")
 
 
 class Cluster(Backend):
@@ -108,9 +110,8 @@ class Cluster(Backend):
             model = await client.submit(_describe, opened._pickled, task, pure=False)
             opened._name = model["name"]
             opened._identity = model["identity"]
-            opened.limits = model["limits"]
-            opened.card = model["card"]
-            opened.query_rows = model["query_rows"]
+            for name in _TRAITS:
+                setattr(opened, name, model[name])
             threads = await client.nthreads()
             opened.concurrency = CALLS_PER_THREAD * sum(threads.values())
             yield opened
@@ -211,13 +212,7 @@ async def _describe(pickled: bytes, task: Task) -> dict[str, Any]:
     model = await _on_worker(pickled, task)
     # A worker knows nothing but the pickle, so that stands for the connection.
     note_connection(model, digest(np.frombuffer(pickled, np.uint8)))
-    return {
-        "name": model.name,
-        "identity": model.identity,
-        "limits": model.limits,
-        "card": model.card,
-        "query_rows": model.query_rows,
-    }
+    return {name: getattr(model, name) for name in ("name", "identity", *_TRAITS)}
 
 
 async def _predict(pickled: bytes, wrapped: _Opaque, queries: Floats) -> Any:

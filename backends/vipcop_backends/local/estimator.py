@@ -1,23 +1,24 @@
 """Any scikit-learn estimator as a backend."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from vipcop_backends.local.calling import has_quantiles, our_errors, predictions
 from vipcop_backends.local.destinations import hosts, stays_local, vendor_host
-from vipcop_backends.local.http_errors import raise_as_ours
+from vipcop_backends.local.fitted import FITTED
+from vipcop_backends.local.networks import Cloner
 from vipcop_remote.backend import Backend, Call, Card, Request
 from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.core.credentials import without_credentials
 from vipcop_remote.core.schema.columns import fill_missing
 from vipcop_remote.core.threads import off_loop
-from vipcop_remote.errors import InputError, TooLarge
+from vipcop_remote.errors import InputError
 
 _SECRET = re.compile(r"key|token|secret|password|headers|session")
 
@@ -25,7 +26,7 @@ _SECRET = re.compile(r"key|token|secret|password|headers|session")
 class Estimator(Backend):
     """An estimator as a model. `connect(estimator, ...)` builds it.
 
-    Every call fits a clone, on arrays of numbers and with classes numbered from 0. So the user's
+    Every context fits a clone, on arrays of numbers and with classes numbered from 0. So the user's
     own object is never changed.
 
     Args:
@@ -70,6 +71,8 @@ class Estimator(Backend):
         self._unseeded = [name for name in seeds if self._options[name] is None]
         if self._unseeded:  # otherwise one seed would not give one result
             self._estimator.set_params(**dict.fromkeys(self._unseeded, 0))
+        self._cloner = Cloner(self._estimator)
+        self.has_quantiles = has_quantiles(self._estimator)
 
     @property
     def name(self) -> str:
@@ -101,42 +104,40 @@ class Estimator(Backend):
         method = "predict_proba" if is_classification else "predict"
         if not hasattr(self._estimator, method):
             raise InputError(f"{self.name} has no {method}, which {task} needs.")
-        yield self
+        with FITTED.keeping(self):
+            yield self
 
     async def predict(self, request: Request) -> Floats:
-        return await off_loop(self._fit_clone, request)
+        return await off_loop(self._fit_and_predict, request)
 
-    def _fit_clone(self, request: Request) -> Floats:
-        model = clone(self._estimator, safe=False)
+    def _fit_and_predict(self, request: Request) -> Floats:
+        x = request.x
+        queries = request.queries
+        if self._impute:
+            x, queries = fill_missing(x, queries)
+        with our_errors(self.name, request), self._fitted(request, x) as model:
+            return predictions(model, request, queries)
+
+    @contextmanager
+    def _fitted(self, request: Request, x: Floats) -> Iterator[Any]:
+        if not request.context_key:
+            with self._cloner.for_one_call() as model:
+                yield self._fit(model, request, x)
+            return
+        with FITTED.use(
+            self,
+            request.context_key,
+            fit=lambda: self._fit(self._cloner.to_keep(), request, x),
+            size_of=lambda _: x.nbytes + self._cloner.network_bytes,
+        ) as model:
+            yield model
+
+    def _fit(self, model: Any, request: Request, x: Floats) -> Any:
         takes_indices = self._options.get("categorical_features_indices", ()) is None
         if request.categorical and takes_indices:
             model.set_params(categorical_features_indices=list(request.categorical))
-        if self._impute:
-            return fit_and_predict(model, request, *fill_missing(request.x, request.queries))
-        return fit_and_predict(model, request, request.x, request.queries)
-
-
-def fit_and_predict(model: Any, request: Request, x: Any, queries: Any) -> Floats:
-    """Fit a model and predict, with the probability columns in ascending order of class."""
-    try:
         model.fit(x, request.y)
-        if request.task == "regression":
-            return model.predict(queries)
-        probabilities = np.asarray(model.predict_proba(queries))
-    except Exception as error:
-        if is_out_of_memory(error):
-            message = f"{type(model).__name__} ran out of memory on {len(x):,} rows."
-            raise TooLarge(message) from error
-        raise_as_ours(error, type(model).__name__)
-    order = np.argsort(getattr(model, "classes_", np.unique(request.y)))
-    if probabilities.shape[1:] != order.shape:
-        return probabilities  # the runtime refuses it, and names the shape
-    return probabilities[:, order]
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Whether Python or torch ran out of memory."""
-    return isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
+        return model
 
 
 def _allows_nan(model: Any) -> bool:

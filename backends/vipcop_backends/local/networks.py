@@ -1,0 +1,113 @@
+"""Clones of an estimator that do not each copy the torch network inside it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from sklearn.base import clone
+
+
+class Cloner:
+    """Clones an estimator. Clones that are used one after another share one copy of its networks.
+
+    A copy is passed on only if its weights are as they were. So an estimator that trains its
+    network still starts every context from the weights that it was given.
+
+    Attributes:
+        network_bytes: The size of the weights that a clone holds.
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self._estimator = estimator
+        self._idle: list[_Template] = []
+        weights = _weights(_networks(estimator))
+        self.network_bytes = sum(tensor.numel() * tensor.element_size() for tensor in weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cloner, (self._estimator,)  # a cluster's workers need none of the idle copies
+
+    def to_keep(self) -> Any:
+        """A clone that shares nothing."""
+        return clone(self._estimator, safe=False)
+
+    @contextmanager
+    def for_one_call(self) -> Iterator[Any]:
+        """A clone that must not be used after the block."""
+        if not self.network_bytes:
+            yield self.to_keep()
+            return
+        try:
+            template = self._idle.pop()  # it is atomic, so each thread gets its own
+        except IndexError:
+            template = _Template(self.to_keep())
+        yield template.clone()
+        if template.is_unchanged():
+            self._idle.append(template)
+
+
+class _Template:
+    """An unfitted estimator, whose clones hold its very networks."""
+
+    def __init__(self, estimator: Any) -> None:
+        self._estimator = estimator
+        self._networks = _networks(estimator)
+        self._checksums = _checksums(self._networks)
+
+    def clone(self) -> Any:
+        # `clone` makes a deep copy of each parameter. The networks are exempt only for that long,
+        # since an estimator may copy its network in order to train the copy.
+        for network in self._networks:
+            vars(network)["__deepcopy__"] = partial(_itself, network)
+        try:
+            return clone(self._estimator, safe=False)
+        finally:
+            for network in self._networks:
+                vars(network).pop("__deepcopy__", None)
+
+    def is_unchanged(self) -> bool:
+        return _checksums(self._networks) == self._checksums
+
+
+def _itself(network: Any, memo: object) -> Any:
+    return network
+
+
+def _networks(estimator: Any) -> list[Any]:
+    """The torch modules among an estimator's attributes, at any depth."""
+    torch = sys.modules.get("torch")  # if it was never imported, there are none
+    networks = []
+    pending = [estimator]
+    seen: set[int] = set()
+    while torch and pending:
+        value = pending.pop()
+        if id(value) in seen or isinstance(value, type | ModuleType):
+            continue
+        seen.add(id(value))
+        if isinstance(value, torch.nn.Module) and not hasattr(value, "fit"):
+            networks.append(value)
+        elif isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.values()
+        else:
+            pending += getattr(value, "__dict__", {}).values()
+    return networks
+
+
+def _weights(networks: list[Any]) -> list[Any]:
+    return [tensor for each in networks for tensor in (*each.parameters(), *each.buffers())]
+
+
+def _checksums(networks: list[Any]) -> list[int]:
+    """The sum of each tensor's bits as integers, which is exact, and the same on any device."""
+    import torch
+
+    integers = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+    checksums = []
+    for tensor in _weights(networks):
+        dtype = integers.get(tensor.element_size(), torch.int64)
+        checksums.append(int(tensor.detach().flatten().view(dtype).sum(dtype=dtype)))
+    return checksums
