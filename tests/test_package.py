@@ -23,6 +23,7 @@ EXPORTED = {
     "Guided",
     "Kmeans",
     "Limits",
+    "Names",
     "Plan",
     "Price",
     "Progress",

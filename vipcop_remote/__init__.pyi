@@ -10,7 +10,7 @@ from .api import (
     read_options as read_options,
     stream as stream,
 )
-from .backend import Backend as Backend, Limits as Limits, Request as Request
+from .backend import Backend as Backend, Limits as Limits, Names as Names, Request as Request
 from .core.context import Context as Context
 from .data.augment import Augment as Augment
 from .errors import VipcopError as VipcopError, VipcopWarning as VipcopWarning

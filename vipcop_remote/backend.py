@@ -17,6 +17,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from vipcop_remote.core.context import Floats, Task, digest
@@ -36,6 +37,7 @@ UNPROVEN = "unproven "
 _CONNECTION_KEYS: dict[int, str] = {}
 
 _OUR_BACKENDS = "vipcop_backends."
+_SETTINGS_BYTES = 1000  # what a body holds besides its tables
 
 
 class Shape(NamedTuple):
@@ -210,7 +212,8 @@ class Call(Protocol):
 
         Args:
             upload: Whatever `delete` needs to find it.
-            until_the_end: Delete it when the run ends, and not when this call does.
+            until_the_end: Delete it when the run ends, and not when this call does. To delete it
+                sooner after all, remember it again without this.
         """
 
     def forget(self, upload: str) -> None:
@@ -242,6 +245,8 @@ class Backend:
 
     concurrency: int = 1
     """Calls in flight at once, unless `connect` is told otherwise. `open` may increase it."""
+    default_timeout: float | None = None
+    """Seconds that one request may take, unless `connect` is told otherwise."""
     limits: Limits = Limits()
     card: Card = Card()
     query_rows: int = 4500
@@ -359,6 +364,19 @@ class Backend:
     async def usage(self, call: Call) -> str | None:
         """What is left of the account's quota, in words."""
         return None
+
+    async def allowance(self, call: Call) -> int | None:
+        """The tokens that are left of the account's quota, or None if unknown or unlimited."""
+        return None
+
+    def body_bytes(self, request: Request) -> int:
+        """The size of this request's body, to hold against `Limits.bytes`. It may block.
+
+        By default, that of its numbers as JSON, with room for a few settings.
+        """
+        tables = [request.x, request.y[:, None], request.queries]
+        tables = [np.ascontiguousarray(table) for table in tables]
+        return len(orjson.dumps(tables, option=orjson.OPT_SERIALIZE_NUMPY)) + _SETTINGS_BYTES
 
     async def delete(self, uploads: Sequence[str], call: Call) -> Sequence[str]:
         """Delete remembered uploads, and return those that are certainly gone."""

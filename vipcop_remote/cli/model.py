@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _option = functools.partial(Option, rich_help_panel=MODEL_PANEL)
 _PACE = {"concurrency", "rate", "timeout"}
-_ACCESS = {"token", "url", "insecure"}
+_ACCESS = {"token", "url", "insecure", "service_key"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ class ModelChoice:
 def model_flags(
     backend: Annotated[
         list[str] | None,
-        _option(help="builtin, tabpfn, tabicl, priorlabs, a URL or a name in --config. Repeat it for replicas."),
+        _option(
+            help="builtin, tabpfn, tabicl, priorlabs, sap-rpt, kumo, a URL or a name in --config. "
+            "Repeat it for replicas."
+        ),
     ] = None,
     model_path: ModelPath = None,
     option: Annotated[

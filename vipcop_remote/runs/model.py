@@ -18,7 +18,7 @@ from vipcop_remote.scoring.connection import Connection, connect
 # These send nothing, so anyone's folder may name them.
 _LOCAL = ("builtin", "tabpfn", "tabicl")
 # These redirect data or weaken a guard, so they are not taken from somebody else's folder.
-_NEED_TRUST = ("url", "insecure", "cluster")
+_NEED_TRUST = ("url", "insecure", "cluster", "service_key")
 
 
 @dataclass(frozen=True)

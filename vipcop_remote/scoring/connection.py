@@ -44,7 +44,7 @@ class Connection:
         given: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
         self.backend = backend
         self.options = {name: value for name, value in given.items() if value is not None}
-        self.timeout = timeout or (REMOTE_TIMEOUT if backend.host else None)
+        self.timeout = timeout or backend.default_timeout or (REMOTE_TIMEOUT if backend.host else None)
         self.throttle = Throttle(_windows(backend, rate), backend.requests_per_call)
         self.ledger = Ledger(as_budget(budget), "The backend's")
         self.quota = QuotaStatus()

@@ -26,6 +26,7 @@ from vipcop_remote.errors import (
 from vipcop_remote.scoring.budget import NOTHING, Amount, Budget, Ledger
 from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.journal import Journal
+from vipcop_remote.scoring.journal.receipts import Receipt
 from vipcop_remote.scoring.replies import checked
 from vipcop_remote.scoring.retry import RetryPolicy
 from vipcop_remote.scoring.stopping import CircuitBreaker, StopSignal
@@ -83,6 +84,8 @@ class Round:
     """None outside a search. A numbered round must ask the same again when it is replayed."""
     held_back: Amount = NOTHING
     """What its attempts must leave unspent, for the final check."""
+    is_draft: bool = False
+    """See `Request.is_draft`."""
 
 
 NO_ROUND = Round()
@@ -120,6 +123,7 @@ class Dispatch:
         self._throttle = state.connection.throttle
         self._model_name = state.connection.backend.name
         self._seconds = 0.0
+        self._attempt: int | None = None
         self._bytes_sent: list[int] = []
         self.is_paying = False
         """Whether an answer that may be billed is on its way."""
@@ -146,6 +150,34 @@ class Dispatch:
     def forget(self, upload: str) -> None:
         self._state.journal.uploads.remove(upload)
 
+    def keep_receipt(self, receipt: str) -> None:
+        assert self._call is not None, "only a paid request has a receipt"
+        self._state.journal.receipts.add(self._call.key, Receipt(receipt, self._attempt))
+
+    async def redeem(self) -> Floats | None:
+        """The answer that an earlier attempt paid for, if the service still has it."""
+        state = self._state
+        call = self._call
+        assert call is not None
+        receipt = state.journal.receipts.get(call.key)
+        if receipt is None:
+            return None
+        self._raise_if_stopped()
+        self.is_paying = True
+        try:
+            reply = await state.backend.redeem(receipt.text, call.request, self)
+            answer = None if reply is None else self._check_reply(reply, call)
+        except (Transient, ModelFailed):
+            answer = None  # that prediction failed, so only a new one can help
+        finally:
+            self.is_paying = False
+        if answer is None:
+            state.journal.receipts.remove(call.key)
+        else:
+            state.breaker.answered()
+            self._record(receipt.attempt, call, answer)
+        return answer
+
     async def _retry(
         self,
         attempt: Callable[[], Awaitable[T]],
@@ -169,9 +201,13 @@ class Dispatch:
         state = self._state
         call = self._call
         assert call is not None, "only Backend.run may make a paid request"
+        redeemed = await self.redeem()
+        if redeemed is not None:
+            return redeemed
         await state.breaker.wait_until_closed()
         admitted_at = await self._wait_for_turn(kind)
         attempt = state.tracker.charge(call.tokens, call.round.held_back)
+        self._attempt = attempt
         was_accepted = False
         self.is_paying = True
         try:
@@ -187,11 +223,16 @@ class Dispatch:
             if error.billed:
                 state.journal.attempts.mark_failed(attempt)
             else:
+                state.journal.receipts.remove(call.key)
                 state.tracker.refund(attempt, call.tokens)
             raise
         finally:
             self.is_paying = False
-        state.journal.record_answer(
+        self._record(attempt, call, answer)
+        return answer
+
+    def _record(self, attempt: int | None, call: PaidCall, answer: Floats) -> None:
+        self._state.journal.record_answer(
             attempt,
             call.key,
             call.round.number,
@@ -199,7 +240,6 @@ class Dispatch:
             seconds=self._seconds,
             bytes_sent=sum(self._bytes_sent),
         )
-        return answer
 
     async def _wait_for_turn(self, kind: str | None) -> float:
         """Wait until the rate limit admits a request of this kind, and return the time of that."""

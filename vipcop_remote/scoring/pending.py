@@ -1,14 +1,14 @@
 """`PendingRequest`: a call that is wanted, and may never have to be made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
-from vipcop_remote.backend import Request, Shape
+from vipcop_remote.backend import Backend, Names, Request, Shape
 from vipcop_remote.core.context import Context, Floats, Ints, digest
 from vipcop_remote.core.metrics import Labels
-from vipcop_remote.core.schema.columns import categorical_positions
+from vipcop_remote.core.schema.columns import Column, categorical_positions
 from vipcop_remote.core.schema.offsets import offset_for
 from vipcop_remote.data.problem import Problem
 
@@ -27,6 +27,11 @@ class PendingRequest:
         categorical: The positions of the columns that hold category codes.
         tables: Returns the features of the context, and those of the queries.
         queries_key: See `Request.queries_key`.
+        context_key: See `Request.context_key`.
+        quantiles: See `Request.quantiles`. They become part of the key.
+        names: From `names_of`, with the classes of the whole table. They reach only a backend
+            that reads names.
+        is_draft: See `Request.is_draft`. If the backend has drafts, `key` must tell them apart.
     """
 
     def __init__(
@@ -38,7 +43,16 @@ class PendingRequest:
         categorical: tuple[int, ...],
         tables: Callable[[], tuple[Floats, Floats]],
         queries_key: str = "",
+        *,
+        context_key: str = "",
+        quantiles: tuple[float, ...] = (),
+        names: Names | None = None,
+        is_draft: bool = False,
     ) -> None:
+        self.context_key = context_key
+        self.quantiles = tuple(map(float, quantiles))
+        self.names = names
+        self.is_draft = is_draft
         self.shape = shape
         self.needs_call = bool(np.ptp(y))
         """False if the context has one label only, which is then the answer."""
@@ -51,29 +65,58 @@ class PendingRequest:
         self._offset = offset_for(y) if n_classes is None and self.needs_call else 0.0
         # Its answers are stored shifted too, and must not pass for answers to the labels as given.
         self.key = digest(key, "offset") if self._offset else key
+        if quantiles:
+            self.key = digest(self.key, repr(self.quantiles))
 
-    def build(self) -> Request:
+    def build(self, backend: Backend) -> Request:
         """The backend's request, in which the context's classes are numbered from zero."""
         x, queries = self._tables()
+        names = self.names if backend.reads_names else None
         if self._n_classes is None:
             y = self._y - self._offset
-            return Request("regression", x, y, queries, self._categorical, self._queries_key)
-        codes = np.unique(self._y, return_inverse=True)[1]
-        return Request("classification", x, codes, queries, self._categorical, self._queries_key)
+        else:
+            present, y = np.unique(self._y, return_inverse=True)
+            if names:
+                names = names._replace(classes=tuple(names.classes[code] for code in present))
+        return Request(
+            task="regression" if self._n_classes is None else "classification",
+            x=x,
+            y=y,
+            queries=queries,
+            categorical=self._categorical,
+            queries_key=self._queries_key,
+            context_key=self.context_key,
+            quantiles=self.quantiles,
+            names=names,
+            is_draft=self.is_draft,
+        )
 
     def decode(self, reply: Floats) -> Floats:
         """Undo what `build` did to the labels. A class that the context lacks gets 0."""
         if self._n_classes is None:
-            return reply + self._offset
+            has_unwanted_quantiles = reply.ndim > 1 and not self.quantiles
+            return (reply[:, 0] if has_unwanted_quantiles else reply) + self._offset
         answer = np.zeros((self.shape.queries, self._n_classes))
         answer[:, np.unique(self._y)] = reply
         return answer
 
     def constant_answer(self) -> Floats:
         """The answer where no call is needed."""
+        if self.quantiles:
+            return np.full((self.shape.queries, 1 + len(self.quantiles)), self._y[0])
         if self._n_classes is None:
             return np.full(self.shape.queries, self._y[0])
         return self.decode(np.ones((self.shape.queries, 1)))
+
+
+def names_of(columns: Sequence[Column], target: str, classes: Iterable[object] | None) -> Names:
+    """The names of a context's columns, of the target, and of all the table's classes."""
+    return Names(
+        columns=tuple(column.name for column in columns),
+        categories={at: columns[at].categories for at in categorical_positions(columns)},
+        target=target,
+        classes=() if classes is None else tuple(map(str, classes)),
+    )
 
 
 def pending_requests(
@@ -81,9 +124,11 @@ def pending_requests(
     model_identity: str,
     contexts: Sequence[Context],
     queries: Sequence[Ints],
+    *,
+    quantiles: tuple[float, ...] = (),
+    is_draft: bool = False,
 ) -> list[PendingRequest]:
     """A request for each context and its query rows. Journals on disk depend on these keys."""
-    data_and_model = digest(problem.fingerprint, model_identity)
     n_classes = None if problem.classes is None else len(problem.classes)
     latest_queries: dict[str, Floats] = {}  # most contexts of a round share their query table
 
@@ -98,7 +143,9 @@ def pending_requests(
 
     requests = []
     for context, rows in zip(contexts, queries, strict=True):
-        queries_key = digest(problem.fingerprint, rows, context.columns)
+        data = problem.fingerprint_for(context.columns)
+        data_and_model = digest(data, model_identity)
+        queries_key = digest(data, rows, context.columns)
         columns = [problem.columns[position] for position in context.columns]
         request = PendingRequest(
             key=digest(data_and_model, rows, context.rows, context.columns),
@@ -108,6 +155,9 @@ def pending_requests(
             categorical=categorical_positions(columns),
             tables=partial(tables, context, rows, queries_key),
             queries_key=queries_key,
+            quantiles=quantiles,
+            names=names_of(columns, problem.target, problem.classes),
+            is_draft=is_draft,
         )
         requests.append(request)
     return requests

@@ -20,9 +20,13 @@ def checked(reply: ArrayLike, request: Request) -> Floats:
     except (TypeError, ValueError):
         raise ValueError("it is not a table of numbers") from None
     count = len(request.queries)
-    if request.task == "regression" and answer.shape == (count, 1):
+    expected: tuple[int, ...] = (count,)
+    if request.task == "classification":
+        expected = (count, int(request.y.max()) + 1)
+    elif request.quantiles:
+        expected = (count, 1 + len(request.quantiles))
+    elif answer.shape == (count, 1):
         answer = answer[:, 0]
-    expected = (count,) if request.task == "regression" else (count, int(request.y.max()) + 1)
     if answer.shape != expected:
         raise ValueError(f"its shape is {answer.shape} and should be {expected}")
     if not np.all(np.abs(answer) <= FLOAT32_MAX):

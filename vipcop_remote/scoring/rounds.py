@@ -75,7 +75,7 @@ class Rounds:
                 return outcomes
             self._proxy_failure = self._main.journal.load(Handover).scout_failure
             self.leave_proxy()
-        return await ask(self._main, Round(number, self._held_back))
+        return await ask(self._main, Round(number, self._held_back, is_draft=True))
 
     async def answer_for_check(self, ask: AskSession) -> list[Outcome]:
         """A round that makes one of the final check's calls early, and so may use its budget."""
@@ -96,7 +96,7 @@ class Rounds:
         if handover.first_round == number:
             return None
         try:
-            return await ask(proxy, Round(number))
+            return await ask(proxy, Round(number, is_draft=True))
         except (Stopped, BackendError) as error:
             if error.reason not in ("budget", "deadline"):
                 if not proxy.journal.answers.has_any():

@@ -199,13 +199,23 @@ class Scorer:
 
     # What follows is for strategies and workflows, whose contexts need no checking.
 
-    async def answer(self, contexts: Sequence[Context], queries: Sequence[Ints]) -> list[Outcome]:
-        """Like `score`, without the metric: each context's answer, or its error."""
-        return await self.rounds.answer(partial(self._ask, contexts, queries))
+    async def answer(
+        self,
+        contexts: Sequence[Context],
+        queries: Sequence[Ints],
+        quantiles: tuple[float, ...] = (),
+    ) -> list[Outcome]:
+        """Like `score`, without the metric: each context's answer, or its error.
 
-    async def fits(self, context: Context, queries: Ints) -> bool:
+        `quantiles` are only for a backend that has them. See `Request.quantiles`. Where the mean
+        alone is already paid for, that is the answer.
+        """
+        return await self.rounds.answer(partial(self._ask, contexts, queries, quantiles=quantiles))
+
+    async def fits(self, context: Context, queries: Ints, quantiles: tuple[float, ...] = ()) -> bool:
         """Whether the main model takes a call this large. It may use the final check's budget."""
-        (outcome,) = await self.rounds.answer_for_check(partial(self._ask, [context], [queries]))
+        ask = partial(self._ask, [context], [queries], quantiles=quantiles)
+        (outcome,) = await self.rounds.answer_for_check(ask)
         return not isinstance(outcome, TooLarge)
 
     async def price(self, shape: Shape) -> int:
@@ -242,9 +252,17 @@ class Scorer:
         queries: Sequence[Ints],
         session: Session,
         round_: Round,
+        quantiles: tuple[float, ...] = (),
     ) -> list[Outcome]:
-        identity = session.backend.identity
-        requests = await off_loop(pending_requests, self.problem, identity, contexts, queries)
+        identity = _answerer(session.backend, self.problem, round_)
+        build = partial(pending_requests, self.problem, identity, contexts, queries)
+        requests = await off_loop(partial(build, is_draft=round_.is_draft))
+        if quantiles:
+            fuller = await off_loop(partial(build, is_draft=round_.is_draft, quantiles=quantiles))
+            requests = [
+                plain if session.journal.answers.get(plain.key) is not None else full
+                for plain, full in zip(requests, fuller, strict=True)
+            ]
         context_log = session.journal.contexts
         if context_log.is_kept and not isinstance(session.journal, CacheJournal):
             asked = list(map(Asked, [request.key for request in requests], contexts, queries))
@@ -315,6 +333,16 @@ class Scorer:
         if value is None:
             error = ModelFailed(f"The metric {self.problem.metric.name} has no finite value.")
         return Score(context, value, outcome, error, queries)
+
+
+def _answerer(backend: Backend, problem: Problem, round_: Round) -> str:
+    """The backend's identity, with whatever else its answers depend on besides the table."""
+    identity = backend.identity
+    if backend.reads_names:
+        identity = digest(identity, problem.target)
+    if backend.has_drafts and round_.is_draft:
+        identity = digest(identity, "draft")
+    return identity
 
 
 def _require_within(axis: str, positions: Ints, count: int) -> None:

@@ -69,7 +69,8 @@ class RoundTime:
 class Session:
     """Answers requests in the order asked, and pays for each at most once. See `open_session`."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, *, counts_tokens: bool = True) -> None:
+        self._counts_tokens = counts_tokens
         self.connection = state.connection
         self.backend = state.backend
         self.journal = state.journal
@@ -99,9 +100,11 @@ class Session:
 
     async def price(self, shape: Shape) -> int:
         """The tokens that a call of this size costs, or 0 where the backend states no prices."""
+        caps_tokens = self.tracker.budget.tokens or self.connection.ledger.budget.tokens
+        if not self._counts_tokens and not caps_tokens:
+            return 0
         if shape not in self._prices:
             self._prices[shape] = await self.backend.price(shape, Dispatch(self._state))
-            caps_tokens = self.tracker.budget.tokens or self.connection.ledger.budget.tokens
             if caps_tokens and not self._prices[shape]:
                 problem = f"{self.backend.name} states no price in tokens."
                 raise InputError(f"{problem} Give the budget in calls or seconds.")
@@ -110,6 +113,16 @@ class Session:
     async def usage(self) -> str | None:
         """What is left of the account's allowance, in words."""
         return await self.backend.usage(Dispatch(self._state))
+
+    async def allowance(self) -> int | None:
+        """The tokens that are left of the account's quota, or None if unknown or unlimited."""
+        return await self.backend.allowance(Dispatch(self._state))
+
+    async def cost(self, requests: Sequence[PendingRequest]) -> Amount:
+        """The calls and tokens that `answer` would spend on these requests, if nothing failed."""
+        by_key = {request.key: request for request in requests if request.needs_call}
+        new = [each for key, each in by_key.items() if self.journal.answers.get(key) is None]
+        return Amount(len(new), sum([await self.price(request.shape) for request in new]))
 
     async def answer(
         self,
@@ -133,6 +146,11 @@ class Session:
             outcome = outcomes[request.key]
             answers.append(outcome if isinstance(outcome, VipcopError) else request.decode(outcome))
         return answers
+
+    def resume(self) -> None:
+        """Go on after a stop, as a long-lived session must once its service is back."""
+        self._state.stop.reset()
+        self._state.breaker.reset()
 
     def switch_version(self, version: str) -> None:
         """Go on after `ModelChanged`, with the new version's answers. Only a cache can do that."""
@@ -165,7 +183,9 @@ class Session:
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator["Session"]:
         self.journal.answers.clear_if_all_refused()
-        self._cleaner.delete_soon(self.journal.uploads.ids())  # what a crashed run left
+        # What a crashed run left. Deleting a context may take its paid predictions with it.
+        if not self.journal.receipts.keys():
+            self._cleaner.delete_soon(self.journal.uploads.ids())
         try:
             yield self
         finally:
@@ -212,7 +232,8 @@ class Session:
         prices = {key: await self.price(request.shape) for key, request in requests.items()}
         # A concurrent caller may be paying for some of them already.
         own_keys = [key for key in requests if key not in self._tasks]
-        cost = Amount(len(own_keys), sum(prices[key] for key in own_keys))
+        unpaid = set(own_keys) - self.journal.receipts.keys()
+        cost = Amount(len(unpaid), sum(prices[key] for key in unpaid))
         self.tracker.require(cost, round_.held_back, self._seconds_needed(round_))
 
         began = time.monotonic()
@@ -256,17 +277,21 @@ class Session:
                 if isinstance(recorded, np.ndarray):
                     return recorded
                 # The budget is checked now, and not only when paying, so that nothing is uploaded.
-                self.tracker.require(Amount(1, tokens), round_.held_back)
+                if not self.journal.receipts.get(key):
+                    self.tracker.require(Amount(1, tokens), round_.held_back)
                 borrowed = answers.borrow(key)
                 if borrowed is not None:
                     attempt = self.tracker.charge_borrowed(tokens, round_.held_back)
                     self.journal.record_answer(attempt, key, round_.number, borrowed)
                     return borrowed
-                request = await _build(pending)
+                request = await _build(pending, self.backend)
                 self._state.versions.check_before_paying(request.task)
                 dispatch = Dispatch(self._state, PaidCall(request, key, tokens, round_))
                 self._dispatches[key] = dispatch
-                answer = await self.backend.run(request, dispatch)
+                answer = await dispatch.redeem()
+                if answer is None:
+                    self.tracker.require(Amount(1, tokens), round_.held_back)
+                    answer = await self.backend.run(request, dispatch)
             self._has_new_answers = True
             for listener in self._listeners:
                 listener()
@@ -332,11 +357,11 @@ class Session:
         return patience if left is None else min(patience, left)
 
 
-async def _build(pending: PendingRequest) -> Request:
+async def _build(pending: PendingRequest, backend: Backend) -> Request:
     rows, queries, columns = pending.shape
     if (rows + queries) * columns > CELLS_ON_THE_LOOP:
-        return await off_loop(pending.build)
-    return pending.build()
+        return await off_loop(pending.build, backend)
+    return pending.build(backend)
 
 
 def _raise_unless_search_can_go_on(failures: list[VipcopError], round_: Round) -> None:
@@ -393,12 +418,14 @@ async def open_session(
     budget: Budget,
     *,
     dry: bool = False,
+    counts_tokens: bool = True,
 ) -> AsyncIterator[Session]:
     """A session on an open backend. When the block ends, no task is left and uploads are deleted.
 
     A `dry` session is only for prices. It neither deletes uploads nor records its time.
+    Without `counts_tokens`, it asks for prices only if a budget caps tokens.
     """
-    session = Session(RunState.start(connection, backend, journal, budget))
+    session = Session(RunState.start(connection, backend, journal, budget), counts_tokens=counts_tokens)
     if dry:
         yield session
         return

@@ -51,6 +51,11 @@ class StopSignal:
     def clear(self) -> None:
         self._error = None
 
+    def reset(self) -> None:
+        """Begin afresh, as a new session would: the quota may have been reset too."""
+        self._old_refusal = self._quota.latest
+        self.clear()
+
     def raise_if_set(self) -> None:
         refusal = self._quota.latest
         if refusal is not None and refusal is not self._old_refusal:
@@ -109,8 +114,7 @@ class CircuitBreaker:
         self._in_flight += 1
         try:
             yield
-            self._has_answered = True
-            self._failed_keys = []
+            self.answered()
         except BackendError as error:
             # "Too large" shows that the backend works, and a strategy may act on it.
             if error.billed and not isinstance(error, TooLarge):
@@ -121,6 +125,15 @@ class CircuitBreaker:
         finally:
             self._in_flight -= 1
             self._attempt_ended.set()
+
+    def answered(self) -> None:
+        """The backend works, so the count starts again."""
+        self._has_answered = True
+        self._failed_keys = []
+
+    def reset(self) -> None:
+        """Give the backend another chance."""
+        self._failed_keys = []
 
     def _is_at_the_limit(self) -> bool:
         if self._has_answered:

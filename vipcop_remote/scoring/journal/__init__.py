@@ -25,6 +25,7 @@ from vipcop_remote.scoring.journal.answers import AnswerStore
 from vipcop_remote.scoring.journal.attempts import AttemptLog
 from vipcop_remote.scoring.journal.contexts import ContextLog
 from vipcop_remote.scoring.journal.database import Database, JournalBusy, Part
+from vipcop_remote.scoring.journal.receipts import ReceiptLog
 from vipcop_remote.scoring.journal.uploads import UploadLog
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Journal:
         attempts: What may have been billed.
         answers: What the model said.
         contexts: What it was asked.
+        receipts: What was paid for, and can still be collected.
         uploads: What is left to delete on the server.
 
     Anything else that must outlive the process is a frozen dataclass with defaults, which its one
@@ -72,6 +74,7 @@ class Journal:
         self.attempts = AttemptLog(self._part)
         self.answers = self._answers_type(self._part)
         self.contexts = ContextLog(self._part)
+        self.receipts = ReceiptLog(self._part)
         self.uploads = UploadLog(self._part)
 
     def close(self) -> None:
@@ -87,12 +90,13 @@ class Journal:
         journal.attempts = AttemptLog(journal._part)
         journal.answers = self.answers.in_part(journal._part)
         journal.contexts = ContextLog(journal._part)
+        journal.receipts = ReceiptLog(journal._part)
         journal.uploads = UploadLog(journal._part)
         return journal
 
     def record_answer(
         self,
-        attempt: int,
+        attempt: int | None,
         key: str,
         round_number: int | None,
         answer: Floats,
@@ -102,11 +106,12 @@ class Journal:
     ) -> None:
         """Settle an attempt and store its answer in one transaction.
 
-        A borrowed answer has no `seconds`.
+        A borrowed answer has no `seconds`. One that an earlier budget paid for has no `attempt`.
         """
         self._part.database.write(
             self.attempts.answered_statement(attempt, seconds, bytes_sent),
             self.answers.add_statement(key, round_number, answer),
+            self.receipts.remove_statement(key),
         )
 
     def load(self, kind: type[State], index: int | None = None) -> State:

@@ -35,7 +35,12 @@ class AttemptLog:
         query = "UPDATE attempts SET state = 'failed' WHERE part = ?1 AND id = ?2"
         self._part.write(query, attempt)
 
-    def answered_statement(self, attempt: int, seconds: float | None, bytes_sent: int) -> Statement:
+    def answered_statement(
+        self,
+        attempt: int | None,
+        seconds: float | None,
+        bytes_sent: int,
+    ) -> Statement:
         """`seconds` is None for an answer that was borrowed, and so never sent."""
         query = "UPDATE attempts SET state = 'answered', seconds = ?, bytes = ? WHERE id = ?"
         return query, (seconds, bytes_sent, attempt)

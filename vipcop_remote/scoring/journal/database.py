@@ -27,6 +27,13 @@ CREATE TABLE IF NOT EXISTS contexts (
 );
 CREATE TABLE IF NOT EXISTS queries (id TEXT PRIMARY KEY, positions BLOB);
 CREATE TABLE IF NOT EXISTS uploads (part TEXT, id TEXT, PRIMARY KEY (part, id));
+CREATE TABLE IF NOT EXISTS receipts (
+    part TEXT, key TEXT, receipt TEXT, attempt INTEGER, PRIMARY KEY (part, key)
+);
+-- SQLite gives a deleted attempt's id to the next one.
+CREATE TRIGGER IF NOT EXISTS receipts_outlive_attempts AFTER DELETE ON attempts BEGIN
+    UPDATE receipts SET attempt = NULL WHERE attempt = old.id;
+END;
 CREATE TABLE IF NOT EXISTS facts (part TEXT, name TEXT, value, PRIMARY KEY (part, name));
 PRAGMA user_version = {FORMAT};
 """
