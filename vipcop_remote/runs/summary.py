@@ -17,6 +17,7 @@ from vipcop_remote.runs.model import ModelRecord
 from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.calibration import Calibration, Calibrator
 from vipcop_remote.search.correction import Correction
+from vipcop_remote.search.drift import Profile
 from vipcop_remote.search.plan import Size, Step
 from vipcop_remote.search.verdicts import Check
 
@@ -168,6 +169,8 @@ class Summary:
     """For regression, how the training labels were parsed. None before format 3."""
     costs: dict[str, float] | None = None
     """What missing each class costs, by the text of its label, if the user said so."""
+    profiles: list[Profile] = field(default_factory=list)
+    """How the table's columns were distributed, for `evaluate` to find drift. They hold cells."""
 
     @property
     def named_metric(self) -> str | Costs:

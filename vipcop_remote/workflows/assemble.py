@@ -14,6 +14,7 @@ from vipcop_remote.runs.summary import Part, Predictor, Summary
 from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.calibration import Calibration
 from vipcop_remote.search.correction import Correction
+from vipcop_remote.search.drift import profiles
 from vipcop_remote.search.driver import SearchOutcome
 from vipcop_remote.search.plan import Plan, Size
 from vipcop_remote.search.state import Search
@@ -75,6 +76,7 @@ def assemble(
         sizes=plan.sizes,
         roles=problem.roles,
         costs=_costs(problem),
+        profiles=profiles(problem, columns),
     )
     all_rows = np.arange(problem.original_rows + problem.synthetic_rows)
     is_labelled = np.isin(all_rows, problem.labelled)
