@@ -73,7 +73,7 @@ class Evaluator:
         summary = saved.summary
         self._summary = summary
         self._notes: list[str] = []
-        if metric is None:
+        if metric is None or metric == summary.metric == "cost":
             metric = _own_metric(summary)
         if task_of(metric) not in (None, summary.task):
             problem = f"The metric {metric} is for {task_of(metric)}"
@@ -173,7 +173,7 @@ class Evaluator:
             self._notes.append(f"{note}, {too_narrow}: {some(rare)}.")
 
 
-def _own_metric(summary: Summary) -> str:
+def _own_metric(summary: Summary) -> MetricLike:
     """The name of the run's metric. It refuses a user's function, which no folder holds."""
     is_named = not summary.metric_signature
     if summary.metric_signature is None:  # before format 3, only our own metrics could be named
@@ -181,7 +181,7 @@ def _own_metric(summary: Summary) -> str:
     if not is_named:
         problem = f"The run's metric, {summary.metric}, is your own function."
         raise InputError(f"{problem} Pass it again, or name another.")
-    return summary.metric
+    return summary.named_metric
 
 
 def _shares(summary: Summary) -> list[float]:

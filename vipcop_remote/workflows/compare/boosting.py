@@ -25,8 +25,7 @@ def boosted_answers(problem: Problem, queries: Ints, seed: int) -> Floats:
     if problem.classes is None:
         return HistGradientBoostingRegressor(**options).fit(x, y).predict(query_cells)
 
-    power = problem.metric.balance * problem.metric.on_labels
-    weights = problem.class_shares(problem.train)[y] ** -power
+    weights = problem.metric.class_weights(problem.class_shares(problem.train))[y] ** problem.metric.on_labels
     # Even equal weights would make the binning take several times as long as the fit.
     sample_weight = weights / weights.mean() if np.ptp(weights) else None
     model = HistGradientBoostingClassifier(**options).fit(x, y, sample_weight)
