@@ -115,9 +115,13 @@ def resume(
     _search(Options.from_keywords(given), source, dry_run=False, json=json)
 
 
-def _parse_max_rows(text: str, tolerance: float | None) -> "int | AutoRows":
+def _parse_max_rows(text: str | None, tolerance: float | None) -> "int | AutoRows | None":
     from vipcop_remote import AutoRows
 
+    if text is None and tolerance is None:
+        return None
+    if text is None:
+        raise InputError("--tolerance needs --max-rows auto.")
     if text == "auto":
         return AutoRows(**named_values(None, tolerance=tolerance))
     if not text.isdecimal() or tolerance is not None:

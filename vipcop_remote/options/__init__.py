@@ -41,7 +41,13 @@ _COLUMNS = Flag(list[str], metavar="COLUMN", panel="Columns")
 class RunOptions(OptionSet):
     """The options that mean the same for a search and for a comparison."""
 
-    max_columns: int = option(100, "The most columns in a context.", least=1)
+    max_columns: int | None = option(
+        None,
+        "The most columns in a context. By default 100, or as many as the model takes for about "
+        "the same price.",
+        least=1,
+        flag=Flag(int),
+    )
     metric: MetricLike = option(
         None,
         "A name, a scikit-learn scorer or a function. By default roc_auc, or rmse for regression.",
@@ -131,12 +137,15 @@ class Options(RunOptions):
         flag=None,
         is_setting=False,
     )
-    max_rows: int | Literal["auto"] | AutoRows = option(
-        1000,
-        'The rows in a context. "auto", or an `AutoRows`, finds the cheapest size that is about as good as the best.',
+    max_rows: int | Literal["auto"] | AutoRows | None = option(
+        None,
+        "The rows in a context. By default 1,000, or as many as the model takes for about the same "
+        'price. A table that then fits is sent whole, with no search. "auto", or an `AutoRows`, '
+        "finds the cheapest size that is about as good as the best.",
         flag=Flag(
             str,
-            "Rows in the context. auto finds the cheapest size that is about as good.",
+            "Rows in the context. By default 1,000, or as many as the model takes for about the "
+            "same price. auto finds the cheapest size that is about as good.",
             metavar="N|auto",
         ),
     )
@@ -199,7 +208,9 @@ class CompareOptions(RunOptions):
         "Each seed gives a new split, which every model and strategy shares.",
         flag=Flag(list[int], name="seed"),
     )
+    # Every model gets the same size. What each could take beyond it is the row `largest`.
     max_rows: int = option(1000, "The rows in a context.", least=2)
+    max_columns: int = option(100, "The most columns in a context.", least=1)
     test: tuple[Any, Any] | None = option(
         None,
         "`(X_test, y_test)` to judge on, in place of half the validation rows.",

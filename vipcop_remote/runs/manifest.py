@@ -46,6 +46,8 @@ class RunManifest:
     run_id: str = ""
     budget: Budget = field(default_factory=Budget)
     source: Source | None = None
+    sized: list[str] | None = None
+    """Those of max_rows and max_columns that the user left to the model's limits and prices."""
 
     @property
     def model(self) -> ModelRecord:
@@ -54,6 +56,10 @@ class RunManifest:
     @property
     def search_model(self) -> ModelRecord | None:
         return self.models[1] if len(self.models) > 1 else None
+
+    def changes_in(self, settings: dict[str, Any], models: list[ModelRecord]) -> list[str]:
+        """How these settings and models differ from the recorded ones, in words."""
+        return _changed_settings(self.settings, settings) + _changed_models(self.models, models)
 
 
 def read_manifest(folder: Path, kind: RunKind = SEARCH) -> RunManifest:
@@ -84,6 +90,7 @@ def write_manifest(folder: Path, kind: RunKind, manifest: RunManifest) -> None:
             "search_model": manifest.search_model,
             "budget": manifest.budget,
             "source": manifest.source,
+            "sized": manifest.sized,
         }
     with replacing(folder / kind.manifest) as scratch:
         scratch.write_bytes(record_bytes(fields))
@@ -124,14 +131,14 @@ def claim(folder: Path, kind: RunKind, journal: Journal, manifest: RunManifest) 
 def as_resumed(folder: Path, kind: RunKind, manifest: RunManifest) -> RunManifest:
     """The manifest, with the id of the run in this folder. It raises if that is another run."""
     recorded = read_manifest(folder, kind)
-    changes = _changed_settings(recorded.settings, manifest.settings)
-    if not changes and recorded.data != manifest.data:
-        changes.append("different data")
-    changes += _changed_models(recorded.models, manifest.models)
+    changes = recorded.changes_in(manifest.settings, manifest.models)
+    if recorded.data != manifest.data and not _changed_settings(recorded.settings, manifest.settings):
+        changes.insert(0, "different data")
     if changes:
         problem = f"{folder} holds a run with {' and '.join(changes)}."
         raise RunFolderError(f"{problem} Use another run folder.")
-    return replace(manifest, run_id=recorded.run_id, source=manifest.source or recorded.source)
+    source = manifest.source or recorded.source
+    return replace(manifest, run_id=recorded.run_id, source=source, sized=recorded.sized)
 
 
 def _changed_settings(recorded: dict[str, Any], given: dict[str, Any]) -> list[str]:

@@ -45,7 +45,7 @@ def search_settings(options: Options, problem: Problem, start: str | None) -> di
     """`start` is the fingerprint of the context that the search starts from, if there is one."""
     strategy = choose_strategy(options.strategy)
     resolved = {
-        "max_rows": choose_rows(options.max_rows),
+        "max_rows": None if options.max_rows is None else choose_rows(options.max_rows),
         "strategy": strategy.name,
         "strategy_options": options_of(strategy),
         "metric": problem.metric.recorded,

@@ -15,6 +15,7 @@ from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.state import Search
+from vipcop_remote.search.verdicts import ContextSize
 
 OPEN_ENDED_CALLS = 256  # what a strategy plans for when only time is capped
 # A search leaves a tenth of its budget, up to three calls, for further draws of the baselines.
@@ -69,6 +70,7 @@ async def start_search(
     seed: int,
     check_calls: int,
     queries: int | None = None,
+    largest: ContextSize | None = None,
     proxy: Session | None = None,
 ) -> Search:
     """Build a `Search` and its `Scorer`. It asks for prices, and makes no paid call.
@@ -81,6 +83,7 @@ async def start_search(
         seed: For all the search's randomness.
         check_calls: The calls that the first round of the final check needs.
         queries: The rows to ask about in a call. By default, what suits each backend's prices.
+        largest: A larger context at the same price, for the final check to try.
         proxy: A cheaper backend that answers the first rounds, with a budget of its own.
     """
     rows, columns = context_size(problem, max_rows, max_columns)
@@ -96,7 +99,8 @@ async def start_search(
     price = await session.price(Shape(rows, queries, columns))
     affordable = _affordable_calls(session.tracker.budget, price)
     if check_calls > 1:  # the final check has baselines
-        check_calls += min(MOST_RESERVED_DRAWS, affordable // CALLS_A_RESERVED_DRAW)
+        draws = min(MOST_RESERVED_DRAWS, affordable // CALLS_A_RESERVED_DRAW)
+        check_calls += max(draws, 1 if largest else 0)  # the largest context is the first of them
     size = session.journal.freeze(SearchSize(queries, max(0, affordable - check_calls)))
     proxy_calls = proxy.tracker.budget.calls if proxy else None
     return Search(
@@ -111,6 +115,7 @@ async def start_search(
         rng=rng,
         chance=ChanceWatch(problem),
         check_calls=check_calls,
+        largest=largest,
     )
 
 

@@ -36,6 +36,10 @@ class ContextSize:
     rows: int
     columns: int
 
+    @property
+    def cells(self) -> int:
+        return self.rows * self.columns
+
     def within(self, other: "ContextSize") -> "ContextSize":
         return ContextSize(min(self.rows, other.rows), min(self.columns, other.columns))
 
@@ -46,7 +50,7 @@ class ContextSize:
         return f"max_rows={self.rows} and max_columns={self.columns}"
 
     def __str__(self) -> str:
-        return f"{self.rows:,} rows by {self.columns:,}"
+        return f"{self.rows:,} rows by {self.columns:,} columns"
 
 
 @dataclass(frozen=True)

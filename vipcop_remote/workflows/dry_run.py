@@ -5,7 +5,6 @@ from dataclasses import replace
 from vipcop_remote.backend import Shape
 from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
 from vipcop_remote.scoring.budget import NOTHING, Amount
-from vipcop_remote.scoring.pricing import same_price_rows
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.check import BASELINES, MOST_DRAWS
 from vipcop_remote.search.plan import Cost
@@ -40,7 +39,9 @@ async def estimate_model(
 async def estimate_search(search: Search, cost: Cost) -> CostEstimate:
     """The estimate for the main model, with the proxy backend's inside it."""
     session = search.scorer.session
-    notes = [*search.problem.notes, *await _size_advice(search)]
+    notes = [*search.problem.notes, *search.notes]
+    if search.chooses_size:
+        notes.append(f"Sizes from {search.rows:,} rows down will be tried.")
     if search.everything_fits:
         return await cost_estimate(session, NOTHING, "nothing, since there is no search", [], notes)
     is_capped = any(budget.calls or budget.tokens for budget in session.tracker.budgets)
@@ -77,29 +78,3 @@ async def _most_spent(search: Search, session: Session, cost: Cost, check_calls:
     calls = min(call_caps, default=search.calls + check_calls)
     tokens = max(0, calls - check_calls) * search_price + min(calls, check_calls) * check_price
     return Amount(calls, min([tokens, *token_caps]))
-
-
-async def _size_advice(search: Search) -> list[str]:
-    """Say so if the table needs no search, or if a far larger context costs no more."""
-    session = search.scorer.session
-    rows = len(search.problem.labelled)
-    columns = len(search.problem.usable)
-    if search.everything_fits and search.rows == rows:
-        return ["The table fits the context as it is, so it is used whole."]
-    if search.everything_fits:
-        return ["The table is barely larger than the context."]
-    if search.chooses_size:
-        return [f"Sizes from {search.rows:,} rows down will be tried."]
-
-    advice = []
-    limits = session.backend.limits
-    takes_all_rows = bool(limits.rows) and limits.most_rows(rows, columns) == rows
-    if takes_all_rows and columns <= (limits.columns or columns):
-        advice.append(
-            f"The whole table fits {session.backend.name} as it is. With max_rows={rows} and "
-            f"max_columns={columns}, no search is needed."
-        )
-    larger = await same_price_rows(session, search.rows, rows, search.columns)
-    if larger and larger >= 2 * search.rows:
-        advice.append(f"A context of {larger:,} rows costs the same for each call as one of {search.rows:,}.")
-    return advice

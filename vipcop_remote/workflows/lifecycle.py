@@ -1,7 +1,7 @@
 """`Run`: the steps that every search and every comparison goes through.
 
 1. Construction checks the options and types the table. It blocks, and calls no model.
-2. The models are opened, at the versions that the run began with.
+2. The models are opened, at the versions that the run began with. That settles the context's size.
 3. The manifest is made: the data, the settings and the models.
 4. The folder is found, and its journal is opened, which locks it.
 5. The folder is claimed. It must be new, or hold this same run and its journal.
@@ -34,6 +34,7 @@ from vipcop_remote.scoring.journal import JOURNAL, Journal, when_free
 from vipcop_remote.scoring.journal.database import JournalDamaged
 from vipcop_remote.scoring.session import open_backend
 from vipcop_remote.scoring.sources import require_one_token_host
+from vipcop_remote.search.size import DEFAULT_SIZE
 from vipcop_remote.search.start import require_size
 from vipcop_remote.workflows.saving import ResultStore, Saved
 
@@ -79,16 +80,17 @@ class Run(ABC, Generic[Saved]):
         require_one_token_host([connection.backend for connection in connections])
         self.connections = connections
         self.folder = None if options.run_dir is None else Path(options.run_dir).expanduser()
-        self._max_columns = options.max_columns
+        self._max_columns = options.max_columns or DEFAULT_SIZE.columns
         self._budget = as_budget(options.budget)
         self._runs_under = runs_under
         self._backends: list[Backend] = []
+        self._models: list[ModelRecord] = []
 
     async def run(self) -> Saved:
         """Start or resume the run, and return its result."""
         async with AsyncExitStack() as stack:
             await self._open_models(stack)
-            manifest = self._manifest(self._model_records())
+            manifest = self._manifest(self._models)
             journal = await self._open_journal(stack, manifest)
             if self.folder is None:
                 return await self._work(stack, journal, manifest, before=None)
@@ -103,7 +105,6 @@ class Run(ABC, Generic[Saved]):
         """What `run` would cost and send, for each model. Nothing is billed or uploaded."""
         async with AsyncExitStack() as stack:
             await self._open_models(stack)
-            self._model_records()  # it warns of a model whose answers could not be reused
             return await self._estimate(stack)
 
     # What a search and a comparison each do in their own way
@@ -148,16 +149,31 @@ class Run(ABC, Generic[Saved]):
     async def _open_models(self, stack: AsyncExitStack) -> None:
         recorded = find_manifest(self.folder, self.kind)
         recipes = dict(enumerate(model.recipe for model in recorded.models)) if recorded else {}
-        problem = self._problem
+        task = self._problem.task
         for number, connection in enumerate(self.connections):
             recipe = recipes.get(number)
-            opening = open_backend(connection, problem.task, recipe, self._budget.seconds)
-            backend = await stack.enter_async_context(opening)
-            await off_loop(require_size, backend, problem, self._least_rows(), self._max_columns)
-            self._backends.append(backend)
+            opening = open_backend(connection, task, recipe, self._budget.seconds)
+            self._backends.append(await stack.enter_async_context(opening))
+        self._models = list(map(ModelRecord.of, self._backends, self.connections))
+        await self._settle_size()
 
-    def _model_records(self) -> list[ModelRecord]:
-        return list(map(ModelRecord.of, self._backends, self.connections))
+    async def _settle_size(self) -> None:
+        """Refuse a size of context that one of the opened models does not take."""
+        rows = self._least_rows()
+        for backend in self._backends:
+            await off_loop(require_size, backend, self._problem, rows, self._max_columns)
+
+    def _unnamed_folders(self) -> Path:
+        """Where a run is saved, if the user named no folder and it gets one."""
+        return self._runs_under or cache_folder("runs")
+
+    def _possible_folders(self) -> list[Path]:
+        """The folders where an earlier start of this run could be."""
+        if self.folder:
+            return [self.folder]
+        if self._runs_under or any(model.host for model in self._models):
+            return sorted(self._unnamed_folders().glob("*"))
+        return []
 
     async def _open_journal(self, stack: AsyncExitStack, manifest: RunManifest) -> Journal:
         """Settle `folder`, and open the journal in it. With no folder, the journal is temporary."""
@@ -168,7 +184,7 @@ class Run(ABC, Generic[Saved]):
         if self.folder:
             require_free(self.folder, self.kind)
         elif self._runs_under or has_cache:
-            under = self._runs_under or cache_folder("runs")
+            under = self._unnamed_folders()
             versions = self._latest_versions()
             self.folder = choose_folder(under, self.kind, manifest, versions)
             lenders = same_run_folders(under, self.kind, manifest, versions)

@@ -1,5 +1,6 @@
 """`SearchRun`: one `optimize`, from checked options to a saved result."""
 
+import functools
 import logging
 import uuid
 import warnings
@@ -14,7 +15,7 @@ import pandas as pd
 
 from vipcop_remote.core.context import digest
 from vipcop_remote.core.threads import off_loop, uninterrupted
-from vipcop_remote.data.augment import augmented, choose_augment
+from vipcop_remote.data.augment import Augment, choose_augment
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.frames import as_frame
 from vipcop_remote.data.problem import Problem
@@ -24,6 +25,7 @@ from vipcop_remote.errors import Diverged, InputError, VipcopWarning
 from vipcop_remote.options import Options
 from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.runs.folder import SavedRun, read
+from vipcop_remote.runs.frozen_size import earlier_starts
 from vipcop_remote.runs.manifest import (
     SEARCH,
     SUMMARY,
@@ -44,9 +46,18 @@ from vipcop_remote.scoring.progress import Progress
 from vipcop_remote.scoring.session import Session, open_session
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
 from vipcop_remote.search.driver import CHECK_CALLS, check_calls, drive, fill_spare_room
+from vipcop_remote.search.learned import with_made_items
 from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.size import (
+    DEFAULT_SIZE,
+    is_worth_a_call,
+    largest_at_same_price,
+    size_for_models,
+    table_size,
+)
 from vipcop_remote.search.start import start_search
 from vipcop_remote.search.state import Search
+from vipcop_remote.search.verdicts import ContextSize
 from vipcop_remote.strategies.guided.sizing import AutoRows, choose_rows, sized
 from vipcop_remote.strategies.registry import choose_strategy
 from vipcop_remote.workflows.assemble import assemble
@@ -54,11 +65,13 @@ from vipcop_remote.workflows.dry_run import estimate_search
 from vipcop_remote.workflows.epochs import Epoch, begin_epoch, in_present_epoch
 from vipcop_remote.workflows.lifecycle import JournalLost, Run
 from vipcop_remote.workflows.saving import SearchStore, paid_earlier
+from vipcop_remote.workflows.size_advice import size_advice
 from vipcop_remote.workflows.warm_start import EarlierRun
 
 log = logging.getLogger("vipcop_remote")
 
 DEFAULT_CALLS_AFTER_PROXY = 8 + CHECK_CALLS
+SIZES = ("max_rows", "max_columns")
 PROXY_PART = "scout"  # the name of the proxy backend's part of a journal, as it is on disk
 
 
@@ -77,6 +90,14 @@ class LargestSize:
     rows: int = 0
 
 
+@dataclass(frozen=True)
+class LargestRival:
+    """Journalled state: the larger context that the final check tries. Zeros if there is none."""
+
+    rival_rows: int = 0
+    rival_columns: int = 0
+
+
 class SearchRun(Run[SavedRun]):
     """A search for a context. `source` has the files that a command read. See `Run`."""
 
@@ -93,7 +114,9 @@ class SearchRun(Run[SavedRun]):
         self._options = options
         self._source = source
         self._augment = choose_augment(options.augment)
-        self._max_rows = choose_rows(options.max_rows)
+        self._unset_sizes = [name for name in SIZES if getattr(options, name) is None]
+        # Until the models are open, a size that is unset has its default.
+        self._max_rows = choose_rows(DEFAULT_SIZE.rows if options.max_rows is None else options.max_rows)
         strategy = choose_strategy(options.strategy)
         self._strategy = sized(strategy, self._max_rows)
 
@@ -111,25 +134,76 @@ class SearchRun(Run[SavedRun]):
         self._earlier = None
         if options.start_from is not None:
             self._earlier = EarlierRun(options.start_from, self.folder)
-        self._problem = self._prepare(table, labels)
-        self._fingerprint = self._problem.fingerprint
-        self._finished = Finished(_hash_of_terms(self._budget, self._problem))
+        self._problem = self._typed(table, labels)  # `_settle_size` splits it
+        self._fingerprint = ""
+        self._seen = self._earlier.match(self._problem) if self._earlier else None
 
-    def _prepare(self, table: Any, labels: Any) -> Problem:
-        """Type, split and augment the table."""
+    def _typed(self, table: Any, labels: Any) -> Problem:
         options = self._options
         roles = roles_in(options)
         if self._earlier:
             roles = self._earlier.complete_roles(roles, list(as_frame(table).columns))
         metric = options.metric
-        whole = build_problem(table, labels, options.validation, metric, options.task, **roles)
-        seen = self._earlier.match(whole) if self._earlier else None
+        return build_problem(table, labels, options.validation, metric, options.task, **roles)
+
+    async def _settle_size(self) -> None:
+        """Fill in the sizes that the user left out. Only then is it known if a split is needed."""
+        whole = self._problem
+        prepare = functools.cache(functools.partial(self._prepare, whole))
+        if self._unset_sizes and not await off_loop(self._take_recorded_size, prepare):
+            await self._take_size_from_models()
         needs_no_split = self._fits_as_it_is(whole)
+        self._problem = await off_loop(prepare, needs_no_split)
+        self._fingerprint = await off_loop(lambda: self._problem.fingerprint)
+        self._finished = Finished(await off_loop(_hash_of_terms, self._budget, self._problem))
+
+        # Where there is no search, a search backend is never called.
+        for backend in self._backends[:1] if needs_no_split else self._backends:
+            sizes = (self._least_rows(), self._max_columns)
+            await off_loop(require_size, backend, self._problem, *sizes)
+
+    def _take_size(self, max_rows: int, max_columns: int) -> None:
+        """A size that the user gave stays."""
+        if self._options.max_rows is None:
+            self._max_rows = max_rows
+        if self._options.max_columns is None:
+            self._max_columns = max_columns
+
+    def _take_recorded_size(self, prepare: Callable[[bool], Problem]) -> bool:
+        """If this run has begun before, take the size that it had then."""
+        for recorded in earlier_starts(self._possible_folders(), self._manifest(self._models)):
+            self._take_size(recorded.settings["max_rows"], recorded.settings["max_columns"])
+            if prepare(self._fits_as_it_is(self._problem)).fingerprint == recorded.data:
+                return True
+        return False
+
+    async def _take_size_from_models(self) -> None:
+        options = self._options
+        chooses_size = isinstance(self._max_rows, AutoRows)
+        async with AsyncExitStack() as stack:
+            scratch = stack.enter_context(closing(Journal()))
+            budget = Budget(seconds=self._budget.seconds)
+            sessions = []
+            for connection, backend in zip(self.connections, self._backends, strict=True):
+                opening = open_session(connection, backend, scratch, budget, dry=True)
+                sessions.append(await stack.enter_async_context(opening))
+            size = await size_for_models(
+                sessions,
+                self._problem,
+                rows=None if options.max_rows is None else self._least_rows(),
+                columns=options.max_columns,
+                # Each of these asks for a search, which a larger context might do away with.
+                may_grow=not chooses_size and self._augment == Augment(),
+            )
+        self._take_size(size.rows, size.columns)
+
+    def _prepare(self, whole: Problem, needs_no_split: bool) -> Problem:
+        """Split and augment the typed table."""
 
         def split_with(splitter: Callable[..., Problem]) -> Problem:
-            rng = np.random.default_rng([options.seed, 0])
-            parts = whole if needs_no_split else splitter(whole, rng, seen)
-            return augmented(parts, self._augment, rng)
+            rng = np.random.default_rng([self._options.seed, 0])
+            parts = whole if needs_no_split else splitter(whole, rng, self._seen)
+            return with_made_items(parts, self._augment, rng)
 
         problem = split_with(split)
         recorded = find_manifest(self.folder)
@@ -143,7 +217,7 @@ class SearchRun(Run[SavedRun]):
         return problem
 
     def _fits_as_it_is(self, problem: Problem) -> bool:
-        if isinstance(self._max_rows, AutoRows):
+        if isinstance(self._max_rows, AutoRows) or self._augment.learned:
             return False
         rows = max(len(problem.train), self._augment.rows)
         columns = max(len(problem.usable), self._augment.columns)
@@ -161,13 +235,15 @@ class SearchRun(Run[SavedRun]):
 
     def _manifest(self, models: list[ModelRecord]) -> RunManifest:
         start = self._earlier.fingerprint if self._earlier else None
+        options = replace(self._options, max_rows=self._max_rows, max_columns=self._max_columns)
         return RunManifest(
             data=self._fingerprint,
-            settings=search_settings(self._options, self._problem, start),
+            settings=search_settings(options, self._problem, start),
             models=models,
             run_id=uuid.uuid4().hex,
             budget=self._budget,
             source=self._source,
+            sized=self._unset_sizes,
         )
 
     def _latest_versions(self) -> Versions:
@@ -253,10 +329,14 @@ class SearchRun(Run[SavedRun]):
         session = await stack.enter_async_context(opening)
 
         rows = self._max_rows
-        if isinstance(rows, AutoRows):
-            columns = min(self._max_columns, len(problem.usable))
-            largest = await rows.start(session, problem, columns)
-            rows = journal.freeze(LargestSize(largest)).rows
+        columns = min(self._max_columns, len(problem.usable))
+        largest = None
+        if isinstance(rows, AutoRows):  # it starts from the largest context at the same price
+            first_size = await rows.start(session, problem, columns)
+            rows = journal.freeze(LargestSize(first_size)).rows
+        else:
+            size = ContextSize(rows, columns)
+            largest = await largest_at_same_price(session, size, table_size(problem))
         warm_start = None
         if self._earlier:
             warm_start = await off_loop(self._earlier.warm_start, problem, connection)
@@ -267,10 +347,13 @@ class SearchRun(Run[SavedRun]):
             self._max_columns,
             seed=self._options.seed,
             check_calls=check_calls(warm_start),
+            largest=_frozen_rival(journal, problem, ContextSize(rows, columns), largest),
             proxy=await self._open_proxy(stack, journal) if self._has_proxy else None,
         )
         chooses_size = isinstance(self._max_rows, AutoRows)
         search = replace(search, earlier=warm_start, chooses_size=chooses_size)
+        if not chooses_size:
+            search.notes += await size_advice(search, rows, largest)
         return await in_present_epoch(search)
 
     async def _open_proxy(self, stack: AsyncExitStack, journal: Journal) -> Session:
@@ -318,6 +401,20 @@ class SearchRun(Run[SavedRun]):
         if outcome.checked and saved.summary.ran_its_course and not has_own_cap:
             main.journal.save(self._finished)
         return saved
+
+
+def _frozen_rival(
+    journal: Journal,
+    problem: Problem,
+    size: ContextSize,
+    largest: ContextSize | None,
+) -> ContextSize | None:
+    """A run that began without this rival goes on without it, so that a replay pays nothing."""
+    rival = LargestRival()
+    if largest and is_worth_a_call(problem, size, largest) and not journal.attempts.count():
+        rival = LargestRival(largest.rows, largest.columns)
+    rival = journal.freeze(rival)
+    return ContextSize(rival.rival_rows, rival.rival_columns) if rival.rival_rows else None
 
 
 def _hash_of_terms(budget: Budget, problem: Problem) -> str:
