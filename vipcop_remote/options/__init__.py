@@ -106,8 +106,8 @@ class RunOptions(OptionSet):
     )
     augment: str | Augment | None = option(
         None,
-        '"rows", "columns", "both" or an `Augment`, to add synthetic items to the candidates.',
-        flag=Flag(str, "Add synthetic candidates: rows, columns or both."),
+        '"learned", "rows", "columns", "both" or an `Augment`, to add made items to the candidates.',
+        flag=Flag(str, "Add made candidates: learned (a booster's logits), rows, columns or both."),
     )
     run_dir: str | Path | None = option(
         None,

@@ -50,7 +50,7 @@ def search_settings(options: Options, problem: Problem, start: str | None) -> di
         "strategy_options": options_of(strategy),
         "metric": problem.metric.recorded,
         "task": problem.task,
-        "augment": choose_augment(options.augment),
+        "augment": choose_augment(options.augment).recorded,
         **vars(problem.roles),
         "categorical": problem.roles.categorical or None,
     }
@@ -76,7 +76,7 @@ def comparison_settings(
         "keep": problem.roles.keep or None,
         "seeds": list(dict.fromkeys(options.seeds)),
         "metric": problem.metric.recorded,
-        "augment": choose_augment(options.augment),
+        "augment": choose_augment(options.augment).recorded,
         "strategies": {label: options_of(strategy) for label, strategy in strategies.items()},
     }
     return _settings(options, _OF_EVERY_COMPARISON, resolved)
