@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from vipcop_remote.core.threads import blocking, off_loop, uninterrupted
-from vipcop_remote.options import CompareOptions, Options
+from vipcop_remote.options import CompareOptions, DryRunOptions, Options
 from vipcop_remote.options.config_file import BUDGET_KEYS, COMMAND_KEYS, ConfigFile
 from vipcop_remote.options.declaring import takes_options
 from vipcop_remote.report.bar import with_bar
@@ -14,6 +14,7 @@ from vipcop_remote.scoring.budget import Budget
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.workflows.compare.run import ComparisonRun
 from vipcop_remote.workflows.optimize import SearchRun
+from vipcop_remote.workflows.quotes import quoted
 from vipcop_remote.workflows.streaming import Stream
 
 
@@ -48,7 +49,7 @@ async def aoptimize(X: Any, y: Any, **options: Any) -> Result:
     return await uninterrupted(off_loop(Result, saved, search.folder, search.connections[0]))
 
 
-@takes_options(Options)
+@takes_options(DryRunOptions)
 async def adry_run(X: Any, y: Any, **options: Any) -> CostEstimate:
     """Say what `optimize` would cost and send. Nothing is billed or uploaded.
 
@@ -69,9 +70,10 @@ async def adry_run(X: Any, y: Any, **options: Any) -> CostEstimate:
         >>> dry_run(X, y, max_rows=50).calls
         32
     """
-    search = await off_loop(SearchRun, X, y, Options.from_keywords(options))
+    given = DryRunOptions.from_keywords(options)
+    search = await off_loop(SearchRun, X, y, given)
     (estimate,) = await search.estimate_cost()
-    return estimate
+    return quoted(estimate, given.prices)
 
 
 def stream(X: Any, y: Any, **options: Any) -> Stream[Result]:

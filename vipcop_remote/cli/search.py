@@ -13,12 +13,13 @@ from vipcop_remote.cli.console import EXIT_CODES, progress, say
 from vipcop_remote.cli.flags import budget_flags, named_values, reading_flags
 from vipcop_remote.cli.groups import declared_flags, with_groups
 from vipcop_remote.cli.model import ModelChoice, model_flags
+from vipcop_remote.cli.prices import price_flags
 from vipcop_remote.core.credentials import lacks_query
 from vipcop_remote.errors import InputError, RunFolderError
 from vipcop_remote.options import MODEL_PANEL, Options
 
 if TYPE_CHECKING:
-    from vipcop_remote import AutoRows
+    from vipcop_remote import AutoRows, Price
     from vipcop_remote.data.io.reading import Reading
     from vipcop_remote.data.roles import Name
     from vipcop_remote.runs.source import Source
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 @with_groups(
     given=declared_flags(Options),
+    prices=price_flags,
     model=model_flags,
     caps=budget_flags,
     reading=reading_flags,
@@ -46,6 +48,7 @@ def optimize(
     ] = None,
     dry_run: flags.DryRun = False,
     json: flags.Json = False,
+    prices: "Price | None",
     model: ModelChoice,
     caps: dict[str, Any],
     reading: "Reading",
@@ -61,7 +64,7 @@ def optimize(
     proxy = given["search_backend"]
     given["search_backend"] = model.other(proxy).connect() if proxy else None
     options = Options(backend=model.connect(), budget=Budget(**caps), **given)
-    _search(options, source, dry_run, json)
+    _search(options, source, dry_run, json, prices)
 
 
 @with_groups(model=model_flags, caps=budget_flags)
@@ -139,11 +142,18 @@ def _id_column(options: Options, source: "Source") -> "Name | None":
     return options.id
 
 
-def _search(options: Options, source: "Source", dry_run: bool, json: bool) -> None:
+def _search(
+    options: Options,
+    source: "Source",
+    dry_run: bool,
+    json: bool,
+    prices: "Price | None" = None,
+) -> None:
     from vipcop_remote.core.threads import blocking
     from vipcop_remote.report.text import as_json, describe
     from vipcop_remote.runs.records import to_json
     from vipcop_remote.workflows.optimize import SearchRun
+    from vipcop_remote.workflows.quotes import quoted
 
     with progress() as show:
         table, validation = source.read(_id_column(options, source), options.time, options.group)
@@ -156,6 +166,7 @@ def _search(options: Options, source: "Source", dry_run: bool, json: bool) -> No
             saved = blocking(search.run)()
 
     if dry_run:
+        estimate = quoted(estimate, prices)
         fields = {"rows": [], **vars(estimate), "stop_reason": "dry_run"}
         print(to_json(fields).decode() if json else estimate)
         return

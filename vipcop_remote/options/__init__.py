@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     from vipcop_remote.scoring.progress import Progress
     from vipcop_remote.search.strategy import Strategy
     from vipcop_remote.strategies.guided.sizing import AutoRows
-    from vipcop_remote.workflows.compare.money import Price
+    from vipcop_remote.workflows.quotes import Price
 
 MODEL_PANEL = "Model"
-COST_PANEL = "Monthly cost"
+COST_PANEL = "Cost in money"
 _ONE_COLUMN = Flag(str, metavar="COLUMN", panel="Columns")
 _COLUMNS = Flag(list[str], metavar="COLUMN", panel="Columns")
 
@@ -43,8 +43,7 @@ class RunOptions(OptionSet):
 
     max_columns: int | None = option(
         None,
-        "The most columns in a context. By default 100, or as many as the model takes for about "
-        "the same price.",
+        "The most columns in a context. By default 100, or as many as the model takes for about the same price.",
         least=1,
         flag=Flag(int),
     )
@@ -185,6 +184,19 @@ class Options(RunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DryRunOptions(Options):
+    """The options of `dry_run`."""
+
+    prices: Price | None = option(
+        None,
+        "What the model charges. The estimate then has a `cost` in that currency.",
+        flag=None,
+        in_file=False,
+        is_setting=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class CompareOptions(RunOptions):
     """The options of `compare`."""
 
@@ -268,7 +280,7 @@ class CompareOptions(RunOptions):
         super().__post_init__()
         for seed in self.seeds:
             whole_number("Each seed", seed, 0)
-        if (self.prices is None) != (self.monthly_rows is None):
+        if self.prices is None and self.monthly_rows is not None:
             raise InputError("A monthly cost needs both prices and monthly_rows.")
         if isinstance(self.prices, Sequence) and len(self.prices) != len(self.backends):
             raise InputError("prices must be one Price, or hold a Price or None for each backend.")

@@ -103,9 +103,7 @@ async def grown(
     most_rows = limits.most_rows(most.rows, start.columns)
     rows = await _largest(start.rows, most_rows, lambda n: is_affordable(replace(start, rows=n)))
     most_columns = min(most.columns, limits.columns or most.columns)
-    columns = await _largest(
-        start.columns, most_columns, lambda n: is_affordable(ContextSize(rows, n))
-    )
+    columns = await _largest(start.columns, most_columns, lambda n: is_affordable(ContextSize(rows, n)))
     return size.at_least(ContextSize(rows, columns))
 
 

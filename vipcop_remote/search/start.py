@@ -115,7 +115,6 @@ async def start_search(
         rng=rng,
         chance=ChanceWatch(problem),
         check_calls=check_calls,
-        largest=largest,
     )
 
 

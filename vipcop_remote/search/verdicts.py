@@ -1,7 +1,7 @@
 """The record of a verdict, and the bootstrap under it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -54,6 +54,34 @@ class ContextSize:
 
 
 @dataclass(frozen=True)
+class Subgroup:
+    """The metric on the rows that share a value, or a range of values, of one column.
+
+    Attributes:
+        column: The column's name.
+        label: The value or the range, as text.
+        rows: How many rows have it.
+        value: The metric, or None where it has none, as for AUROC on rows of one class.
+        low, high: The ends of its 95% interval, or None.
+        has_enough_rows: If not, the interval may be far too narrow, and nothing is flagged.
+        is_weak: Whether it is clearly below the metric on all the rows, allowing for the number
+            of subgroups that were looked at.
+        comparisons: In a search's check, the gains on the baselines. Their verdicts make the same
+            allowance, so an interval may exclude zero without one.
+    """
+
+    column: str
+    label: str
+    rows: int
+    value: float | None
+    low: float | None
+    high: float | None
+    has_enough_rows: bool
+    is_weak: bool
+    comparisons: list[Gain] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Check:
     """The final check: a context's metric on this many holdout rows, and its gains."""
 
@@ -64,6 +92,8 @@ class Check:
     """Against the local forest, which learned from the whole table."""
     delivered: str | None = None
     """The baseline that replaced the search's context, if one beat it on the validation rows."""
+    subgroups: list[Subgroup] = field(default_factory=list)
+    """The same on parts of the holdout, for the few columns where they differ most."""
 
 
 def resampled(
@@ -72,6 +102,7 @@ def resampled(
     answers: Sequence[Floats],
     seed: int,
     groups: Ints | None = None,
+    resamples: int = RESAMPLES,
 ) -> Floats:
     """Bootstrap the metric.
 
@@ -81,13 +112,14 @@ def resampled(
         answers: One or more answers for the same rows.
         seed: One seed gives the same samples, which pairs them.
         groups: Rows of one group are drawn together.
+        resamples: How many samples to draw.
 
     Returns:
         A line for each answer: its metric, and then that on each sample. A sample that holds one
         class alone gets NaN.
     """
     rng = np.random.default_rng(seed)
-    values = np.full((len(answers), 1 + RESAMPLES), np.nan)
+    values = np.full((len(answers), 1 + resamples), np.nan)
     values[:, 0] = [metric(y, answer) for answer in answers]
 
     group_of_row = np.arange(len(y))
@@ -96,8 +128,8 @@ def resampled(
     group_count = int(group_of_row.max()) + 1
 
     step = max(FEWEST_SAMPLES_AT_ONCE, CELLS_AT_ONCE // len(y))
-    for first in range(1, 1 + RESAMPLES, step):
-        samples = np.arange(first, min(first + step, 1 + RESAMPLES))
+    for first in range(1, 1 + resamples, step):
+        samples = np.arange(first, min(first + step, 1 + resamples))
         counts = np.array([_times_drawn(group_count, rng) for _ in samples], float)
         if groups is not None:
             counts = counts[:, group_of_row]

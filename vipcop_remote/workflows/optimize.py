@@ -55,7 +55,7 @@ from vipcop_remote.search.size import (
     size_for_models,
     table_size,
 )
-from vipcop_remote.search.start import start_search
+from vipcop_remote.search.start import require_size, start_search
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import ContextSize
 from vipcop_remote.strategies.guided.sizing import AutoRows, choose_rows, sized

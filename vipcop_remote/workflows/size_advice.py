@@ -30,7 +30,8 @@ async def size_advice(search: Search, max_rows: int, largest: ContextSize | None
 
     how = f"With {table.as_options()}, no search is needed."
     if largest == table:
-        return [*advice, f"The whole table fits {model}, at about the same price. {how}"]
+        price = f"a context of all {table.rows:,} rows costs the same, or nearly"
+        return [*advice, f"The whole table fits {model}, and {price}. {how}"]
     if largest:
         advice.append(f"A context of {largest} costs about the same as one of {size}.")
     if limits.rows and takes(limits, table):
