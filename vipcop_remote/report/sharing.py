@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from vipcop_remote.errors import CAUSE
+from vipcop_remote.report.subgroups import without_labels
 from vipcop_remote.runs.summary import Summary
 
 # Text as `repr` quotes it. An apostrophe in a sentence follows a letter, so it opens no quote.
@@ -33,4 +34,5 @@ def shareable(summary: Summary) -> Summary:
     if highlights.differences:
         named = [replace(shift, change="") for shift in highlights.differences.columns]
         highlights = replace(highlights, differences=replace(highlights.differences, columns=named))
-    return replace(summary, notes=notes, highlights=highlights, stop_detail="")
+    check = without_labels(summary.check)
+    return replace(summary, notes=notes, highlights=highlights, check=check, stop_detail="")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from vipcop_remote.report.differences import difference_line
+from vipcop_remote.report.subgroups import subgroup_facts
 from vipcop_remote.report.words import (
     STOPS,
     counted,
@@ -166,7 +167,7 @@ def describe(summary: Summary, folder: Path | None) -> str:
     difference = difference_line(summary)
     if difference:
         listed.insert(1, ("It has", difference))
-    return printable(lines + fact_lines(listed, folder))
+    return printable(lines + fact_lines(subgroup_facts(summary.check) + listed, folder))
 
 
 def as_json(saved: SavedRun, folder: Path | None) -> dict[str, Any]:

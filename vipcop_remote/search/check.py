@@ -15,11 +15,12 @@ from vipcop_remote.core.context import Context, Floats
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import CAUSE, BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.search.baselines import balanced_context, random_context
+from vipcop_remote.search.breakdown import break_down
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.trials import PlanAnswers, try_out
-from vipcop_remote.search.verdicts import Check, Gain
+from vipcop_remote.search.verdicts import Check, Gain, Subgroup
 
 BASELINES = {"random": random_context, "balanced": balanced_context}
 MOST_DRAWS = 6  # of each baseline
@@ -48,6 +49,9 @@ class FinalCheck:
         """For each name, the single contexts that were tried, and their answers for the validation rows."""
         self._scores: dict[str, list[Floats]] = defaultdict(list)
         """For each name and draw, the metric on the holdout and on its bootstrap samples."""
+        self._delivered: dict[str, list[Floats]] = defaultdict(list)
+        """For each name and draw, the answers that were scored."""
+        self._subgroups: list[Subgroup] = []
 
     async def first_round(self, may_replace: bool) -> None:
         """With `may_replace`, a rival that leads on the validation rows becomes the plan."""
@@ -84,6 +88,17 @@ class FinalCheck:
         """Try more draws of each baseline whose verdict is open, as far as the budget goes."""
         if not self._scores["chosen"]:
             return
+        await self._try_more_draws()
+        await off_loop(self._break_down)
+
+    def _break_down(self) -> None:
+        search = self._search
+        names = [name for name in (*BASELINES, "earlier") if name != self._delivered_rival]
+        baselines = {name: self._delivered[name] for name in names if self._delivered[name]}
+        chosen = self._delivered["chosen"][0]
+        self._subgroups = break_down(search.problem, search.holdout, chosen, baselines, self._judge.seed)
+
+    async def _try_more_draws(self) -> None:
         undecided = [name for name in BASELINES if self._needs_more_draws(name)]
         if not undecided:
             return
@@ -108,7 +123,9 @@ class FinalCheck:
         forest = gains.pop("forest", None)
         comparisons = [] if self._search.chance.finding else list(gains.values())
         holdout_rows = len(self._search.holdout)
-        return Check(holdout_rows, float(chosen[0]), comparisons, forest, self._delivered_rival)
+        return Check(
+            holdout_rows, float(chosen[0]), comparisons, forest, self._delivered_rival, subgroups=self._subgroups
+        )
 
     def teach_regression(self) -> None:
         """The values are about random contexts, so the check's own are the best evidence of them.
@@ -235,3 +252,4 @@ class FinalCheck:
         scores = await off_loop(self._judge.score, answers.delivered)
         if np.isfinite(scores[0]):
             self._scores[name].append(scores)
+            self._delivered[name].append(answers.delivered)
