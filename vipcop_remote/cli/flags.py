@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 from vipcop_remote.errors import InputError
 from vipcop_remote.options import MODEL_PANEL
 from vipcop_remote.options.config_file import ConfigFile
+from vipcop_remote.options.costs import checked_costs
 
 if TYPE_CHECKING:
     from vipcop_remote.data.io.reading import Reading
@@ -28,6 +29,8 @@ def _take_defaults(context: Context, path: Path | None) -> Path | None:
     defaults = ConfigFile.read(path).defaults
     if command.name == "compare" and defaults.get("max_rows") == "auto":
         del defaults["max_rows"]  # a comparison holds the size fixed
+    costs = checked_costs(defaults.pop("costs", None), metric=None) or {}
+    defaults["cost"] = [f"{label}={cost}" for label, cost in costs.items()]
     repeatable = {flag.name for flag in command.params if flag.multiple}
     context.default_map = {
         name: [value] if name in repeatable and not isinstance(value, list) else value

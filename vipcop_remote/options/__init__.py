@@ -11,12 +11,13 @@ from its declaration. See `declaring.option`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from vipcop_remote.errors import InputError, whole_number
+from vipcop_remote.options.costs import checked_costs
 from vipcop_remote.options.declaring import Flag, OptionSet, option
 
 if TYPE_CHECKING:
@@ -54,6 +55,17 @@ class RunOptions(OptionSet):
             str,
             "roc_auc (the default), average_precision, balanced_accuracy, accuracy, log_loss; "
             "rmse, mae; or a scikit-learn scoring name, such as f1_macro or r2.",
+        ),
+    )
+    costs: Mapping[Any, float] | None = option(
+        None,
+        'What missing a class costs, such as `{"fraud": 10}`. Any other class costs 1. The metric '
+        "is then the mean cost of a row, and `predict` makes the cheapest decision.",
+        flag=Flag(
+            list[str],
+            "What missing a class costs, such as fraud=10. Any other class costs 1.",
+            name="cost",
+            metavar="CLASS=COST",
         ),
     )
     task: Task | None = option(
@@ -124,6 +136,17 @@ class RunOptions(OptionSet):
         in_estimators=False,
         is_setting=False,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "costs", checked_costs(self.costs, self.metric))
+
+    @property
+    def objective(self) -> MetricLike:
+        """The metric, or the costs that stand in its place."""
+        from vipcop_remote.core.metrics import Costs  # it loads NumPy
+
+        return Costs(self.costs) if self.costs else self.metric
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -143,7 +143,7 @@ class SearchRun(Run[SavedRun]):
         roles = roles_in(options)
         if self._earlier:
             roles = self._earlier.complete_roles(roles, list(as_frame(table).columns))
-        metric = options.metric
+        metric = options.objective
         return build_problem(table, labels, options.validation, metric, options.task, **roles)
 
     async def _settle_size(self) -> None:
