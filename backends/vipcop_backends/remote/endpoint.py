@@ -59,7 +59,8 @@ class Endpoint(Backend):
         version: The `model_version` to ask a TabPFN container for.
         n_estimators: The ensemble size to ask for.
         config: Further entries of `tabpfn_config`.
-        insecure: Allow a token over plain HTTP beyond this machine.
+        headers: Further headers, such as a gateway's key. They are never stored or shown.
+        insecure: Allow a token or headers over plain HTTP beyond this machine.
         transport: An async httpx transport for every request. It is never closed or stored.
 
     Raises:
@@ -82,10 +83,11 @@ class Endpoint(Backend):
         version: str | None = None,
         n_estimators: int | None = None,
         config: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
         insecure: bool = False,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self.address = Address(url, token, "VIPCOP_ENDPOINT_TOKEN", insecure)
+        self.address = Address(url, token, "VIPCOP_ENDPOINT_TOKEN", insecure, headers)
         self.host = self.address.host
         self.token_variable = self.address.token_variable
         self._transport = None if transport is None else UserTransport(transport)
@@ -117,6 +119,7 @@ class Endpoint(Backend):
             "config": self._config,
             "insecure": insecure,
             "transport": self._transport and NOT_STORED,
+            **self.address.stored_options,
         }
         self._options = {name: value for name, value in options.items() if value}
         self._options.setdefault("protocol", protocol)  # an empty mapping is a protocol too
@@ -139,7 +142,8 @@ class Endpoint(Backend):
         protocol = replace(self._protocol, extra=extra)
         settings = (protocol, self._config, self._served_model.get("identity"))
         url = without_credentials(self.address.url)
-        return digest(url, repr(settings), *identity_parts(self._transport))
+        route = [*identity_parts(self._transport), *self.address.identity_parts]
+        return digest(url, repr(settings), *route)
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -200,7 +204,9 @@ class Endpoint(Backend):
         for attempt in range(1, PROBE_ATTEMPTS + 1):
             try:
                 async with asyncio.timeout(PROBE_TIMEOUT):  # a server may trickle its reply
-                    response = await self._client.send("GET", url, None, headers, allow=_ANY_STATUS)
+                    response = await self._client.send(
+                        "GET", url, None, headers, allow=_ANY_STATUS, secrets=self.address.secrets
+                    )
             except TimeoutError:
                 return None
             except Transient as error:
@@ -226,7 +232,7 @@ class Endpoint(Backend):
             self.address.url,
             content,
             self.address.headers | headers,
-            secrets=self._keys_in_body.values(),
+            secrets=[*self._keys_in_body.values(), *self.address.secrets],
         )
         protocol = self._protocol
         path = protocol.probabilities if request.task == "classification" else protocol.predictions

@@ -1,6 +1,7 @@
 """Sending one request. The runtime does the waiting, the timing out and the retrying."""
 
 import logging
+import warnings
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
@@ -11,9 +12,11 @@ import httpx
 from vipcop_backends.remote.http.address import host_of
 from vipcop_backends.remote.http.failures import from_transport_error
 from vipcop_backends.remote.http.response import Response, secrets_of
+from vipcop_backends.remote.http.retirement import retirement_notice
 from vipcop_backends.remote.http.transports import DefaultTransports, UserTransport
 from vipcop_remote.backend import BYTES_SENT
-from vipcop_remote.errors import Transient
+from vipcop_remote.core.credentials import hide
+from vipcop_remote.errors import Transient, VipcopWarning
 
 CONNECT_TIMEOUT = 10.0  # seconds; a host that is silent for so long is down, and nothing is billed
 MAX_REDIRECTS = 10  # for a download; more than this is a loop
@@ -56,6 +59,7 @@ class Client:
 
     def __init__(self, transport: UserTransport | None = None) -> None:
         self._transport = transport or DefaultTransports()
+        self._has_warned = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -72,17 +76,20 @@ class Client:
         *,
         allow: Collection[int] = (),
         secrets: Collection[str] = (),
+        silence: float | None = None,
     ) -> Response:
         """Send one request, once.
 
         Args:
             allow: Statuses that are returned although they are not a success.
-            secrets: Keys in the body. Like those in the URL and headers, no message repeats them.
+            secrets: Keys besides those that the URL and the headers name as such. No message
+                repeats any of them.
+            silence: The seconds without a byte after which the reply counts as lost.
 
         Raises:
             BackendError: The request failed, or its status is neither a success nor allowed.
         """
-        request = _build_request(method, url, body, headers or {})
+        request = _build_request(method, url, body, headers or {}, silence)
         host = host_of(request.url)
         secrets = [*secrets, *secrets_of(request.url.query.decode(), headers or {})]
         sending = _IS_SENDING.set(True)
@@ -94,6 +101,7 @@ class Client:
             _IS_SENDING.reset(sending)
         BYTES_SENT.get([]).append(len(body or b""))
         response = Response(host, reply.status_code, reply.headers, content, secrets)
+        self._warn_if_retiring(response)
         if not response.is_success and response.status not in allow:
             raise response.failure()
         return response
@@ -106,6 +114,12 @@ class Client:
                 return response
             url = str(httpx.URL(url).join(response.headers.get("location", "")))
         raise Transient(f"{response.host} redirected a download {MAX_REDIRECTS} times.")
+
+    def _warn_if_retiring(self, response: Response) -> None:
+        notice = not self._has_warned and retirement_notice(response.host, response.headers)
+        if notice:
+            self._has_warned = True
+            warnings.warn(hide(notice, response.secrets), VipcopWarning, stacklevel=1)
 
 
 def multipart(
@@ -126,10 +140,11 @@ def _build_request(
     url: str,
     body: bytes | None,
     headers: Mapping[str, str],
+    silence: float | None,
 ) -> httpx.Request:
     given = {name.lower() for name in headers}
     defaults = {name: value for name, value in _HEADERS.items() if name.lower() not in given}
-    extensions = {"timeout": {"connect": CONNECT_TIMEOUT}}
+    extensions = {"timeout": {"connect": CONNECT_TIMEOUT, "read": silence}}
     try:
         return httpx.Request(
             method,

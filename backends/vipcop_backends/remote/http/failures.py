@@ -1,4 +1,4 @@
-"""What an HTTP failure means for a run, and how much of its message is safe to repeat."""
+"""What an HTTP failure means for a run: wait, retry, skip or stop."""
 
 import re
 import ssl
@@ -8,12 +8,14 @@ from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from vipcop_backends.remote.http.messages import describe, error_code, safe_message
 from vipcop_remote.core.credentials import hide
 from vipcop_remote.errors import (
     BackendError,
     Fatal,
     QuotaSpent,
     Throttled,
+    TimedOut,
     TooLarge,
     Transient,
     model_failure,
@@ -21,38 +23,12 @@ from vipcop_remote.errors import (
 )
 
 LONGEST_PAUSE = 3600  # seconds in the vendor's longest rate window; a longer wait is a quota
+SHORT_PAUSE = 300  # seconds; waiting so long is less trouble than resuming
+_TIMEOUTS = (408, 504, 524)  # 524 is Cloudflare's
 _LONGEST_WAIT_SHOWN = 1e9  # seconds; a larger number could overflow a date
 _CLOCK_TOLERANCE = 2  # seconds; HTTP dates are whole seconds, and take time to arrive
 
-# A message is cut in three steps. Each is far longer than the next, so that no key is cut in two
-# and then missed.
-_LENGTH_SEARCHED_FOR_KEYS = 50_000
-_LENGTH_SEARCHED_FOR_DATA = 5_000
-_LENGTH_KEPT = 200
-
-# Where a server starts to repeat the request: a bracket, "input=", or a run of numbers.
-_ECHOED_DATA = re.compile(
-    r"""[\[{].*|\binput(_value)?\b['"]?\s*[=:].*|(-?\d[\d.e+-]*\s*,\s*){3}.*""",
-    re.DOTALL,
-)
 _REFUSED_CERTIFICATE = re.compile(r"ALERT_(\w*CERTIFICATE|UNKNOWN_CA)")
-
-
-def safe_message(body: Any, secrets: Collection[str] = ()) -> str:
-    """A server's own words, cut before any data that they repeat, and without keys.
-
-    Example:
-        >>> safe_message({"message": "Key hunter2 cannot read [1.5, 2.5]"}, ["hunter2"])
-        'Key *** cannot read ...'
-    """
-    if isinstance(body, dict):
-        body = body.get("message") or body.get("detail") or body.get("error") or ""
-    if isinstance(body, list):  # validation errors, which hold the input beside each message
-        body = "; ".join(str(item.get("msg", "")) for item in body[:3] if isinstance(item, dict))
-    text = hide(str(body)[:_LENGTH_SEARCHED_FOR_KEYS], secrets)
-    text = redacted(text[:_LENGTH_SEARCHED_FOR_DATA])
-    text = _ECHOED_DATA.sub("...", text)
-    return " ".join(text.split())[:_LENGTH_KEPT]
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -74,7 +50,12 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def from_status(
-    source: str, status: int, body: Any, wait: float | None = None, secrets: Collection[str] = ()
+    source: str,
+    status: int,
+    body: Any,
+    wait: float | None = None,
+    secrets: Collection[str] = (),
+    headers: Mapping[str, str] | None = None,
 ) -> BackendError:
     """The error for a reply whose status is not a success.
 
@@ -83,18 +64,22 @@ def from_status(
         body: The reply, as parsed JSON or as text.
         wait: Its `Retry-After`, in seconds.
         secrets: The request's keys, which the message must not repeat.
+        headers: The reply's, which may hold a trace id.
 
     Example:
         >>> from_status("models.example", 429, "Slow down", wait=2)
         Throttled('models.example answered 429: Slow down.')
     """
+    message = describe(f"{source} answered {status}", body, secrets, headers)
+    code = error_code(body)
     words = safe_message(body, secrets)
-    code = str(body.get("error_code", "")) if isinstance(body, dict) else ""
-    message = f"{source} answered {status}" + (f": {words.rstrip('.')}." if words else ".")
     is_long_wait = wait is not None and wait > LONGEST_PAUSE
+    # Gateways call their limits by the minute "quotas" too.
+    is_short_wait = wait is not None and wait <= SHORT_PAUSE
     names_quota = code != "RATE_LIMIT_EXCEEDED" and re.search("(?i)quota|usage", f"{words} {code}")
+    is_over_quota = status == 429 and names_quota and not is_short_wait
 
-    if status == 402 or (status == 429 and names_quota) or (status in (429, 503) and is_long_wait):
+    if status == 402 or is_over_quota or (status in (429, 503) and is_long_wait):
         if wait and "reset" not in words.lower():
             reset = datetime.fromtimestamp(time.time() + min(wait, _LONGEST_WAIT_SHOWN), UTC)
             message += f" It resets at {reset:%Y-%m-%d %H:%M:%S} UTC."
@@ -104,14 +89,18 @@ def from_status(
     if status in (401, 403):
         return Fatal(f"{message} The token is missing or was refused.", billed=False)
     if 300 <= status < 400:
-        return Fatal(
-            f"{message} Redirects are not followed, since they would carry your data. Give the final URL.",
-        )
-    if status in (404, 405, 410, 415, 426, 501):
+        advice = "Redirects are not followed, since they would carry your data. Give the final URL."
+        return Fatal(f"{message} {advice}")
+    if status == 426:
+        advice = "This client is too old for the service. Upgrade vipcop-remote."
+        return Fatal(f"{message} {advice}", billed=False)
+    if status in (404, 405, 410, 415, 501):
         return Fatal(f"{message} Check the URL: it does not take this request.")
     if status == 413:
-        return TooLarge(f"{message} Lower max_rows or max_columns.")
-    if status == 408 or (status >= 500 and status != 507):  # 507 says that memory ran out
+        return TooLarge(message, billed=False, part="body")
+    if status in _TIMEOUTS:
+        return TimedOut(message, retry_after=None if is_long_wait else wait)
+    if status >= 500 and status != 507:  # 507 says that memory ran out
         return Transient(message, retry_after=None if is_long_wait else wait)
     return model_failure(message)
 
@@ -145,6 +134,8 @@ def from_transport_error(
     if isinstance(cause, ssl.SSLError) and _REFUSED_CERTIFICATE.search(reason):
         # With TLS 1.3, this refusal arrives only after the request has been sent.
         return Fatal(f"{source} needs a client certificate that it trusts: {reason}.")
+    if isinstance(error, httpx.TimeoutException):
+        return TimedOut(f"{source} was silent for too long ({type(error).__name__}).")
     return Transient(f"The connection to {source} broke ({type(error).__name__}).")
 
 

@@ -14,6 +14,7 @@ import certifi
 import httpx
 
 from vipcop_backends.remote.http.address import host_of, is_loopback
+from vipcop_backends.remote.http.headers import NOT_STORED as NOT_STORED
 from vipcop_remote.errors import Fatal, InputError
 
 # Seconds. Servers usually close an idle connection after 5, and a request that is sent on a
@@ -22,9 +23,6 @@ KEEP_ALIVE = 3.0
 
 # Bytes, once decompressed. Far more than any prediction, and less than a machine's memory.
 LARGEST_REPLY = 2**30
-
-NOT_STORED = "not stored"
-"""What a recipe holds in place of the user's transport."""
 
 Received = tuple[httpx.Response, bytes]
 

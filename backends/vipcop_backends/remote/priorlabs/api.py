@@ -50,7 +50,7 @@ class Api:
             body = to_json(body)
             headers |= JSON
         try:
-            return await self.client.send(method, url, body, headers, allow=allow)
+            return await self.client.send(method, url, body, headers, allow=allow, secrets=self.address.secrets)
         except Throttled as refusal:
             # A 429 that names neither a wait nor a quota could be either.
             if refusal.retry_after is None and path != USAGE:

@@ -48,6 +48,7 @@ class PriorLabs(Backend):
         version: Such as "v3". By default the service's own default, which a run then keeps.
         n_estimators: The ensemble size. Fewer cost fewer tokens.
         config: Further entries of `tabpfn_config`.
+        headers: Further headers, such as a gateway's key. They are never stored or shown.
         insecure: Allow the token over plain HTTP beyond this machine.
         transport: An async httpx transport for every request, uploads included. It is never
             closed or stored.
@@ -71,13 +72,14 @@ class PriorLabs(Backend):
         version: str | None = None,
         n_estimators: int | None = None,
         config: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
         insecure: bool = False,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self._transport = None if transport is None else UserTransport(transport)
         base_url = url or os.environ.get("TABPFN_CLIENT_API_URL") or f"https://{VENDOR_HOST}"
-        self._address = Address(base_url, token, "TABPFN_TOKEN", insecure)
-        if not self._address.headers:
+        self._address = Address(base_url, token, "TABPFN_TOKEN", insecure, headers)
+        if not self._address.has_token:
             raise InputError(
                 "The priorlabs backend needs your API token. Set TABPFN_TOKEN, or pass token=.",
             )
@@ -94,6 +96,7 @@ class PriorLabs(Backend):
             "url": url and self._address.shown,
             "insecure": insecure,
             "transport": self._transport and NOT_STORED,
+            **self._address.stored_options,
         }
         self._options = {name: value for name, value in options.items() if value}
         self._cache: dict[Any, tuple[float, Any]] = {}  # shared with every opened copy
@@ -110,7 +113,8 @@ class PriorLabs(Backend):
     @property
     def identity(self) -> str:
         settings = (self._version, sorted(self._config.items()))
-        return digest(self._address.shown, repr(settings), *identity_parts(self._transport))
+        route = [*identity_parts(self._transport), *self._address.identity_parts]
+        return digest(self._address.shown, repr(settings), *route)
 
     @property
     def recipe(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import uuid
 from functools import partial
 from typing import Any
 
-from vipcop_backends.remote.http.failures import safe_message
+from vipcop_backends.remote.http.messages import safe_message
 from vipcop_backends.remote.http.response import Response
 from vipcop_backends.remote.priorlabs.api import Api
 from vipcop_backends.remote.wire import get_path, in_class_order, task_config
