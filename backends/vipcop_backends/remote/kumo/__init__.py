@@ -1,0 +1,1 @@
+"""NVIDIA Kumo Tabular, hosted or as a container."""

@@ -1,0 +1,1 @@
+"""SAP RPT, on SAP AI Core."""
