@@ -32,4 +32,4 @@ from .strategies.guided.routed import Routed as Routed
 from .strategies.guided.search import Guided as Guided
 from .strategies.guided.sizing import AutoRows as AutoRows
 from .strategies.vipcop.strategy import Vipcop as Vipcop
-from .workflows.compare.money import Price as Price
+from .workflows.quotes import Price as Price

@@ -46,10 +46,16 @@ class AnswerStore:
         blob, failure, too_large = rows[0]
         if not blob:
             return TooLarge(failure) if too_large else ModelFailed(failure)
-        answer = _unpack(blob)
+        answer = unpack_answer(blob)
         if answer is None:
             raise JournalDamaged(self._part.database.path)
         return answer
+
+    def with_prefix(self, prefix: str) -> dict[str, Floats]:
+        """The answers whose keys begin with `prefix`, by key."""
+        query = "SELECT key FROM outcomes WHERE key >= ?2 AND key < ?2 || '~' AND +part = ?1"
+        found = {key: self.get(key) for (key,) in self._part.read(query, prefix)}
+        return {key: answer for key, answer in found.items() if isinstance(answer, np.ndarray)}
 
     def has_any(self) -> bool:
         """Whether the model has answered at least once. Failures do not count."""
@@ -61,9 +67,13 @@ class AnswerStore:
         query = "SELECT key FROM outcomes WHERE part = ?1 AND round >= ?2"
         return {key for (key,) in self._part.read(query, round_number)}
 
+    def add(self, key: str, round_number: int | None, answer: Floats) -> None:
+        """Record an answer that was put together from others, and so has no attempt."""
+        self._part.database.write(self.add_statement(key, round_number, answer))
+
     def add_statement(self, key: str, round_number: int | None, answer: Floats) -> Statement:
         query = "INSERT OR REPLACE INTO outcomes VALUES (?1, ?2, ?3, NULL, NULL, ?4)"
-        return self._part.statement(query, key, round_number, _pack(answer))
+        return self._part.statement(query, key, round_number, pack_answer(answer))
 
     def add_failure(self, key: str, round_number: int, failure: Exception) -> None:
         """Record that a round went on without this answer, so that a replay does too."""
@@ -99,13 +109,13 @@ class AnswerStore:
             WHERE part != ?1 AND key = ?2 AND part LIKE ?3 AND answer IS NOT NULL"""
         in_family = self._part.read(query, key, f"{self._part.family.name}/%")
         if in_family:
-            return _unpack(in_family[0][0])
+            return unpack_answer(in_family[0][0])
         blob, version = self._borrowable.pop((self._part.name, key), (None, None))
         if not blob:
             return None
         if version and self.pin_version(version) != version:
             return None
-        return _unpack(blob)
+        return unpack_answer(blob)
 
     def lock(self, key: str) -> asyncio.Lock:
         """Held while a request is in flight, so that the rest of the family waits and borrows."""
@@ -139,14 +149,14 @@ def recorded_versions(path: Path) -> dict[str, str]:
     return dict(read_closed_file(path, query, MODEL_VERSION))
 
 
-def _pack(answer: Floats) -> bytes:
+def pack_answer(answer: Floats) -> bytes:
     """An answer in NumPy's format, then a checksum: SQLite does not notice changed bytes."""
     file = io.BytesIO()
     np.save(file, answer, allow_pickle=False)
     return file.getvalue() + _checksum(file.getvalue())
 
 
-def _unpack(blob: bytes) -> Floats | None:
+def unpack_answer(blob: bytes) -> Floats | None:
     """The answer, or None if it is damaged."""
     array = blob[:-_CHECKSUM_BYTES]
     if _checksum(array) == blob[-_CHECKSUM_BYTES:]:
