@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from vipcop_remote.errors import InputError
 
 _NULLABLE = {
-    pa.type_for_alias(f"{kind}{bits}".lower()): pd.api.types.pandas_dtype(f"{kind}{bits}")
+    f"{kind}{bits}".lower(): pd.api.types.pandas_dtype(f"{kind}{bits}")
     for kind in ("Int", "UInt")
     for bits in (8, 16, 32, 64)
 }
-"""For each of Arrow's integer types, pandas' type that can hold missing values."""
+"""For the name of each of Arrow's integer types, pandas' type that can hold missing values."""
 _MOST_NAMED = 8  # in one message
 
 
@@ -42,12 +41,15 @@ def as_frame(table: Any, role: str = "X") -> pd.DataFrame:
 
 def from_arrow(table: Any) -> pd.DataFrame:
     """An Arrow or Polars table as a frame. Integers stay integers, as a float would round an id."""
+    import pyarrow as pa  # an export holds this code, and runs without pyarrow
+
+    nullable = {pa.type_for_alias(name): dtype for name, dtype in _NULLABLE.items()}
     table = table.to_arrow() if hasattr(table, "to_arrow") else table
     if not isinstance(table, pa.Table):
         return table.to_pandas()
-    integer_columns = (column for column in table.columns if column.type in _NULLABLE)
+    integer_columns = (column for column in table.columns if column.type in nullable)
     any_missing = any(column.null_count for column in integer_columns)
-    return table.to_pandas(split_blocks=True, types_mapper=_NULLABLE.get if any_missing else None)
+    return table.to_pandas(split_blocks=True, types_mapper=nullable.get if any_missing else None)
 
 
 def _from_array(table: Any) -> pd.DataFrame:

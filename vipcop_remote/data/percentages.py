@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.schema.columns import Column
@@ -40,9 +39,8 @@ def settle_percentages(columns: Sequence[Column], frame: pd.DataFrame, x: Floats
 
 
 def _has_sign(values: pd.Series) -> np.ndarray:
-    text = arrow_text(values)
-    if text is not None:
-        return pc.match_substring(text, "%").fill_null(False).to_numpy()
+    if arrow_text(values) is not None:
+        return values.str.contains("%", regex=False).to_numpy(bool, na_value=False)
     if values.dtype.kind not in "OU":
         return np.zeros(len(values), bool)
     codes, words = distinct_words(values)

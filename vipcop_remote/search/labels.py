@@ -46,7 +46,8 @@ class Labelling:
         problem = self._problem
         if not self.classes:
             return np.ones(1)
-        wanted_shares = problem.class_shares(problem.train) ** (1 - problem.metric.balance)
+        shares = problem.class_shares(problem.train)
+        wanted_shares = shares * problem.metric.class_weights(shares)
         return wanted_shares / problem.class_shares(sample)
 
     def weights(self, rows: Ints, class_weights: Floats) -> Floats:

@@ -15,6 +15,7 @@ from vipcop_remote.scoring.session import Outcome, Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.plan import Step
 from vipcop_remote.search.sampling import top
+from vipcop_remote.search.verdicts import ContextSize
 
 # Failures and repeats cost nothing, so the budget would never end a search that gets only those.
 IDLE_ROUNDS = 3
@@ -62,6 +63,8 @@ class Search:
     """The calls that are held back for the final check of one context."""
     chooses_size: bool = False
     """Whether `rows` is only the largest size to try."""
+    largest: ContextSize | None = None
+    """The largest context at the same price, if the final check is to try it."""
     earlier: WarmStart | None = None
     history: list[Score] = field(default_factory=list)
     """What another version of the search was told in this run, in order, without holdout rows."""

@@ -94,6 +94,8 @@ class QueryScores:
 
     def _decision_parts(self, margins: Floats) -> Floats:
         mass = self._weights[:, None] * self._targets
+        if self._metric.costs:  # in the units of the costs
+            return mass * self._metric.costs * expit(margins / self._spread)
         mass = mass / (mass.sum(0) + 1e-12) ** self._metric.balance
         return mass / mass.sum() * expit(margins / self._spread)
 
