@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vipcop_remote.data.io.writing import replacing
-from vipcop_remote.report import comparison, subgroups, text, words
+from vipcop_remote.report import comparison, rivals, subgroups, text, words
 from vipcop_remote.report.differences import difference_facts
 from vipcop_remote.report.sharing import shareable, without_cells
 from vipcop_remote.runs.findings import Findings
@@ -53,7 +53,7 @@ def _templates() -> Environment:
     )
     environment.globals |= {"Axis": Axis, "text": text, "words": words, "comparison": comparison}
     environment.globals["difference_facts"] = difference_facts
-    environment.globals["subgroups"] = subgroups
+    environment.globals |= {"rivals": rivals, "subgroups": subgroups}
     return environment
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from vipcop_remote.report.differences import difference_line
+from vipcop_remote.report.rivals import next_step, rival_sentences
 from vipcop_remote.report.subgroups import subgroup_facts
 from vipcop_remote.report.words import (
     STOPS,
@@ -42,7 +43,14 @@ def baseline_name(summary: Summary, baseline: str) -> str:
 
 
 def verdict(summary: Summary) -> str:
-    """The outcome, in a sentence or two."""
+    """The outcome against the baselines, and then against what needs no search."""
+    return " ".join([against_baselines(summary), *rival_sentences(summary)])
+
+
+def against_baselines(summary: Summary) -> str:
+    """The outcome against contexts of the same size, in a sentence or two."""
+    if summary.stop_reason == "fits" and len(summary.rows) == summary.table_rows:
+        return "No search was needed. The whole table fits the model, and is the context."
     if summary.stop_reason == "fits":
         return "No search was needed."
     if summary.stop_reason == "at_chance":
@@ -135,7 +143,7 @@ def _context_line(summary: Summary) -> str:
         line = f"{len(parts):,} {how} contexts, each {line}"
     if summary.check and summary.check.delivered:
         return f"{line}, by {summary.check.delivered}, in place of {summary.strategy}"
-    return f"{line}, by {summary.strategy}"
+    return line if summary.stop_reason == "fits" else f"{line}, by {summary.strategy}"
 
 
 def _size_line(summary: Summary, tried: Size) -> str:
@@ -149,12 +157,14 @@ def _size_line(summary: Summary, tried: Size) -> str:
 
 def describe(summary: Summary, folder: Path | None) -> str:
     """The report for a terminal."""
-    lines = [verdict(summary), ""]
+    lines = [against_baselines(summary), *rival_sentences(summary)]
+    step = next_step(summary)
+    lines += [f"Next step: {step}", ""] if step else [""]
     check = summary.check
     if check:
         lines.append(f"{summary.metric} on {check.rows:,} rows that the search never saw:")
         lines.append(f"  {'chosen':<16}{score(check.value)}")
-        for each in check.comparisons:
+        for each in (*check.comparisons, *check.rivals):
             name = baseline_name(summary, each.baseline)
             gain = f"gain {signed(each.gain)}  (95% interval {interval(each)})"
             lines.append(f"  {name:<16}{score(each.value):<9} {gain}")
@@ -183,6 +193,7 @@ def as_json(saved: SavedRun, folder: Path | None) -> dict[str, Any]:
         **vars(summary.spend),
         "model": summary.model.name,
         "verdict": verdict(summary),
+        "next_step": next_step(summary),
         **{name: getattr(summary, name) for name in _JSON_FIELDS},
         "run_dir": folder and str(folder),
     }

@@ -3,8 +3,13 @@
 The first round tries the plan and one draw of each baseline. The validation rows then say which of
 them to deliver, so that the holdout stays clean. A second round pays for more draws, where they
 could turn a lead into a verdict.
+
+The plan is also compared with what a user could do with no search: gradient boosting on the whole
+table, and the largest context at the same price. Neither is ever delivered, since the one is not
+the user's model, and the other is larger than they allowed.
 """
 
+import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -15,21 +20,23 @@ from vipcop_remote.core.context import Context, Floats
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import CAUSE, BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.search.baselines import balanced_context, random_context
+from vipcop_remote.search.booster import Booster
 from vipcop_remote.search.breakdown import break_down
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.size import is_worth_a_call, table_size
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.trials import PlanAnswers, try_out
-from vipcop_remote.search.verdicts import Check, Gain, Subgroup
+from vipcop_remote.search.verdicts import Check, ContextSize, Gain, Subgroup
 
 BASELINES = {"random": random_context, "balanced": balanced_context}
 MOST_DRAWS = 6  # of each baseline
 
 
 class FinalCheck:
-    """Compares a plan with its rivals: the baselines, an earlier run's context and a local forest.
+    """Compares a plan with the baselines, an earlier run's context, a larger one and local models.
 
-    They go by name: "chosen", the keys of `BASELINES`, "earlier" and "forest".
+    They go by name: "chosen", the keys of `BASELINES`, "earlier", "largest", "boosting" and "forest".
 
     Attributes:
         plan: What to deliver. The first round may replace it with a rival.
@@ -52,6 +59,7 @@ class FinalCheck:
         self._delivered: dict[str, list[Floats]] = defaultdict(list)
         """For each name and draw, the answers that were scored."""
         self._subgroups: list[Subgroup] = []
+        self._boosting_sample: int | None = None
 
     async def first_round(self, may_replace: bool) -> None:
         """With `may_replace`, a rival that leads on the validation rows becomes the plan."""
@@ -83,11 +91,17 @@ class FinalCheck:
         if search.problem.can_measure(search.holdout):
             for name in answers:
                 await self._score(name, answers[name])
+        if self._scores["chosen"] and not search.chance.finding:
+            await self._add_boosting()
 
     async def second_round(self) -> None:
-        """Try more draws of each baseline whose verdict is open, as far as the budget goes."""
+        """Try the largest context, and more draws of each baseline whose verdict is open.
+
+        It goes as far as the budget does.
+        """
         if not self._scores["chosen"]:
             return
+        await self._try_largest()
         await self._try_more_draws()
         await off_loop(self._break_down)
 
@@ -118,13 +132,25 @@ class FinalCheck:
         if not self._scores["chosen"]:
             return None
         chosen = self._scores["chosen"][0]
-        rivals = [name for name in (*BASELINES, "earlier", "forest") if self._scores[name]]
-        gains = {name: self._gain(name, chosen) for name in rivals}
-        forest = gains.pop("forest", None)
-        comparisons = [] if self._search.chance.finding else list(gains.values())
-        holdout_rows = len(self._search.holdout)
+        search = self._search
+        scored = [name for name in self._scores if name != "chosen" and self._scores[name]]
+        gains = {name: self._gain(name, chosen) for name in scored}
+        if search.chance.finding:
+            gains = {}
+        largest_size = search.largest if "largest" in gains else None
         return Check(
-            holdout_rows, float(chosen[0]), comparisons, forest, self._delivered_rival, subgroups=self._subgroups
+            rows=len(search.holdout),
+            value=float(chosen[0]),
+            comparisons=[gains[name] for name in (*BASELINES, "earlier") if name in gains],
+            forest=gains.get("forest"),
+            delivered=self._delivered_rival,
+            subgroups=self._subgroups,
+            boosting=gains.get("boosting"),
+            boosting_sample=self._boosting_sample,
+            has_learned_columns=search.problem.has_learned_columns,
+            largest=gains.get("largest"),
+            largest_size=largest_size,
+            largest_is_whole=largest_size == table_size(search.problem),
         )
 
     def teach_regression(self) -> None:
@@ -163,15 +189,63 @@ class FinalCheck:
     def _draw(self, name: str) -> Plan:
         """A baseline of the plan's size, without synthetic rows or columns."""
         search = self._search
-        original = search.problem.without_synthetic()
         rows = len(self.plan.rows) if self.plan.sizes else search.rows
-        on_original = replace(
-            search,
-            problem=original,
-            rows=min(rows, len(original.train)),
-            columns=min(search.columns, len(original.usable)),
-        )
+        on_original = self._on_original(ContextSize(rows, search.columns))
         return Plan([BASELINES[name](on_original, self._rng)])
+
+    def _draw_largest(self, size: ContextSize) -> Plan:
+        """Random rows, as a user would take them, and the columns with the best F-scores."""
+        on_original = self._on_original(size)
+        rng = np.random.default_rng(self._judge.seed)  # the baselines' draws stay as they are
+        rows = random_context(on_original, rng).rows
+        return Plan([Context(rows, balanced_context(on_original, rng).columns)])
+
+    def _on_original(self, size: ContextSize) -> Search:
+        original = self._search.problem.without_synthetic()
+        return replace(
+            self._search,
+            problem=original,
+            rows=min(size.rows, len(original.train)),
+            columns=min(size.columns, len(original.usable)),
+        )
+
+    async def _try_largest(self) -> None:
+        search = self._search
+        if search.largest is None or search.chance.finding:
+            return
+        own = ContextSize(max(len(each.rows) for each in self.plan.contexts), search.columns)
+        if not is_worth_a_call(search.problem, own, search.largest):
+            return  # a strategy such as `full` is that large already
+        plan = await off_loop(self._draw_largest, search.largest)
+        outcome: PlanAnswers | VipcopError
+        try:
+            (outcome,) = await try_out(search, [plan])
+        except BudgetSpent as error:
+            outcome = error
+        if isinstance(outcome, PlanAnswers):
+            await self._score("largest", outcome)
+        else:
+            search.notes.append(f"The largest context was not compared.{CAUSE}{outcome}")
+
+    async def _add_boosting(self) -> None:
+        """It is only a reference, so it may neither overrun the time nor lose a paid result."""
+        search = self._search
+        try:
+            async with asyncio.timeout(search.scorer.session.tracker.seconds_left()):
+                answers = await off_loop(self._boost)
+        except (TimeoutError, ValueError) as error:
+            cause = str(error) or "The time budget is spent."
+            search.notes.append(f"Boosting was not compared.{CAUSE}{cause}")
+            return
+        await self._score("boosting", answers)
+
+    def _boost(self) -> PlanAnswers:
+        search = self._search
+        train = search.problem.original_train
+        booster = Booster(search.problem, train, self._judge.seed)
+        if len(booster.rows) < len(train):
+            self._boosting_sample = len(booster.rows)
+        return PlanAnswers.of(search, booster.rows, booster.answer(search.check_queries))
 
     async def _try_affordable(self, plans: list[Plan]) -> list[PlanAnswers | VipcopError]:
         """Try out as many of the first plans as the budget covers."""

@@ -115,6 +115,7 @@ async def start_search(
         rng=rng,
         chance=ChanceWatch(problem),
         check_calls=check_calls,
+        largest=largest,
     )
 
 

@@ -88,12 +88,30 @@ class Check:
     rows: int
     value: float
     comparisons: list[Gain]
+    """Against contexts of the same size: "random", "balanced" and any "earlier" one."""
     forest: Gain | None = None
     """Against the local forest, which learned from the whole table."""
     delivered: str | None = None
     """The baseline that replaced the search's context, if one beat it on the validation rows."""
     subgroups: list[Subgroup] = field(default_factory=list)
     """The same on parts of the holdout, for the few columns where they differ most."""
+    boosting: Gain | None = None
+    """Against gradient boosting on all the training rows."""
+    boosting_sample: int | None = None
+    """How many rows boosting learned from, if the table was too large to give it all."""
+    has_learned_columns: bool = False
+    """Whether the context could hold the booster's logits. `boosting` is then what the model adds."""
+    largest: Gain | None = None
+    """Against the largest context at the same price, where that is clearly larger."""
+    largest_size: ContextSize | None = None
+    """The `max_rows` and `max_columns` that give that context."""
+    largest_is_whole: bool = False
+    """Whether those hold the whole table."""
+
+    @property
+    def rivals(self) -> list[Gain]:
+        """The gains on what a user could do with no search: `largest` and `boosting`, if measured."""
+        return [gain for gain in (self.largest, self.boosting) if gain]
 
 
 def resampled(

@@ -30,6 +30,9 @@ async def estimate_model(
         "validation rows and, for guided, from the training rows too, so any row's features may "
         "be sent"
     )
+    if search.largest and session is not search.scorer.proxy_session:
+        rows = min(search.largest.rows, len(problem.original_train))
+        sends += f". One call of the final check sends {rows:,} training rows with their labels"
     columns = [problem.columns[position].name for position in problem.usable]
     if cost.rows:
         notes = [*notes, _SHRINKING]
@@ -43,7 +46,8 @@ async def estimate_search(search: Search, cost: Cost) -> CostEstimate:
     if search.chooses_size:
         notes.append(f"Sizes from {search.rows:,} rows down will be tried.")
     if search.everything_fits:
-        return await cost_estimate(session, NOTHING, "nothing, since there is no search", [], notes)
+        sends = "nothing now, since there is no search. A prediction sends the whole context"
+        return await cost_estimate(session, NOTHING, sends, [], notes)
     is_capped = any(budget.calls or budget.tokens for budget in session.tracker.budgets)
     if cost.calls is None and not is_capped:
         notes.append(_ONLY_TIME)
@@ -51,6 +55,8 @@ async def estimate_search(search: Search, cost: Cost) -> CostEstimate:
     check_calls = cost.contexts + MOST_DRAWS * len(BASELINES)
     if search.earlier:
         check_calls += search.earlier.calls
+    if search.largest:
+        check_calls += 1
     most = await _most_spent(search, session, cost, check_calls)
     estimate = await estimate_model(session, search, cost, most, notes)
     proxy = search.scorer.proxy_session
@@ -77,4 +83,8 @@ async def _most_spent(search: Search, session: Session, cost: Cost, check_calls:
         call_caps.append(cost.calls + check_calls)
     calls = min(call_caps, default=search.calls + check_calls)
     tokens = max(0, calls - check_calls) * search_price + min(calls, check_calls) * check_price
+    if search.largest and check_calls:
+        rows = min(search.largest.rows, len(search.problem.original_train))
+        shape = Shape(rows, len(search.check_queries), search.largest.columns)
+        tokens += max(0, await session.price(shape) - check_price)
     return Amount(calls, min([tokens, *token_caps]))

@@ -1,0 +1,88 @@
+"""What a user could do in place of the search's context, in words: how it compares, and what to do."""
+
+from vipcop_remote.report.words import interval, score, signed
+from vipcop_remote.runs.summary import Summary
+from vipcop_remote.search.verdicts import Check, ContextSize, Gain
+
+
+def rival_sentences(summary: Summary) -> list[str]:
+    """A sentence for each rival that has a verdict, with a winner first."""
+    check = summary.check
+    if check is None:
+        return []
+    rivals = sorted(check.rivals, key=lambda rival: rival.gain)
+    sentences = [_sentence(summary, check, rival) for rival in rivals]
+    return [sentence for sentence in sentences if sentence]
+
+
+def next_step(summary: Summary) -> str | None:
+    """What to do where a rival wins, or where boosting does as well for nothing."""
+    check = summary.check
+    if check is None:
+        return None
+    boosting = check.boosting
+    largest = check.largest
+    if largest and check.largest_size and largest.verdict == "worse":
+        boosting_wins = boosting and boosting.verdict == "worse" and boosting.gain <= largest.gain
+        if not boosting_wins:
+            return _use_the_largest(check.largest_size, check.largest_is_whole)
+    if boosting and boosting.verdict in ("worse", "the same"):
+        return _use_boosting(summary, check, boosting)
+    return None
+
+
+def description(check: Check, rival: Gain) -> str:
+    """What this rival is, as a noun phrase."""
+    if rival.baseline == "largest":
+        return f"the largest context at the same price ({check.largest_size})"
+    if check.has_learned_columns:
+        return "the booster alone"
+    if check.boosting_sample:
+        return f"gradient boosting on {check.boosting_sample:,} of the table's rows"
+    return "gradient boosting on the whole table"
+
+
+def _sentence(summary: Summary, check: Check, rival: Gain) -> str | None:
+    if rival.baseline == "boosting" and check.has_learned_columns:
+        return _what_the_model_adds(summary, rival)
+    name = description(check, rival)
+    figures = f"{summary.metric} {score(rival.value)}, against {score(check.value)}"
+    price = ", with no calls" if rival.baseline == "boosting" else ""
+    if rival.verdict == "worse":
+        return f"But {name} does better{price}: {figures}."
+    if rival.verdict == "the same":
+        return f"{name[0].upper()}{name[1:]} does as well{price}."
+    if rival.verdict == "better":
+        subject = "It beats" if len(summary.predictor.parts) == 1 else "They beat"
+        return f"{subject} {name}."
+    return None
+
+
+def _what_the_model_adds(summary: Summary, booster: Gain) -> str:
+    """The learned columns carry the booster's knowledge, so only the gain on it is the model's."""
+    finding = {
+        "better": "The model adds to the booster alone",
+        "worse": "But the model takes away from the booster alone",
+        "the same": "The model adds nothing to the booster alone",
+        "too little data to tell": "It is not clear that the model adds to the booster alone",
+    }[booster.verdict]
+    gain = f"its gain in {summary.metric} is {signed(booster.gain)}"
+    return f"{finding}: {gain} (95% interval {interval(booster)})."
+
+
+def _use_the_largest(size: ContextSize, is_whole: bool) -> str:
+    if is_whole:
+        return f"Send the whole table, with {size.as_options()}. That needs no search."
+    return f"Use the larger context, with {size.as_options()}."
+
+
+def _use_boosting(summary: Summary, check: Check, boosting: Gain) -> str:
+    advice = "Use boosting in place of this model."
+    if summary.model.host or summary.spend.tokens:
+        advice = "Do not pay for this model on this table: use boosting."
+    if check.has_learned_columns or boosting.verdict == "the same":
+        return advice
+    options = 'augment="learned"'
+    if len(summary.predictor.parts) == 1 and 2 * len(summary.rows) <= summary.table_rows:
+        options += ', or strategy="routed" with about 128 calls'
+    return f"{advice} To keep the model, try {options}."
