@@ -4,15 +4,16 @@ import itertools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.schema.text import with_nulls
+
+if TYPE_CHECKING:  # an export holds this code, and runs without pyarrow
+    import pyarrow as pa
 
 ISO = "ISO8601"
 QUARTERS = "2024Q1"
@@ -109,8 +110,11 @@ def parse_dates(words: Sequence[str], date_format: str) -> Floats:
     return np.where(np.isnan(seconds), parse_dates(words, without_time), seconds)
 
 
-def parse_iso_dates(words: pa.ChunkedArray) -> Floats | None:
+def parse_iso_dates(words: "pa.ChunkedArray") -> Floats | None:
     """A fast `parse_dates`. It gives None unless every word is an ISO date or missing."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     words = with_nulls(words)
     for zone in (None, "UTC"):  # none has an offset, or all have
         with suppress(pa.ArrowInvalid):

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.schema.text import with_nulls
+
+if TYPE_CHECKING:  # an export holds this code, and runs without pyarrow
+    import pyarrow as pa
 
 # The two formats. They are stored in run folders.
 DECIMAL_POINT = "1,234.5"
@@ -47,8 +49,11 @@ def _parse_number(word: str) -> float:
     return np.nan
 
 
-def parse_plain_numbers(words: pa.ChunkedArray, number_format: str) -> Floats | None:
+def parse_plain_numbers(words: "pa.ChunkedArray", number_format: str) -> Floats | None:
     """A fast `parse_numbers`. It gives None unless every word is a bare number or missing."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     has_point = number_format == DECIMAL_POINT
     not_plain = _LEADING_ZERO if has_point else rf"{_LEADING_ZERO}|\."
     if pc.any(pc.match_substring_regex(words, not_plain)).as_py():

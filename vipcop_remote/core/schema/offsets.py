@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vipcop_remote.core.context import Floats
+from vipcop_remote.core.schema.text import word_for
 
 SAMPLE = 1000
 """About this many rows show where a column's values lie."""
@@ -71,7 +72,13 @@ def long_integers(values: pd.Series) -> pd.Series | None:
     if values.dtype.kind == "f":
         return None
     try:
-        return values.astype("UInt64" if values.dtype.kind == "u" else "int64[pyarrow]")
+        if values.dtype.kind in "iu":
+            return values.astype("UInt64" if values.dtype.kind == "u" else "Int64")
+        if isinstance(values.array, pd.arrays.ArrowExtensionArray):
+            return values.astype("int64[pyarrow]")
+        # An export runs this without pyarrow.
+        words = map(word_for, values.to_numpy(object, na_value=""))
+        return pd.Series([int(word) if word else None for word in words], dtype="Int64")
     except (ValueError, TypeError, OverflowError, NotImplementedError):
         return None
 

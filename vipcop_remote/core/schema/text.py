@@ -2,22 +2,22 @@
 
 import re
 import unicodedata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from vipcop_remote.core.context import Ints
 from vipcop_remote.errors import InputError
+
+if TYPE_CHECKING:  # an export holds this code, and runs without pyarrow
+    import pyarrow as pa
 
 MISSING = re.compile(
     r"(?i)|na|n/a|nan|nat|<na>|null|none|[?.-]"
     r"|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"  # a spreadsheet's errors
 )
 """The words that stand for a missing value among numbers or dates. The empty word is one."""
-_COMMON_MISSING = pa.array(["", "NA", "N/A", "#N/A", "null", "NULL", "None", "?"])
-_NULL = pa.scalar(None)
+_COMMON_MISSING = ["", "NA", "N/A", "#N/A", "null", "NULL", "None", "?"]
 
 
 def word_for(value: object) -> str:
@@ -60,14 +60,17 @@ def distinct_values(values: pd.Series) -> tuple[Ints, list[Any]]:
     return codes, distinct.tolist()
 
 
-def arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
+def arrow_text(values: pd.Series) -> "pa.ChunkedArray | None":
     """The cells, if they are text that Arrow holds."""
     if not isinstance(values.array, pd.arrays.ArrowExtensionArray):
         return None
     cells = values.array.__arrow_array__()
-    return cells if cells.type in (pa.string(), pa.large_string()) else None
+    return cells if str(cells.type) in ("string", "large_string") else None
 
 
-def with_nulls(words: pa.ChunkedArray) -> pa.ChunkedArray:
+def with_nulls(words: "pa.ChunkedArray") -> "pa.ChunkedArray":
     """The words, with a null for each of the commonest `MISSING` ones."""
-    return pc.if_else(pc.is_in(words, _COMMON_MISSING), _NULL, words)
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    return pc.if_else(pc.is_in(words, pa.array(_COMMON_MISSING)), pa.scalar(None), words)
