@@ -170,7 +170,7 @@ class Aggregator:
                 [table.junk_rows for table in tables],
             ),
             junk_columns=_junk_share(
-                [context.columns for context in firsts],
+                [table.problem.sources(context.columns) for table, context in zip(tables, firsts, strict=True)],
                 [table.junk_columns for table in tables],
             ),
         )

@@ -77,7 +77,7 @@ async def conclude(
 
 
 async def _boosting_scores(split: Split) -> Floats:
-    answer = await off_loop(boosted_answers, split.problem, split.holdout, split.seed)
+    answer = await off_loop(boosted_answers, split)
     return await off_loop(split.judge.score, answer)
 
 

@@ -8,7 +8,7 @@ from vipcop_remote.runs.findings import Bill
 from vipcop_remote.scoring.pricing import batch_size
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.plan import Plan
-from vipcop_remote.workflows.quotes import Price as Price
+from vipcop_remote.workflows.quotes import Price
 
 
 def prices_by_model(

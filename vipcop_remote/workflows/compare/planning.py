@@ -51,7 +51,7 @@ def prepare_tables(options: CompareOptions, table: Any, labels: Any) -> dict[int
         table,
         labels,
         options.validation,
-        options.metric,
+        options.objective,
         options.task,
         test=options.test,
         **roles_in(options),
