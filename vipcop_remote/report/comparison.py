@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from vipcop_remote.report.cost_estimate import money
+from vipcop_remote.report.subgroups import aligned
 from vipcop_remote.report.words import (
     STOPS,
     counted,
@@ -206,10 +207,7 @@ def describe_findings(findings: Findings, folder: Path | None) -> str:
     """The report for a terminal."""
     lines = conclusion(findings)
     for title, names, rows in tables(findings):
-        widths = [max(map(len, column)) for column in zip(names, *rows, strict=True)]
-        lines += ["", f"{title}:"]
-        for row in (names, *rows):
-            lines.append("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+        lines += ["", f"{title}:", *aligned([names, *rows])]
     facts = model_lines(findings) + comparison_facts(findings)
     return printable([*lines, "", *fact_lines(facts, folder)])
 

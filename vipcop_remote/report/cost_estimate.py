@@ -125,4 +125,5 @@ async def cost_estimate(
         notes=notes,
         is_local=backend.is_local,
         sends_names=backend.reads_names,
+        tokens_left=await session.allowance(),
     )

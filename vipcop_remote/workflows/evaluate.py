@@ -1,6 +1,6 @@
 """Scoring a saved context on newly labelled rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,26 @@ from vipcop_remote.core.metrics import METRICS, Labels, Metric, MetricLike, choo
 from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column, as_words
 from vipcop_remote.core.schema.text import MISSING
 from vipcop_remote.data.building import groups_of
-from vipcop_remote.data.frames import as_frame, as_labels, some
+from vipcop_remote.data.frames import are_positions, as_frame, as_labels, some
 from vipcop_remote.data.overlap import copies_in, rows_in_context
 from vipcop_remote.data.target import codes_among, parse_numeric_labels
 from vipcop_remote.data.warning import warn_every_time
 from vipcop_remote.errors import InputError
+from vipcop_remote.report.subgroups import aligned, by_column, subgroup_table
 from vipcop_remote.report.words import counted, printable, score
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.search.calibration import as_delivered
-from vipcop_remote.search.verdicts import interval_of, resampled
+from vipcop_remote.search.drift import Drift, drifted
+from vipcop_remote.search.subgroups import FEWEST_GROUPS, QUICK_RESAMPLES, SubgroupScorer
+from vipcop_remote.search.verdicts import RESAMPLES, Subgroup, interval_of, resampled
 from vipcop_remote.workflows.queries import encode_queries
+from vipcop_remote.workflows.slicing import slices_by
 
 # With fewer, a bootstrap has too little to draw from, and its interval comes out too narrow.
 FEWEST_ROWS = 10
-FEWEST_GROUPS = 8
+PRINTED_SUBGROUPS = 25  # of each column, the worst first
+PRINTED_DRIFTS = 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Evaluation:
         model: The model that answered.
         calls: What the evaluation cost.
         notes: Reasons to doubt the figure.
+        subgroups: With `by`, a `Subgroup` for each of its values, the worst first.
+        drift: A `Drift` for each column that has drifted since the search, the furthest first.
     """
 
     metric: str
@@ -52,6 +59,13 @@ class Evaluation:
     model: str
     calls: int
     notes: list[str]
+    subgroups: list[Subgroup] = field(default_factory=list)
+    drift: list[Drift] = field(default_factory=list)
+
+    def table(self) -> pd.DataFrame:
+        """A row for each of the `subgroups`."""
+        names = ["column", "label", "rows", "value", "low", "high", "has_enough_rows", "is_weak"]
+        return pd.DataFrame(map(vars, self.subgroups), columns=names)
 
     def __str__(self) -> str:
         lines = [
@@ -62,14 +76,37 @@ class Evaluation:
             where = "inside" if self.low <= self.at_search <= self.high else "outside"
             measured = f"The search measured {score(self.at_search)}"
             lines.append(f"{measured}, which is {where} that interval.")
+        for name, members in by_column(self.subgroups):
+            shown = _worth_printing(members)
+            lines += ["", f"By {name!r}, the worst first:", *aligned(subgroup_table(shown))]
+            if len(shown) < len(members):
+                lines.append(f"  And {len(members) - len(shown):,} more, in `table()` or with --json.")
+        if self.drift:
+            lines += ["", "Columns that have drifted since the search:"]
+            lines += aligned([[repr(each.column), each.change] for each in self.drift[:PRINTED_DRIFTS]])
+            if len(self.drift) > PRINTED_DRIFTS:
+                lines.append(f"  Also {some([each.column for each in self.drift[PRINTED_DRIFTS:]])}.")
         lines += ["", f"Model:    {self.model}", f"Spent:    {counted(self.calls, 'call')}"]
         return printable(lines + [f"Note:     {note}" for note in self.notes])
+
+
+def _worth_printing(subgroups: list[Subgroup]) -> list[Subgroup]:
+    """The worst few, in their order. Tiny ones must not crowd out those that can be relied on."""
+    ranked = sorted(subgroups, key=lambda each: (not each.is_weak, not each.has_enough_rows))
+    return [each for each in subgroups if each in ranked[:PRINTED_SUBGROUPS]]
 
 
 class Evaluator:
     """Construction checks the labels, so that nothing is paid for rows that cannot be scored."""
 
-    def __init__(self, saved: SavedRun, table: Any, labels: Any, metric: MetricLike) -> None:
+    def __init__(
+        self,
+        saved: SavedRun,
+        table: Any,
+        labels: Any,
+        metric: MetricLike,
+        by: Any = None,
+    ) -> None:
         summary = saved.summary
         self._summary = summary
         self._notes: list[str] = []
@@ -79,7 +116,8 @@ class Evaluator:
             problem = f"The metric {metric} is for {task_of(metric)}"
             raise InputError(f"{problem}, and the run is for {summary.task}.")
 
-        y, known, new_classes = _read_labels(saved, as_labels(labels, table))
+        labels = as_labels(labels, table)
+        y, known, new_classes = _read_labels(saved, labels)
         self.rows = np.flatnonzero(known)
         self._y = y[known]
         if not len(self.rows) or (saved.classes is not None and not np.ptp(self._y)):
@@ -101,6 +139,11 @@ class Evaluator:
         copied = copies_in(frame.iloc[self.rows, is_feature], self._y)
         self._groups = self._choose_groups(groups_of(table, summary.roles), copied)
         self._note_too_few(saved.classes, copied)
+
+        if are_positions(frame.columns) and frame.shape[1] == len(summary.table_columns):
+            frame.columns = summary.table_columns
+        self._slices = slices_by(by, table, frame, self.rows, summary.roles.categorical)
+        self._drift = self._find_drift(frame.iloc[self.rows], labels.iloc[self.rows])
 
     def judge(self, answer: Floats, model: str, calls: int) -> Evaluation:
         """The metric of what `predict` or `predict_proba` makes of this answer."""
@@ -132,7 +175,29 @@ class Evaluator:
             model,
             calls,
             notes,
+            self._score_subgroups(answer),
+            self._drift,
         )
+
+    def _score_subgroups(self, answer: Floats) -> list[Subgroup]:
+        metric = self._metric
+        resamples = QUICK_RESAMPLES if metric.custom else RESAMPLES
+        scorer = SubgroupScorer(metric, self._y, answer, self._groups, self._summary.seed, resamples)
+        looked_at = sum(scorer.has_enough_rows(each.rows) for slices in self._slices for each in slices)
+        return [each for slices in self._slices for each in scorer.score(slices, looked_at)]
+
+    def _find_drift(self, frame: pd.DataFrame, labels: pd.Series) -> list[Drift]:
+        summary = self._summary
+        if not summary.profiles:
+            self._notes.append("Drift was not checked, since an earlier version made this run.")
+            return []
+        if summary.target not in summary.table_columns:
+            frame = frame.assign(**{summary.target: labels.array if summary.classes else self._y})
+        independent_rows = float(len(frame))
+        if self._groups is not None and (summary.roles.group or not summary.roles.time):
+            # The rows of a group are alike in some columns, and not in others.
+            independent_rows = np.sqrt(len(frame) * len(np.unique(self._groups)))
+        return drifted(summary.profiles, frame, independent_rows)
 
     def _note_rows_in_context(self, saved: SavedRun, table: Any) -> None:
         cells = encode_queries(saved.summary, table, warn=False)[self.rows]
