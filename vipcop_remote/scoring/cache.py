@@ -1,5 +1,9 @@
 """The user's cache folder, and the journals that predictions and scorers keep there.
 
+Each piece of remote work has a journal file while it runs. That makes the same work elsewhere wait,
+and lists the uploads that a crash would leave. Its answers also go to the one `AnswerCache`, so the
+file is deleted when the work ends.
+
 No work depends on the cache: a damaged file is replaced, and an unwritable one gives a warning.
 """
 
@@ -8,14 +12,23 @@ import os
 import sqlite3
 import tempfile
 import time
-import warnings
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from vipcop_remote.core.context import Floats
-from vipcop_remote.errors import ModelFailed, RunFolderError, VipcopWarning
+from vipcop_remote.errors import ModelFailed, RunFolderError
+from vipcop_remote.scoring.answer_cache import (
+    HOW_TO_GET_A_CACHE as HOW_TO_GET_A_CACHE,
+    KEEP_ANSWERS,
+    AnswerCache,
+    most_cache_bytes,
+    warn_of_no_cache,
+)
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.journal.answers import MODEL_VERSION, AnswerStore
 from vipcop_remote.scoring.journal.database import (
@@ -28,9 +41,7 @@ from vipcop_remote.scoring.journal.database import (
 )
 from vipcop_remote.scoring.tracker import Clock
 
-HOW_TO_GET_A_CACHE = "Set VIPCOP_CACHE_DIR to a folder that can be written."
 HOUR = 3600
-KEEP_ANSWERS = 7 * 24 * HOUR  # after their last use
 
 
 def cache_folder(*parts: str) -> Path:
@@ -49,8 +60,18 @@ def can_write(folder: Path) -> bool:
     return True
 
 
-def cache_journal_path(key: str) -> Path:
-    """Where remote work without a run folder keeps its answers."""
+def answer_cache() -> AnswerCache | None:
+    """The user's store of answers, unless it is turned off."""
+    most_bytes = most_cache_bytes()
+    if not most_bytes:
+        return None
+    return AnswerCache(cache_folder("answers", "answers.sqlite"), most_bytes)
+
+
+def cache_journal_path(key: str) -> Path | None:
+    """Where remote work without a run folder has its journal. None if the cache is turned off."""
+    if not most_cache_bytes():
+        return None
     folder = cache_folder("answers")
     _delete_expired(folder, int(time.time() // HOUR))
     return folder / f"{key}.sqlite"
@@ -104,8 +125,7 @@ class _CacheDatabase(Database):
 
     def _warn(self) -> None:
         if self.path:
-            problem = f"Cannot keep answers in {self.path.parent}, so asking again would pay again."
-            warnings.warn(f"{problem} {HOW_TO_GET_A_CACHE}", VipcopWarning, stacklevel=1)
+            warn_of_no_cache(self.path.parent)
 
 
 class CachedAnswers(AnswerStore):
@@ -114,6 +134,11 @@ class CachedAnswers(AnswerStore):
     The others wait in parts of their own, since a service may go back to them.
     """
 
+    cache: AnswerCache | None = None
+    """Where to look for what the journal lacks, and to keep what it gets."""
+    is_recording = True
+    """False in a dry run, which only looks."""
+    _has_hit = False
     _may_switch = False
     """Whether the next reply may set the version. It may until an answer has been used."""
 
@@ -138,10 +163,47 @@ class CachedAnswers(AnswerStore):
         try:
             outcome = super().get(key)
         except JournalDamaged:
-            return None  # it is asked for again, and replaced
+            outcome = None  # it is asked for again, and replaced
+        if outcome is None and self.cache:
+            outcome = self.cache.get(_cache_key(key, self.version()))
+            self._has_hit |= outcome is not None
         if outcome is not None:
             self._may_switch = False
         return outcome
+
+    def with_prefix(self, prefix: str) -> dict[str, Floats]:
+        answers = {}
+        if self.cache:
+            start = _cache_key("", self.version())
+            cached = self.cache.with_prefix(start + prefix)
+            answers = {key.removeprefix(start): answer for key, answer in cached.items()}
+        with suppress(JournalDamaged):
+            answers |= super().with_prefix(prefix)
+        if answers:
+            self._has_hit = True
+            self._may_switch = False
+        return answers
+
+    def add(self, key: str, round_number: int | None, answer: Floats) -> None:
+        super().add(key, round_number, answer)
+        self.keep_for_later(key, self.version(), answer)
+
+    def has_any(self) -> bool:
+        return self._has_hit or super().has_any()
+
+    def keep_for_later(self, key: str, version: str | None, answer: Floats) -> None:
+        if self.cache:
+            self.cache.put(_cache_key(key, version), answer)
+
+    async def batch_size(self, key: str, choose: Callable[[], Awaitable[int]]) -> int:
+        """The size that this work was cut at before, or else a new one."""
+        recorded = self.cache.get(key) if self.cache else None
+        if recorded is not None:
+            return int(recorded[0])
+        size = await choose()
+        if self.cache and self.is_recording:
+            self.cache.put(key, np.array([size], float))
+        return size
 
     def required_version(self) -> str | None:
         return None if self._may_switch else self.version()
@@ -156,14 +218,46 @@ class CachedAnswers(AnswerStore):
         database = self._part.database
         store = self.in_part(Part(database, _part_name(version)))
         database.write(store.add_statement(key, None, answer))
+        self.keep_for_later(key, version, answer)
 
 
 class CacheJournal(Journal):
-    """A journal that is used again and again, each time with a fresh budget."""
+    """The journal of one prediction or scorer. With a path, its answers outlive it in the cache."""
 
     _database_type = _CacheDatabase
     _answers_type = CachedAnswers
     answers: CachedAnswers
+
+    def __init__(self, path: Path | None = None) -> None:
+        super().__init__(path)
+        self._path = path
+        self.answers.cache = answer_cache() if path else None
+
+    def record_answer(
+        self,
+        attempt: int | None,
+        key: str,
+        round_number: int | None,
+        answer: Floats,
+        **measures: Any,
+    ) -> None:
+        super().record_answer(attempt, key, round_number, answer, **measures)
+        self.answers.keep_for_later(key, self.answers.version(), answer)
+
+    def close(self) -> None:
+        """Close the file, and delete it unless the same work's next try has a use for it."""
+        if self.answers.cache:
+            self.answers.cache.close()
+        is_needed = True
+        with suppress(RunFolderError):
+            is_needed = self._has_unfinished_business()
+        super().close()
+        if self._path and not is_needed:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def _has_unfinished_business(self) -> bool:
+        return bool(self.uploads.ids() or self.receipts.keys())
 
     def restart(self, version: str | None, *, may_switch: bool) -> None:
         """Count calls and seconds from zero.
@@ -179,3 +273,7 @@ class CacheJournal(Journal):
 
 def _part_name(version: str | None) -> str:
     return f"version {version}"
+
+
+def _cache_key(key: str, version: str | None) -> str:
+    return f"{version} {key}"
