@@ -1,44 +1,56 @@
-"""Asking saved contexts about new rows, in batches. A remote model's answers are journalled."""
+"""Asking saved contexts about new rows, in batches. A remote model's answers are cached."""
 
-import os
 import warnings
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from vipcop_remote.backend import Backend, Shape
-from vipcop_remote.core.context import Floats, Ints, digest
-from vipcop_remote.core.routing import combine, reweighted, share_out
-from vipcop_remote.core.schema.columns import categorical_positions
+from vipcop_remote.backend import Backend
+from vipcop_remote.core.context import Floats, digest
 from vipcop_remote.core.threads import off_loop
-from vipcop_remote.errors import RunFolderError, VipcopError, VipcopWarning
+from vipcop_remote.errors import VipcopWarning
 from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
 from vipcop_remote.runs.folder import SavedRun
-from vipcop_remote.runs.summary import Part
 from vipcop_remote.scoring.budget import Amount, Budget
-from vipcop_remote.scoring.cache import CacheJournal, cache_journal_path
+from vipcop_remote.scoring.cache import CacheJournal, answer_cache, cache_journal_path
 from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.journal import when_free
-from vipcop_remote.scoring.pending import PendingRequest
-from vipcop_remote.scoring.pricing import batch_size
-from vipcop_remote.scoring.session import Session, open_backend, open_session
-from vipcop_remote.scoring.versions import ModelChanged, latest_version
+from vipcop_remote.scoring.session import Session, open_session
+from vipcop_remote.workflows.saved_model import (
+    SavedModel,
+    open_model,
+    require_fit as require_fit,
+    start_journal,
+)
 
 
-@dataclass(frozen=True)
-class BatchSize:
-    """Journalled state, for each context: a resumed prediction must cut the same batches."""
+@dataclass
+class _SharedSession:
+    """The first prediction of a `fitting_once` block opens the model, and the block closes it."""
 
-    batch: int = 0
+    exit_stack: AsyncExitStack
+    model: SavedModel | None = None
 
 
-def require_fit(saved: SavedRun, backend: Backend) -> None:
-    for part in saved.summary.predictor.parts:
-        labels = saved.y[part.rows]
-        backend.require_fit(len(part.rows), len(part.columns), saved.summary.task, labels)
+_shared_session: ContextVar[_SharedSession | None] = ContextVar("shared_session", default=None)
+
+
+@asynccontextmanager
+async def fitting_once() -> AsyncIterator[None]:
+    """A block whose predictions share one session, so that the contexts are uploaded once.
+
+    It is for the pieces of one long table: they must be awaited in turn, on the same result. The
+    first one's budget holds for them all, and so does its model version.
+    """
+    async with AsyncExitStack() as exit_stack:
+        token = _shared_session.set(_SharedSession(exit_stack))
+        try:
+            yield
+        finally:
+            _shared_session.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,52 +62,33 @@ class Prediction:
     queries: Floats
     any_model: bool
     """Whether the user chose this backend, so that it need not be the run's own model."""
+    levels: tuple[float, ...] = ()
+    """Quantile levels. If the model has quantiles, each answer is the mean and then those."""
 
     async def answers(self, budget: Budget) -> tuple[Floats, int]:
         """The model's own answers, and the calls that they cost just now."""
         if not len(self.queries):
-            return np.zeros((0, self._classes) if self._classes else 0), 0
-        async with self._session(budget, dry=False) as (session, key):
-            try:
-                answer = await self.ask(session, key)
-            except ModelChanged as change:
-                if not self.any_model:
-                    raise
-                answer = await self._ask_new_version(session, key, change.version)
-            self._warn_of_version(session)
+            classes = self.saved.summary.classes
+            return np.zeros((0, len(classes)) if classes else 0), 0
+        shared = _shared_session.get()
+        if shared and shared.model:
+            return await self._next_answers(shared.model)
+        async with AsyncExitStack() as own_stack:
+            stack = shared.exit_stack if shared else own_stack
+            session, key = await stack.enter_async_context(self._session(budget))
+            model = SavedModel(self.saved, session, will_ask_again=shared is not None)
+            if shared:
+                shared.model = model
+            ask = model.ask_any_version if self.any_model else model.ask
+            answer = await ask(self.queries, key, self.levels)
+            warning = model.version_warning()
+            if warning:
+                warnings.warn(warning, VipcopWarning, stacklevel=1)
             return answer, session.tracker.new_calls
 
-    async def _ask_new_version(self, session: Session, key: str, version: str) -> Floats:
-        """Ask again, within the same budget, for the batches that the old version had answered."""
-        session.switch_version(version)
-        return await self.ask(session, key)
-
-    def _warn_of_version(self, session: Session) -> None:
-        summary = self.saved.summary
-        if session.backend.identity != summary.model.identity:
-            return  # `_check_model` has warned
-        version = session.journal.answers.version()
-        if version and summary.model_version and version != summary.model_version:
-            warnings.warn(
-                f"The context was chosen and calibrated for version {summary.model_version} of "
-                f"{summary.model.name}, and these answers come from {version}.",
-                VipcopWarning,
-                stacklevel=1,
-            )
-
     async def ask(self, session: Session, key: str) -> Floats:
-        """`key` names these contexts, queries and model in the session's journal."""
-        batches, requests = await self._requests(session, key)
-        answers = []
-        for (part, _), outcome in zip(batches, await session.answer(requests), strict=True):
-            if isinstance(outcome, VipcopError):
-                raise outcome
-            answers.append(reweighted(outcome, part.class_weights))
-        return await off_loop(combine, [rows for _, rows in batches], answers, len(self.queries))
-
-    @property
-    def _classes(self) -> int | None:
-        return len(self.saved.summary.classes) if self.saved.summary.classes else None
+        """Ask on a search's own session. `key` names the contexts, queries and model there."""
+        return await SavedModel(self.saved, session).ask(self.queries, key, self.levels)
 
     async def estimate_cost(
         self,
@@ -106,83 +99,44 @@ class Prediction:
         calls = earlier.calls if earlier else 0
         tokens = (earlier.tokens or 0) if earlier else 0
         async with self._session(Budget(), dry=True) as (session, key):
-            _, requests = await self._requests(session, key)
-            for request in requests:
-                if request.needs_call and session.journal.answers.get(request.key) is None:
-                    calls += 1
-                    tokens += await session.price(request.shape)
+            model = SavedModel(self.saved, session)
+            batches = await model.batches(self.queries, key, self.levels)
+            cost = await session.cost([batch.request for batch in batches])
+            calls += cost.calls
+            tokens += cost.tokens
             context = f"the {len(self.saved.y):,} chosen rows with their labels"
             sends = f"{context}, and the {earlier_rows + len(self.queries):,} to predict"
             columns = self.saved.summary.column_names
             return await cost_estimate(session, Amount(calls, tokens), sends, columns, [])
 
+    async def _next_answers(self, model: SavedModel) -> tuple[Floats, int]:
+        """The answers for a later piece of a long table."""
+        assert model.saved is self.saved, "a `fitting_once` block is for one result"
+        session = model.session
+        calls_before = session.tracker.new_calls
+        session.journal.answers.clear()  # the cache has them, so the journal need not grow
+        answer = await model.ask(self.queries, await self._key(session.backend), self.levels)
+        return answer, session.tracker.new_calls - calls_before
+
+    async def _key(self, backend: Backend) -> str:
+        return await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
+
     @asynccontextmanager
-    async def _session(self, budget: Budget, dry: bool) -> AsyncIterator[tuple[Session, str]]:
-        summary = self.saved.summary
-        connection = self.connection
-        opening = open_backend(connection, summary.task, summary.model.recipe, budget.seconds)
-        async with opening as backend:
-            self._check_model(backend)
-            key = await off_loop(digest, self.saved.fingerprint, backend.identity, self.queries.T)
-            path = cache_journal_path(digest(key, summary.run_id)) if backend.host else None
-            if dry and path and not await off_loop(os.path.exists, path):
-                path = None  # a dry run leaves no file behind
-            with closing(await when_free(CacheJournal, path)) as journal:
-                if summary.model_version and not self.any_model:
-                    journal.restart(summary.model_version, may_switch=False)
-                else:
-                    journal.restart(latest_version(backend, summary.task), may_switch=True)
-                async with open_session(connection, backend, journal, budget, dry=dry) as session:
-                    yield session, key
-
-    def _check_model(self, backend: Backend) -> None:
-        model = self.saved.summary.model
-        if backend.identity != model.identity:
-            now = f"the model is now {backend.name}"
-            if backend.name == model.name:
-                now = "its settings have changed"
-            change = f"The context was chosen and calibrated for {model.name}, and {now}."
-            # A backend that is an object is never rebuilt from a folder, so the user passed it.
-            if not self.any_model and model.recipe is not None:
-                advice = "To use that model anyway, name it with --backend or backend=."
-                raise RunFolderError(f"{change} {advice}")
-            warnings.warn(change, VipcopWarning, stacklevel=1)
-        require_fit(self.saved, backend)
-
-    async def _requests(
+    async def _session(
         self,
-        session: Session,
-        key: str,
-    ) -> tuple[list[tuple[Part, Ints]], list[PendingRequest]]:
-        """Each batch, as a context and the queries that go to it, and the request for each."""
-        predictor = self.saved.summary.predictor
-        parts = predictor.parts
-        all_rows = np.arange(len(self.queries))
-        shares = await off_loop(share_out, predictor.router, len(parts), self.queries, all_rows)
-        batches = []
-        requests = []
-        for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
-            if not len(share):
-                continue
-            size = session.journal.load(BatchSize, number).batch
-            if not size:
-                size = await batch_size(session, len(part.rows), len(share), len(part.columns))
-                session.journal.freeze(BatchSize(size), number)
-            columns = [predictor.columns[position] for position in part.columns]
-            for start in range(0, len(share), size):
-                batch = share[start : start + size]
-                request = PendingRequest(
-                    key=f"{key} {number} {start}",
-                    shape=Shape(len(part.rows), len(batch), len(part.columns)),
-                    y=self.saved.y[part.rows],
-                    n_classes=self._classes,
-                    categorical=categorical_positions(columns),
-                    tables=partial(self._tables, part, batch),
-                )
-                batches.append((part, batch))
-                requests.append(request)
-        return batches, requests
-
-    def _tables(self, part: Part, batch: Ints) -> tuple[Floats, Floats]:
-        context = self.saved.x[np.ix_(part.rows, part.columns)]
-        return context, self.queries[np.ix_(batch, np.array(part.columns))]
+        budget: Budget,
+        dry: bool = False,
+    ) -> AsyncIterator[tuple[Session, str]]:
+        saved = self.saved
+        async with open_model(saved, self.connection, self.any_model, budget.seconds) as backend:
+            key = await self._key(backend)
+            has_file = backend.host and not dry
+            path = cache_journal_path(digest(key, saved.summary.run_id)) if has_file else None
+            with closing(await when_free(CacheJournal, path)) as journal:
+                if dry and backend.host:
+                    journal.answers.cache = answer_cache()
+                    journal.answers.is_recording = False
+                start_journal(journal, saved, backend, self.any_model)
+                opening = open_session(self.connection, backend, journal, budget, dry=dry)
+                async with opening as session:
+                    yield session, key
