@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from vipcop_backends.server.contexts import KeptContexts
 from vipcop_backends.server.decode import from_json
 from vipcop_remote import load, optimize
 from vipcop_remote.core.schema.columns import encode
@@ -94,7 +95,7 @@ def test_the_target_and_the_time_keep_their_own_numbers():
 def test_the_server_shifts_context_and_queries_alike():
     rows = (1e12 + SMALL)[:, None].tolist()
     body = {"task_config": {"task": "classification"}, "x_train": rows, "y_train": SMALL % 2, "x_test": rows[:3]}
-    request = from_json(to_json(body)).request
+    request = from_json(to_json(body), KeptContexts()).request
     assert len(np.unique(request.x.astype(np.float32))) == 50
     assert np.array_equal(request.queries, request.x[:3])
 

@@ -18,7 +18,7 @@ from vipcop_remote.scoring.session import open_backend, open_session
 
 
 class Service:
-    """Opens the backend for each task when it is first needed. It keeps nothing of a request."""
+    """Opens the backend for each task when it is first needed. It records no request."""
 
     def __init__(self, connection: Connection, stack: AsyncExitStack) -> None:
         self._connection = connection
@@ -41,6 +41,8 @@ class Service:
             backend.require_fit(shape.rows, shape.columns, request.task, request.y)
         except InputError as error:
             raise TooLarge(str(error)) from error
+        if request.quantiles and not backend.has_quantiles:
+            raise InputError(f"{backend.name} has no quantiles, so output_type must be mean.")
         pending = PendingRequest(
             key="",
             shape=shape,
@@ -48,6 +50,9 @@ class Service:
             n_classes=classes,
             categorical=request.categorical,
             tables=lambda: (request.x, request.queries),
+            # A service's uploads would be deleted with the session, which ends with this request.
+            context_key="" if backend.host else request.context_key,
+            quantiles=request.quantiles,
         )
         with closing(Journal()) as journal:
             async with open_session(self._connection, backend, journal, Budget()) as session:

@@ -39,8 +39,11 @@ def our_errors(model_name: str, request: Request) -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
-            message = f"{model_name} ran out of memory on {len(request.x):,} rows."
-            raise TooLarge(message) from error
+            rows, queries, _ = request.shape
+            size = f"{rows:,} rows and {queries:,} queries"
+            # Fewer queries can help only while they are the larger part.
+            message = f"{model_name} ran out of memory on {size}."
+            raise TooLarge(message, part="queries" if queries > rows else None) from error
         raise_as_ours(error, model_name)
 
 

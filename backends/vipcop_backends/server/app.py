@@ -19,6 +19,7 @@ from starlette.types import Message
 
 from vipcop_backends.remote.http.address import is_loopback
 from vipcop_backends.remote.wire import to_json
+from vipcop_backends.server.contexts import KeptContexts, UnknownModel
 from vipcop_backends.server.decode import TABLES, DecodedRequest, from_json, from_parts
 from vipcop_backends.server.uploads import ServerBusy, Uploads
 from vipcop_remote.backend import Backend, Request
@@ -51,6 +52,7 @@ class Handler:
     def __init__(self, service: Service, token: str | None, max_bytes: int, queue: int) -> None:
         self.uploads = Uploads(max_bytes, queue)
         self._service = service
+        self._contexts = KeptContexts()
         self._token = token
         self._free_slots = queue
         self._version = f"vipcop-remote {version('vipcop-remote')}"
@@ -69,6 +71,8 @@ class Handler:
         except TimeoutError:
             message = "The request's body did not arrive in time."
             return _error(408, message, headers={"Connection": "close"})
+        except UnknownModel:
+            return _error(404, "No model has this model_id. Send the context again.", "NOT_FOUND")
         except TooLarge as error:
             return _error(413, str(error))
         except (InputError, ModelFailed) as error:
@@ -108,31 +112,39 @@ class Handler:
                 "identity": model.identity,
                 "limits": model.limits,
                 "card": model.card,
+                "has_quantiles": model.has_quantiles,
+                "roomy": model.roomy,
             }
         }
 
     async def _predict(self, decoded: DecodedRequest) -> dict[str, Any]:
         request = decoded.request
-        answer: Any = await self._service.answer(request)
-        if decoded.classes and decoded.balance:
-            answer = answer / np.bincount(request.y)
-            answer /= answer.sum(1, keepdims=True)
-        if decoded.classes and decoded.output == "preds":
-            answer = [decoded.classes[code] for code in answer.argmax(1)]
+        classes = decoded.context.classes
+        answer = await self._service.answer(request)
+        if classes is None:
+            prediction = decoded.output.of_numbers(answer)
+        else:
+            if decoded.balance:
+                answer = answer / np.bincount(decoded.context.y)
+                answer /= answer.sum(1, keepdims=True)
+            prediction = decoded.output.of_probabilities(answer, classes)
         metadata = {
             "task": request.task,
-            "classes": decoded.classes,
+            "classes": classes,
             "test_set_num_rows": request.shape.queries,
             "test_set_num_cols": request.shape.columns,
             "model": (await self._service.model(request.task)).identity,
             "server": self._version,
             "ignored_options": decoded.ignored,
         }
-        return {"prediction": answer, "metadata": metadata}
+        reply = {"prediction": prediction, "metadata": metadata}
+        if request.context_key:
+            reply["model_id"] = decoded.model_id or self._contexts.add(decoded.context)
+        return reply
 
     async def _decode(self, http: HttpRequest, body: bytes) -> DecodedRequest:
         if not http.headers.get("content-type", "").startswith("multipart/"):
-            return await asyncio.to_thread(from_json, body)
+            return await asyncio.to_thread(from_json, body, self._contexts)
 
         async def received() -> Message:
             return {"type": "http.request", "body": body}
@@ -146,7 +158,8 @@ class Handler:
                 for name, part in form.items()
             }
         files = {name.lower(): data for name, data in parts.items() if name.lower() in TABLES}
-        return await asyncio.to_thread(from_parts, parts.get("request", b""), files)
+        head = parts.get("request", b"")
+        return await asyncio.to_thread(from_parts, head, files, self._contexts)
 
 
 class _Server(uvicorn.Server):
