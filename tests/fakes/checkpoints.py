@@ -83,3 +83,11 @@ def write_tabicl(path, regression=False):
     config |= {f"{part}_nhead": 2 for part in ("col", "row", "icl")}
     torch.save({"config": config, "state_dict": _randomise(TabICL(**config))}, path)
     return path
+
+
+WRITERS = {
+    "tabpfn": (write_tabpfn, "safetensors"),
+    "tabpfn-v2": (write_tabpfn_v2, "v2.ckpt"),
+    "tabicl": (write_tabicl, "ckpt"),
+}
+"""For each model, the function that writes its checkpoint, and the file's ending."""
