@@ -1,5 +1,6 @@
 """Messages and the progress bar, on standard error."""
 
+import io
 import logging
 import sys
 import warnings
@@ -41,6 +42,17 @@ class _MayVanish:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+def allow_any_text() -> None:
+    """Let standard output take any label. On Windows, a pipe or a file would get cp1252.
+
+    Those get UTF-8 in any locale. A terminal keeps its encoding, and shows what that lacks as
+    an escape, as standard error does.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def outlive_the_terminal() -> None:

@@ -43,9 +43,9 @@ def table_writer(path: Path | None) -> Iterator[Write]:
     if path is None:
         with standard_output() as file:
             if isinstance(file, io.TextIOWrapper):
-                encoding = None if file.isatty() else "utf-8"  # a pipe gets UTF-8 in any locale
-                file.reconfigure(encoding=encoding, errors="backslashreplace")
-            yield _text_writer(file, ",", file.isatty())
+                # Windows would add a carriage return to each line, also to those inside a cell.
+                file.reconfigure(newline="")
+            yield text_writer(file, ",", file.isatty())
         return
     name = path.name.lower()
     if name.endswith((".xls", ".ods", ".feather", ".arrow", ".json", ".jsonl", ".ndjson")):
@@ -59,10 +59,10 @@ def table_writer(path: Path | None) -> Iterator[Write]:
             opener: Any = gzip.open if name.endswith(".gz") else open
             file = stack.enter_context(opener(scratch, "wt", encoding="utf-8", newline=""))
             separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-            yield _text_writer(file, separator, path.is_char_device())
+            yield text_writer(file, separator, path.is_char_device())
 
 
-def _text_writer(file: TextIO, separator: str, is_terminal: bool) -> Write:
+def text_writer(file: TextIO, separator: str, is_terminal: bool) -> Write:
     has_header = False
 
     def harmless(cells: pd.Series) -> pd.Series:
@@ -82,7 +82,7 @@ def _text_writer(file: TextIO, separator: str, is_terminal: bool) -> Write:
         has_return = any(column.str.contains("\r", regex=False).any() for column in words.values())
         quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
         table = table.assign(**words)
-        table.to_csv(file, index=False, sep=separator, header=header, quoting=quoting)
+        table.to_csv(file, index=False, sep=separator, header=header, quoting=quoting, lineterminator="\n")
         has_header = True
 
     return write
