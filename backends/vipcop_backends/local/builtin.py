@@ -1,8 +1,8 @@
 """`builtin`: kernel ridge regression. It needs no download, and is not a foundation model."""
 
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from vipcop_backends.local.fitted import FITTED
 from vipcop_backends.local.ridge.fitting import fit
+from vipcop_backends.local.ridge.model import KernelRidge
 from vipcop_remote.backend import Backend, Call, Card, Limits, Request
 from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.core.threads import off_loop
@@ -49,17 +50,28 @@ class Builtin(Backend):
     async def predict(self, request: Request) -> Floats:
         return await off_loop(self._fit_and_predict, request)
 
+    def fitted(self, request: Request) -> KernelRidge:
+        """The very model that would answer this request, for an export. It blocks."""
+        with _with_thread_limit(request):
+            return fit(request)
+
     def _fit_and_predict(self, request: Request) -> Floats:
-        # Small products gain nothing from BLAS threads, and on a busy machine they lose much.
-        threads = 1 if len(request.x) < THREADED_ROWS else None
         fitted = FITTED.use(
             self,
             request.context_key,
             fit=partial(fit, request),
             size_of=lambda model: model.factor.nbytes + model.weights.nbytes,
         )
-        with _LOCK, _THREAD_POOLS.limit(limits=threads, user_api="blas"), fitted as model:
+        with _with_thread_limit(request), fitted as model:
             return model.predict(request.queries)
+
+
+@contextmanager
+def _with_thread_limit(request: Request) -> Iterator[None]:
+    """Small products gain nothing from BLAS threads, and on a busy machine they lose much."""
+    threads = 1 if len(request.x) < THREADED_ROWS else None
+    with _LOCK, _THREAD_POOLS.limit(limits=threads, user_api="blas"):
+        yield
 
 
 def kernel_ridge(request: Request) -> Floats:

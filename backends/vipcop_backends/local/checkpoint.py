@@ -170,6 +170,12 @@ class CheckpointBackend(Backend):
         return f"{name} ({len(devices)} devices)" if len(devices) > 1 else name
 
     @property
+    def checkpoint(self) -> Path:
+        """The file that the weights came from. It is known once the backend is open."""
+        assert self._weights
+        return self._weights.path
+
+    @property
     def identity(self) -> str:
         options = sorted(item for item in self.options.items() if item[0] not in _SPEED_ONLY)
         if all(_is_scalar(value) for _, value in options):

@@ -78,6 +78,11 @@ class Estimator(Backend):
     def name(self) -> str:
         return type(self._estimator).__name__
 
+    @property
+    def template(self) -> tuple[Any, bool]:
+        """The seeded estimator that every context clones, and whether its gaps are filled first."""
+        return self._estimator, self._impute
+
     def _answers_depend_on(self) -> object:
         return self._identity or self._definition
 
