@@ -1,0 +1,1 @@
+"""A result as a folder that predicts without this package."""
