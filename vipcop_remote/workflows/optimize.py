@@ -63,6 +63,7 @@ from vipcop_remote.strategies.registry import choose_strategy
 from vipcop_remote.workflows.assemble import assemble
 from vipcop_remote.workflows.dry_run import estimate_search
 from vipcop_remote.workflows.epochs import Epoch, begin_epoch, in_present_epoch
+from vipcop_remote.workflows.forecast import TimeForecast
 from vipcop_remote.workflows.lifecycle import JournalLost, Run
 from vipcop_remote.workflows.saving import SearchStore, paid_earlier
 from vipcop_remote.workflows.size_advice import size_advice
@@ -370,7 +371,8 @@ class SearchRun(Run[SavedRun]):
         sessions = [main, proxy] if proxy else [main]
         main.journal.save(Finished(None))
         reporter = _ProgressReporter(self._options.on_progress, search, sessions)
-        outcome = await drive(self._strategy, search, reporter)
+        forecast = TimeForecast(search, self._strategy, reporter)
+        outcome = await drive(self._strategy, search, forecast)
 
         # The journal cannot be read from another thread.
         spend = main.tracker.spend()
