@@ -12,6 +12,7 @@ from vipcop_remote.errors import QuotaSpent
 
 X, Y = table(4000)
 QUICK = {"strategy": "balanced", "budget": Budget(calls=1)}
+ROOM = Limits(rows=10_000, columns=500)
 
 
 class Metered(Spy):
@@ -19,7 +20,7 @@ class Metered(Spy):
 
     host = "metered.example"
 
-    def __init__(self, floor, limits=Limits(rows=10_000, columns=500), **options):
+    def __init__(self, floor, limits=ROOM, **options):
         super().__init__(**options)
         self.floor = floor
         self.limits = limits
