@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from vipcop_remote.cli import compare, predict, report, search, serve
-from vipcop_remote.cli.console import outlive_the_terminal, say, show_logs
+from vipcop_remote.cli.console import allow_any_text, outlive_the_terminal, say, show_logs
 from vipcop_remote.core.threads import Hangup
 from vipcop_remote.errors import VipcopError
 
@@ -69,6 +69,7 @@ def _run_command() -> None:
 
 def main() -> None:
     _end_tidily_on_signals()
+    allow_any_text()
     outlive_the_terminal()
     atexit.register(gc.freeze)  # it skips a slow garbage collection on the way out
     show_logs()
