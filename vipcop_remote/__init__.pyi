@@ -33,3 +33,4 @@ from .strategies.guided.search import Guided as Guided
 from .strategies.guided.sizing import AutoRows as AutoRows
 from .strategies.vipcop.strategy import Vipcop as Vipcop
 from .workflows.quotes import Price as Price
+from .workflows.live import LivePredictor as LivePredictor, QueueFull as QueueFull
