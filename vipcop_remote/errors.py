@@ -18,6 +18,7 @@ VipcopError
 
 import re
 import shlex
+import subprocess
 import sys
 from importlib.metadata import requires
 from typing import Literal
@@ -187,8 +188,13 @@ def missing_extra(extra: str, purpose: str) -> InputError:
         package, _, marker = requirement.partition(";")
         if re.search(f"""['"]{extra}['"]""", marker):
             packages.append(f'"{package.strip()}"')
-    command = " ".join([shlex.quote(sys.executable), "-m pip install", *packages])
+    command = " ".join([shell_quoted(sys.executable), "-m pip install", *packages])
     return InputError(f"{purpose} needs the '{extra}' extra. Install it with: {command}")
+
+
+def shell_quoted(word: str) -> str:
+    """One word of a command that the user is to paste. Windows takes no single quotes."""
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
 
 
 def whole_number(name: str, value: object, least: int = 1) -> None:
