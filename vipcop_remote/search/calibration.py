@@ -15,7 +15,7 @@ the validation rows anyway. The holdout is never fitted on.
 Decisions are a second step. Balanced accuracy, for one, wants a rare class named more often than it
 is the likeliest, so `predict` weighs the probabilities and `predict_proba` does not.
 
-Numbers are calibrated in `correction.py`.
+`curve.py` refines the formula between two classes, and `correction.py` calibrates numbers.
 """
 
 from dataclasses import dataclass, replace
@@ -27,6 +27,7 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import Metric
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.search.correction import Correction, fit_correction
+from vipcop_remote.search.curve import Curve, fit_curve
 
 FLOORS = (1e-6, 1e-3, 3e-2)  # many models say exactly 0 where they mean "unlikely"
 UNFITTED_FLOOR = 1e-12  # only keeps the logarithm finite
@@ -48,8 +49,12 @@ class Calibration:
     offsets: list[float]
     decision_weights: list[float]
     """`predict` gives the class with the largest probability times weight."""
+    curve: Curve | None = None
+    """Between two classes, it replaces the formula where the validation rows bear it out."""
 
     def probabilities(self, answer: Floats) -> Floats:
+        if self.curve:
+            return self.curve.probabilities(answer)
         logits = self.slope * np.log(answer + self.floor) + self.offsets
         odds = np.exp(logits - logits.max(1, keepdims=True))
         return odds / odds.sum(1, keepdims=True)
@@ -131,6 +136,8 @@ def calibrate(
     best = fits[floor]
     offsets = table_prior + best.shifts - best.slope * context_prior
     fitted = replace(unfitted, slope=best.slope, floor=floor, offsets=offsets.tolist())
+    if len(shares) == 2:
+        fitted = replace(fitted, curve=fit_curve(answer, y, fitted.probabilities(answer)))
     if metric.custom and metric.on_labels:
         return _with_best_decisions(fitted, metric, shares, y, answer)
     return fitted
