@@ -22,6 +22,7 @@ from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.budget import Budget, as_budget
 from vipcop_remote.scoring.connection import Connection, connect, portable
 from vipcop_remote.workflows.evaluate import Evaluation, Evaluator
+from vipcop_remote.workflows.live import DEFAULT_MAX_QUEUE, LivePredictor
 from vipcop_remote.workflows.predict import Prediction
 from vipcop_remote.workflows.queries import encode_queries
 
@@ -229,6 +230,40 @@ class Result:
     evaluate = blocking(aevaluate)
     dry_run = blocking(adry_run)
 
+    def predictor(
+        self,
+        *,
+        max_wait: float | None = None,
+        max_queue: int = DEFAULT_MAX_QUEUE,
+        budget: Budget | None = None,
+    ) -> LivePredictor:
+        """A predictor for a live service, to open with `async with`. See docs/serving.md.
+
+        It uploads and fits once, merges the rows of concurrent callers into one call, and deletes
+        its uploads when the block ends.
+
+        Args:
+            max_wait: The seconds that a row waits for others to share its call. By default it
+                waits only while an earlier call is under way, for a quarter of a second at most.
+            max_queue: The most rows that may be waiting. Further callers get `QueueFull`.
+            budget: Hard caps on the whole block.
+
+        Returns:
+            A `LivePredictor`, whose docstring has an example.
+
+        Raises:
+            VipcopError: An option is wrong, or the run's backend has to be named again.
+        """
+        return LivePredictor(
+            self.saved,
+            self._connected(),
+            self._any_model,
+            max_wait=max_wait,
+            max_queue=max_queue,
+            budget=budget,
+            count_calls=self._count_calls,
+        )
+
     def using(self, backend: Any) -> "Result":
         """The same result, predicting with this backend: anything that `connect` takes."""
         connection = self.summary.model.reconnect(self.summary.run_id, backend)
@@ -243,8 +278,15 @@ class Result:
         """For this package's commands: these rows, encoded and ready to be sent or priced."""
         summary = self.summary
         queries = await off_loop(lambda: encode_queries(summary, table, warn)[rows])
+        return Prediction(self.saved, self._connected(), queries, self._any_model)
+
+    def _connected(self) -> Connection:
+        summary = self.summary
         self._connection = connect(self._connection or summary.model.reconnect(summary.run_id))
-        return Prediction(self.saved, self._connection, queries, self._any_model)
+        return self._connection
+
+    def _count_calls(self, calls: int) -> None:
+        self.prediction_calls += calls
 
     async def _answers(
         self,
