@@ -140,11 +140,6 @@ def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunMani
     if outcome.plan.sizes:
         tolerance = manifest.settings["max_rows"]["tolerance"]
         notes.append(_size_note(problem, outcome.plan.sizes, tolerance))
-    elif search.all_rows_fit and len(rows) == len(problem.labelled):
-        notes.append(f"All {len(rows):,} rows fit the context, so no row search was paid for.")
-    elif search.all_rows_fit:
-        reason = "The table is barely larger than the context"
-        notes.append(f"{reason}, so its rows were sampled and not searched.")
 
     forest = outcome.check.forest if outcome.check else None
     if forest and _leaves_much_unused(problem, outcome.plan, forest):
