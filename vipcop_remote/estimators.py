@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -205,3 +206,11 @@ class ContextRegressor(RegressorMixin, _ContextEstimator):  # type: ignore[misc]
     """
 
     _task = "regression"
+
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
+        """A column for each level. See `Result.predict_quantiles`."""
+        return self._result().predict_quantiles(self._checked(X, reset=False), quantiles)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Two columns: low and high. See `Result.predict_interval`."""
+        return self._result().predict_interval(self._checked(X, reset=False), coverage)

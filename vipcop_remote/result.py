@@ -1,6 +1,8 @@
 """What the functions return: `Result`, a chosen context that predicts, and `Comparison`."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ import pandas as pd
 from vipcop_remote.core.context import Context, Floats, Ints, Task, digest
 from vipcop_remote.core.metrics import Labels, MetricLike
 from vipcop_remote.core.threads import blocking, off_loop
-from vipcop_remote.errors import InputError, StopReason
+from vipcop_remote.errors import InputError, StopReason, VipcopWarning
 from vipcop_remote.report.comparison import describe_findings, entry_table
 from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.report.page import comparison_page, framed, run_page
@@ -21,6 +23,9 @@ from vipcop_remote.runs.pickling import from_plain, to_plain
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.budget import Budget, as_budget
 from vipcop_remote.scoring.connection import Connection, connect, portable
+from vipcop_remote.search.spread import MODEL_LEVELS, Spread, fit_spread, means_of
+from vipcop_remote.workflows import intervals
+from vipcop_remote.workflows.decision_notes import never_predicted
 from vipcop_remote.workflows.evaluate import Evaluation, Evaluator
 from vipcop_remote.workflows.live import DEFAULT_MAX_QUEUE, LivePredictor
 from vipcop_remote.workflows.predict import Prediction
@@ -34,6 +39,14 @@ class Made(NamedTuple):
 
     rows: np.ndarray
     columns: np.ndarray
+
+
+class _Answered(NamedTuple):
+    """The model's answer for the last table, and the quantile levels that were asked."""
+
+    key: str
+    levels: tuple[float, ...]
+    answer: Floats
 
 
 class Result:
@@ -109,7 +122,8 @@ class Result:
 
         self._connection = connection
         self._any_model = any_model
-        self._last_answers: tuple[str, Floats] | None = None
+        self._last_answers: _Answered | None = None
+        self._spread = summary.predictor.spread
 
     @property
     def model_name(self) -> str:
@@ -148,17 +162,33 @@ class Result:
         """
         answer = await self._answers(X, budget)
         if calibrated:
+            await self._warn_of_unused_classes(answer)
             return await off_loop(self.summary.predictor.decide, answer, self.classes)
         return answer.copy() if self.classes is None else self.classes[answer.argmax(1)]
 
-    async def apredict_table(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
+    async def apredict_table(
+        self,
+        X: Any,
+        *,
+        quantiles: Sequence[float] | None = None,
+        budget: Budget | None = None,
+    ) -> pd.DataFrame:
         """Like `predict`, as the table that `vipcop predict` writes.
 
         Returns:
-            A frame with X's index, `prediction`, and `probability_CLASS` for each class.
+            A frame with X's index, `prediction`, and `probability_CLASS` for each class, or
+            `quantile_LEVEL` for each of `quantiles`.
         """
-        answer = await self._answers(X, budget)
-        table = await off_loop(self.summary.predictor.table, answer, self.classes)
+        predictor = self.summary.predictor
+        if quantiles is None:
+            answer = await self._answers(X, budget)
+            await self._warn_of_unused_classes(answer)
+            table = await off_loop(predictor.table, answer, self.classes)
+        else:
+            levels = intervals.checked_levels(quantiles)
+            spread, answer = await self._spread_and_answers(X, levels, budget)
+            table = await off_loop(predictor.table, answer, self.classes)
+            table = table.join(await off_loop(intervals.quantile_table, spread, answer, levels))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     async def apredict_proba(
@@ -188,6 +218,94 @@ class Result:
         answer = await self._answers(X, budget)
         return await off_loop(calibration.probabilities, answer) if calibrated else answer.copy()
 
+    async def apredict_quantiles(
+        self,
+        X: Any,
+        quantiles: Sequence[float] = (0.1, 0.5, 0.9),
+        *,
+        calibrated: bool = True,
+        budget: Budget | None = None,
+    ) -> Floats:
+        """Predict quantiles of a numeric target, conformalised on rows outside the context.
+
+        Other levels, intervals and `predict` then cost nothing for the same rows. If the table
+        fitted whole, the first use costs a further call. See docs/decisions.md.
+
+        Args:
+            X: As for `predict`.
+            quantiles: Levels between 0 and 1.
+            calibrated: False gives the model's own quantiles, which may be too close together.
+            budget: Hard caps on this prediction.
+
+        Returns:
+            An array with a column for each level, in the order given.
+
+        Raises:
+            VipcopError: The run is for classification, it has no answers to calibrate on, or for
+                any of the reasons of `predict`.
+
+        Example:
+            >>> from sklearn.datasets import load_diabetes
+            >>> from vipcop_remote import optimize
+            >>> X, y = load_diabetes(return_X_y=True)
+            >>> result = optimize(X[:400], y[:400], task="regression")
+            >>> result.predict_quantiles(X[400:], [0.1, 0.5, 0.9]).shape
+            (42, 3)
+        """
+        levels = intervals.checked_levels(quantiles)
+        if not calibrated:
+            return await self._own_quantiles(X, levels, as_budget(budget))
+        spread, answer = await self._spread_and_answers(X, levels, budget)
+        return await off_loop(spread.quantiles, answer, levels)
+
+    async def apredict_interval(
+        self,
+        X: Any,
+        coverage: float = 0.9,
+        *,
+        budget: Budget | None = None,
+    ) -> Floats:
+        """Predict an interval for each row's label. It costs what `predict_quantiles` does.
+
+        Args:
+            X: As for `predict`.
+            coverage: The share of new rows whose interval should hold their label.
+            budget: Hard caps on this prediction.
+
+        Returns:
+            An array with two columns: low and high.
+
+        Raises:
+            VipcopError: For any of the reasons of `predict_quantiles`.
+        """
+        levels = intervals.interval_levels(coverage)
+        spread, answer = await self._spread_and_answers(X, levels, budget)
+        return await off_loop(spread.interval, answer, float(coverage))
+
+    async def aconformalize(self, X: Any, y: Any, *, budget: Budget | None = None) -> "Result":
+        """Calibrate quantiles and intervals anew, as after the data have drifted.
+
+        Args:
+            X: As for `predict`. The context must not hold these rows.
+            y: Their labels. Rows without one are not sent.
+            budget: Hard caps on predicting them.
+
+        Returns:
+            A new result, whose other predictions are the same. The run folder is not changed.
+
+        Raises:
+            VipcopError: The run is for classification, there are under 10 labels, the context
+                holds the rows, or for any of the reasons of `predict`.
+        """
+        intervals.require_regression(self.summary)
+        rows, labels = await off_loop(intervals.numeric_labels, self.summary, X, y)
+        prediction = await self.prediction(X, rows, warn=True)
+        await off_loop(intervals.require_new_rows, prediction, labels)
+        answer = await self._ask(replace(prediction, levels=MODEL_LEVELS), as_budget(budget))
+        spread = await off_loop(fit_spread, labels, answer)
+        summary = replace(self.summary, predictor=replace(self.summary.predictor, spread=spread))
+        return Result(replace(self.saved, summary=summary), None, self._connection, self._any_model)
+
     async def aevaluate(
         self,
         X: Any,
@@ -216,17 +334,34 @@ class Result:
         calls = self.prediction_calls - calls_before
         return await off_loop(evaluator.judge, answer, self.model_name, calls)
 
-    async def adry_run(self, X: Any, y: Any = None, *, metric: MetricLike = None) -> CostEstimate:
-        """Say what `predict`, or with `y` what `evaluate`, would cost and send. It is free."""
+    async def adry_run(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        metric: MetricLike = None,
+        quantiles: Sequence[float] | None = None,
+    ) -> CostEstimate:
+        """Say what `predict` would cost and send. It is free.
+
+        With `y` it is about `evaluate`, and with `quantiles` about `predict_quantiles`.
+        """
         rows: Ints | slice = ALL_ROWS
         if y is not None:
             rows = (await off_loop(Evaluator, self.saved, X, y, metric)).rows
         prediction = await self.prediction(X, rows)
-        return await prediction.estimate_cost()
+        if quantiles is None:
+            return await prediction.estimate_cost()
+        intervals.checked_levels(quantiles)
+        levels, calibration_cost = await self.quantile_needs(prediction)
+        return await replace(prediction, levels=levels).estimate_cost(calibration_cost)
 
     predict = blocking(apredict)
     predict_table = blocking(apredict_table)
     predict_proba = blocking(apredict_proba)
+    predict_quantiles = blocking(apredict_quantiles)
+    predict_interval = blocking(apredict_interval)
+    conformalize = blocking(aconformalize)
     evaluate = blocking(aevaluate)
     dry_run = blocking(adry_run)
 
@@ -280,6 +415,16 @@ class Result:
         queries = await off_loop(lambda: encode_queries(summary, table, warn)[rows])
         return Prediction(self.saved, self._connected(), queries, self._any_model)
 
+    async def quantile_needs(
+        self,
+        prediction: Prediction,
+    ) -> tuple[tuple[float, ...], CostEstimate | None]:
+        """For dry runs: the levels to ask the model for, and the cost of any calibrating call."""
+        intervals.require_regression(self.summary)
+        if self._spread:
+            return tuple(self._spread.model_levels), None
+        return MODEL_LEVELS, await intervals.HeldOut.of(prediction).estimate_cost()
+
     def _connected(self) -> Connection:
         summary = self.summary
         self._connection = connect(self._connection or summary.model.reconnect(summary.run_id))
@@ -294,16 +439,51 @@ class Result:
         budget: Budget | None,
         rows: Ints | slice = ALL_ROWS,
     ) -> Floats:
+        """The model's own probabilities or means."""
+        answer = await self._ask(await self.prediction(table, rows, warn=True), as_budget(budget))
+        return means_of(answer) if self.classes is None else answer
+
+    async def _ask(self, prediction: Prediction, budget: Budget) -> Floats:
         """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
-        prediction = await self.prediction(table, rows, warn=True)
         key = await off_loop(digest, prediction.queries.T, prediction.connection.backend.identity)
         last = self._last_answers
-        if last and last[0] == key:
-            return last[1]
-        answer, calls = await prediction.answers(as_budget(budget))
-        self._last_answers = (key, answer)
+        if last and last.key == key and prediction.levels in ((), last.levels):
+            return last.answer
+        answer, calls = await prediction.answers(budget)
+        self._last_answers = _Answered(key, prediction.levels, answer)
         self.prediction_calls += calls
         return answer
+
+    async def _spread_and_answers(
+        self,
+        table: Any,
+        levels: Sequence[float],
+        budget: Budget | None,
+    ) -> tuple[Spread, Floats]:
+        intervals.require_regression(self.summary)
+        budget = as_budget(budget)
+        prediction = await self.prediction(table, warn=True)
+        if self._spread is None:
+            held_out = intervals.HeldOut.of(prediction)
+            self._spread, calls, budget = await held_out.fit_before(prediction, budget)
+            self.prediction_calls += calls
+        intervals.warn_of_far_levels(self._spread, levels)
+        asking = replace(prediction, levels=tuple(self._spread.model_levels))
+        return self._spread, await self._ask(asking, budget)
+
+    async def _own_quantiles(self, table: Any, levels: Sequence[float], budget: Budget) -> Floats:
+        intervals.require_regression(self.summary)
+        asked = tuple(sorted(set(levels)))
+        prediction = replace(await self.prediction(table, warn=True), levels=asked)
+        await intervals.require_own_quantiles(prediction, budget)
+        return intervals.own_quantiles(await self._ask(prediction, budget), asked, levels)
+
+    async def _warn_of_unused_classes(self, answer: Floats) -> None:
+        calibration = self.summary.predictor.calibration
+        if calibration and self.classes is not None:
+            message = await off_loop(never_predicted, calibration, self.classes, answer)
+            if message:
+                warnings.warn(message, VipcopWarning, stacklevel=1)
 
     def __getstate__(self) -> dict[str, Any]:
         return {

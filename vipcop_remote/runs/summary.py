@@ -19,6 +19,7 @@ from vipcop_remote.search.calibration import Calibration, Calibrator
 from vipcop_remote.search.correction import Correction
 from vipcop_remote.search.drift import Profile
 from vipcop_remote.search.plan import Size, Step
+from vipcop_remote.search.spread import Spread, means_of
 from vipcop_remote.search.verdicts import Check
 
 
@@ -49,6 +50,8 @@ class Predictor:
     """For numbers, if the validation rows showed that one helps."""
     boosted: BoostedTrees | None = None
     """Gives the last of the synthetic columns, after those of `projection`."""
+    spread: Spread | None = None
+    """For quantiles and intervals. None unless a regression run made its final check."""
 
     @property
     def calibrator(self) -> Calibrator:
@@ -59,7 +62,7 @@ class Predictor:
         """What `predict` gives for the model's own answer."""
         if self.calibration and classes is not None:
             return classes[self.calibration.decision_scores(answer).argmax(1)]
-        means = answer if answer.ndim == 1 else answer[:, 0]  # any quantiles come after the mean
+        means = means_of(answer)
         return self.correction.apply(means) if self.correction else means.copy()
 
     def table(self, answer: Floats, classes: Labels | None) -> pd.DataFrame:
@@ -171,6 +174,8 @@ class Summary:
     """What missing each class costs, by the text of its label, if the user said so."""
     profiles: list[Profile] = field(default_factory=list)
     """How the table's columns were distributed, for `evaluate` to find drift. They hold cells."""
+    rows_to_hold_out: list[int] | None = None
+    """For the intervals of a whole table with groups or times, as positions in the saved table."""
 
     @property
     def named_metric(self) -> str | Costs:

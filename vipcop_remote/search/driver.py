@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vipcop_remote.backend import Shape
-from vipcop_remote.core.context import Context
+from vipcop_remote.core.context import Context, Floats
 from vipcop_remote.core.threads import interrupted, off_loop
 from vipcop_remote.errors import CAUSE, BackendError, Stopped, StopReason
 from vipcop_remote.scoring.budget import Amount
@@ -41,6 +41,8 @@ class SearchOutcome:
     check: Check | None = None
     checked: bool = False
     """Whether the first round of the final check was made."""
+    check_answer: Floats | None = None
+    """The plan's answer for `search.check_queries` in that round, with any quantiles."""
 
     @classmethod
     def before(cls, search: Search) -> "SearchOutcome":
@@ -162,6 +164,7 @@ async def _check(
     await check.first_round(may_replace=not getattr(strategy, "is_baseline", False))
     outcome.plan = check.plan
     outcome.calibration = check.answers.calibration
+    outcome.check_answer = check.answers.whole
     outcome.check = check.result()
     outcome.checked = True
     await check.second_round()

@@ -11,6 +11,7 @@ from vipcop_remote.errors import VipcopError
 from vipcop_remote.scoring.session import Outcome
 from vipcop_remote.search.calibration import Calibrator, as_delivered, calibrate
 from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.spread import means_of
 from vipcop_remote.search.state import Search
 
 
@@ -28,12 +29,15 @@ class PlanAnswers:
     """The model's own answers for the holdout."""
     delivered: Floats
     """Its answers for the holdout, as `predict` or `predict_proba` would give them."""
+    whole: Floats
+    """The model's own answers for both, with any quantiles that it gave."""
 
     @classmethod
     def of(cls, search: Search, context_rows: Ints, answer: Floats) -> "PlanAnswers":
         """Split and calibrate an answer about `search.check_queries`."""
         problem = search.problem
-        validation, holdout = np.split(answer, [len(search.validation)])
+        plain = means_of(answer) if problem.classes is None else answer
+        validation, holdout = np.split(plain, [len(search.validation)])
         calibration = calibrate(problem, context_rows, (search.validation, validation))
         return cls(
             calibration=calibration,
@@ -41,6 +45,7 @@ class PlanAnswers:
             on_validation=as_delivered(problem.metric, calibration, validation),
             raw=holdout,
             delivered=as_delivered(problem.metric, calibration, holdout),
+            whole=answer,
         )
 
 
@@ -79,5 +84,7 @@ def _combine(
             return outcome
         class_weights = plan.class_weights[index] if plan.class_weights else None
         answers.append(reweighted(outcome, class_weights))
+    if any(answer.ndim == 1 for answer in answers):  # one was paid for earlier, without quantiles
+        answers = list(map(means_of, answers))
     answer = combine(list(route.values()), answers, len(search.check_queries))
     return PlanAnswers.of(search, plan.rows, answer)

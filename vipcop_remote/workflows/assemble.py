@@ -17,9 +17,12 @@ from vipcop_remote.search.correction import Correction
 from vipcop_remote.search.drift import profiles
 from vipcop_remote.search.driver import SearchOutcome
 from vipcop_remote.search.plan import Plan, Size
+from vipcop_remote.search.spread import Spread, fit_spread
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import Gain
+from vipcop_remote.workflows.decision_notes import never_predicted
 from vipcop_remote.workflows.highlights import highlights
+from vipcop_remote.workflows.intervals import EXTRA_CALL_NOTE, rows_to_hold_out
 
 # How far the local forest must lead a context before the report suggests routing.
 CLEAR_LEAD_IN_A_SCORE = 0.02
@@ -43,6 +46,9 @@ def assemble(
     column_seen = np.isin(np.arange(len(names)), problem.sources(np.fromiter(search.columns_seen, np.int64)))
     if outcome.checked:
         column_seen[columns] = True
+    held_out = None
+    if _can_hold_out_later(problem, outcome):
+        held_out = rows_to_hold_out(problem, rows, manifest.settings["seed"])
 
     summary = Summary(
         run_id=manifest.run_id,
@@ -64,7 +70,7 @@ def assemble(
         made_rows=problem.synthetic_rows,
         made_columns=names[problem.original_columns :],
         rows=rows.tolist(),
-        predictor=_predictor(problem, outcome, rows, sent),
+        predictor=replace(_predictor(problem, outcome, rows, sent), spread=_spread(search, outcome)),
         check=outcome.check,
         trace=search.trace,
         highlights=highlights(problem, plan, columns, column_seen),
@@ -76,6 +82,7 @@ def assemble(
         sizes=plan.sizes,
         roles=problem.roles,
         costs=_costs(problem),
+        rows_to_hold_out=held_out,
         profiles=profiles(problem, columns),
     )
     all_rows = np.arange(problem.original_rows + problem.synthetic_rows)
@@ -128,6 +135,18 @@ def _predictor(problem: Problem, outcome: SearchOutcome, rows: Ints, sent: Ints)
     )
 
 
+def _spread(search: Search, outcome: SearchOutcome) -> Spread | None:
+    """The holdout is used too. No verdict is about intervals, and twice the rows halve their luck."""
+    if search.problem.classes is not None or outcome.check_answer is None:
+        return None
+    return fit_spread(search.problem.y[search.check_queries], outcome.check_answer)
+
+
+def _can_hold_out_later(problem: Problem, outcome: SearchOutcome) -> bool:
+    """Whether the saved rows are the whole table, so that they can calibrate its intervals."""
+    return problem.classes is None and outcome.reason == "fits" and not problem.synthetic_rows
+
+
 def _costs(problem: Problem) -> dict[str, float] | None:
     if problem.classes is None or not problem.metric.costs:
         return None
@@ -141,6 +160,7 @@ def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunMani
         tolerance = manifest.settings["max_rows"]["tolerance"]
         notes.append(_size_note(problem, outcome.plan.sizes, tolerance))
 
+    notes += _notes_on_predictions(search, outcome)
     forest = outcome.check.forest if outcome.check else None
     if forest and _leaves_much_unused(problem, outcome.plan, forest):
         notes.append(
@@ -161,6 +181,18 @@ def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunMani
         reason = "because the model gave no answer for them"
         notes.append(f"Contexts left out {reason}: {search.failures}.")
     return notes
+
+
+def _notes_on_predictions(search: Search, outcome: SearchOutcome) -> list[str]:
+    problem = search.problem
+    calibration = outcome.calibration
+    answer = outcome.check_answer
+    if _can_hold_out_later(problem, outcome):
+        return [EXTRA_CALL_NOTE]
+    if problem.classes is None or answer is None or not isinstance(calibration, Calibration):
+        return []
+    note = never_predicted(calibration, problem.classes, answer, problem.y[search.check_queries])
+    return [note] if note else []
 
 
 def _size_note(problem: Problem, sizes: list[Size], tolerance: float) -> str:
