@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 from tenacity import wait_fixed
 
-from tests.fakes.checkpoints import write_tabicl, write_tabpfn
+from tests.fakes.checkpoints import WRITERS
 from tests.fakes.commands import serving
 from tests.fakes.hosted import Hosted
 from vipcop_remote.scoring import retry
@@ -25,6 +25,10 @@ def private_machine(request, tmp_path, monkeypatch):
         return
     for name in ("VIPCOP_ENDPOINT_TOKEN", "VIPCOP_SERVE_TOKEN", "TABPFN_TOKEN", "TABPFN_CLIENT_API_URL"):
         monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name.startswith("AICORE_") or name in ("VCAP_SERVICES", "NVIDIA_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AICORE_HOME", str(tmp_path / "aicore"))
     monkeypatch.setattr(retry, "BACKOFF", wait_fixed(0.002))
 
 
@@ -33,7 +37,7 @@ def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoints")
 
     def path_for(package, regression=False):
-        write, ending = (write_tabpfn, "safetensors") if package == "tabpfn" else (write_tabicl, "ckpt")
+        write, ending = WRITERS[package]
         path = folder / f"random-{'regressor' if regression else 'classifier'}.{ending}"
         return path if path.exists() else write(path, regression)
 
