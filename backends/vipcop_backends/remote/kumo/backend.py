@@ -50,8 +50,9 @@ class Kumo(Backend):
 
     concurrency = 4
     card = Card(licence="OpenMDW-1.1")
-    # The model reads 500 columns at a time. The rest are the defaults of NVIDIA's server.
-    limits = Limits(rows=10_000, columns=500, queries=10_000, bytes=30 * 2**20)
+    roomy = True  # a container is the user's own GPU, and NVIDIA states no price by size
+    # The defaults of NVIDIA's server. It has no known limit on columns or classes.
+    limits = Limits(rows=10_000, queries=10_000, bytes=30 * 2**20)
 
     def __init__(
         self,
