@@ -9,8 +9,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from tests.fakes.cloud import Cloud
 from tests.fakes.hosted import Hosted
+from tests.fakes.kumo import KumoContainer, KumoService
 from tests.fakes.models import messy, neighbours, table
 from tests.fakes.official import official_estimator
+from tests.fakes.rpt import Rpt
 from vipcop_remote import Budget, Context, Scorer, connect, optimize
 
 KINDS = [
@@ -24,7 +26,7 @@ KINDS = [
     "json",
     "parquet",
 ]
-KINDS += ["pool", "priorlabs", "official hosted", "official cloud"]
+KINDS += ["pool", "priorlabs", "official hosted", "official cloud", "sap-rpt", "kumo", "kumo container"]
 
 
 @pytest.fixture(params=KINDS)
@@ -63,6 +65,9 @@ def backend(request, checkpoint):
                 "priorlabs": lambda: fake(Cloud).connect(),
                 "official hosted": lambda: connect(official_estimator(fake(), regression)),
                 "official cloud": lambda: connect(official_estimator(fake(Cloud), regression)),
+                "sap-rpt": lambda: fake(Rpt).connect(),
+                "kumo": lambda: fake(KumoService).connect(),
+                "kumo container": lambda: fake(KumoContainer).connect(),
             }[request.param]()
 
         yield build
