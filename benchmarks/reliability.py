@@ -1,15 +1,25 @@
-"""Our client beside tabpfn-client on a thread pool, against loopback imitations of both protocols.
+"""Faults, rate limits, kills and quotas, against loopback imitations of the four protocols.
 
-python -m benchmarks.reliability [--contexts 300]
+python -m benchmarks.reliability [--contexts 100] [--official]
+
+Each cell scores the same contexts in a process of its own, and starts that again on the same run
+folder after a kill, a spent quota or a spent budget. Most of a cell's time is spent waiting for a
+rate limit or a timeout, so the protocols run side by side. The exit status is 1 if our client
+lost an answer, gave a wrong one, overspent or left an upload behind.
 """
 
 import argparse
 import asyncio
 import logging
+import multiprocessing
 import os
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 os.environ["TABPFN_CLIENT_TIMEOUT"] = os.environ["TABPFN_CLIENT_UPLOAD_TIMEOUT"] = "2"
 
@@ -19,50 +29,118 @@ from sklearn.base import clone
 
 from tests.fakes.cloud import Cloud
 from tests.fakes.hosted import Hosted
+from tests.fakes.kumo import KumoService
 from tests.fakes.models import neighbours, table
 from tests.fakes.official import official_estimator
-from vipcop_remote import Context, Scorer, VipcopError
+from tests.fakes.rpt import Rpt
+from vipcop_remote import Budget, Context, Scorer, VipcopError, connect
 
 WORKERS = 16
 TIMEOUT = 2.0
+RATE = 20  # calls a second
+TOKEN_LIFE = 10  # seconds, so that SAP's token is renewed during a cell
 X, Y = table(1100)
+PROTOCOLS = {
+    "self-hosted": Hosted,
+    "priorlabs": Cloud,
+    "sap-rpt": partial(Rpt, token_life=TOKEN_LIFE),
+    "kumo": KumoService,
+}
+MUST_BE_ZERO = ["lost", "wrong", "overspent", "uploads left", "tokens at storage"]
+PROCESSES = multiprocessing.get_context("forkserver")
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What goes wrong. The quota, the budget and the moments of the kills are shares of the contexts."""
+
+    faults: float = 0.0
+    rate: int | None = None
+    is_told_rate: bool = False
+    retry_after: bool = True
+    quota: float | None = None
+    budget: float | None = None
+    kills: tuple[float, ...] = ()
+
+
 SCENES = {
-    "20% faults": {"faults": 0.2, "hang": TIMEOUT + 1},
-    "10/s, told": {"rate": 10},
-    "10/s, untold": {"rate": 10},
-    "10/s, untold, no Retry-After": {"rate": 10},
-    "quota of 50": {"quota": 50},
+    "faults": Scene(faults=0.2),
+    "faults, tight budget": Scene(faults=0.2, budget=1.05),
+    "rate, told": Scene(rate=RATE, is_told_rate=True),
+    "rate, untold": Scene(rate=RATE),
+    "rate, no Retry-After": Scene(rate=RATE, retry_after=False),
+    "kills": Scene(kills=(0.2, 0.5, 0.8)),
+    "quota": Scene(quota=0.5),
 }
 
 
-def ours(service, contexts, told):
+def arguments_for(service, scene):
+    """For `connect`, in another process."""
+    if isinstance(service, Hosted):
+        arguments = {"backend": service.url, "token": service.token}
+    elif isinstance(service, Cloud):
+        arguments = {"backend": "priorlabs", "url": service.base, "token": service.token}
+    else:
+        arguments = service.arguments
+    rate = f"{scene.rate}/s" if scene.is_told_rate else None
+    return arguments | {"concurrency": WORKERS, "timeout": TIMEOUT, "rate": rate}
+
+
+def score(arguments, contexts, folder, budget, pipe):
+    """One process's attempt. It sends back the answers, or None, and the calls that it counted."""
+    logging.disable(logging.ERROR)
+    os.environ["VIPCOP_CACHE_DIR"] = str(folder / "cache")
+
     async def run():
-        backend = service.connect(
-            concurrency=WORKERS,
-            timeout=TIMEOUT,
-            rate="10/s" if told else None,
-        )
-        async with Scorer(
-            X[:1000],
-            Y[:1000],
-            validation=(X[1000:], Y[1000:]),
-            backend=backend,
-        ) as scorer:
+        options = {"backend": connect(**arguments), "budget": Budget(calls=budget), "run_dir": folder / "run"}
+        async with Scorer(X[:1000], Y[:1000], validation=(X[1000:], Y[1000:]), **options) as scorer:
             try:
-                return [score.answer for score in await scorer.score(contexts)]
-            except VipcopError:  # what was answered before the stop is still there, for nothing
-                return [await recorded(scorer, context) for context in contexts]
+                answers = [each.answer for each in await scorer.score(contexts)]
+            except VipcopError:
+                answers = [None] * len(contexts)
+        return answers, scorer.calls
 
-    async def recorded(scorer, context):
-        try:
-            return (await scorer.score([context]))[0].answer
-        except VipcopError:
-            return None
-
-    return asyncio.run(run())
+    pipe.send(asyncio.run(run()))
 
 
-def official(service, contexts, _told):
+def attempt(service, scene, contexts, folder, *, budget=None, kill_at=None):
+    """Run `score` to its end, or kill it once the service has billed `kill_at` calls."""
+    receiver, sender = PROCESSES.Pipe(duplex=False)
+    arguments = arguments_for(service, scene)
+    process = PROCESSES.Process(target=score, args=(arguments, contexts, folder, budget, sender))
+    process.start()
+    sender.close()
+    try:
+        if kill_at is None:
+            return receiver.recv()
+        while service.billed < kill_at and not receiver.poll(0.002):
+            pass
+        process.kill()
+        return None
+    finally:
+        process.join()
+
+
+def ours(service, scene, contexts):
+    """The answers, and how many more calls were billed than were counted or allowed."""
+    over_budget = 0
+    with tempfile.TemporaryDirectory() as folder:
+        run = partial(attempt, service, scene, contexts, Path(folder))
+        for share in scene.kills:
+            run(kill_at=share * len(contexts))
+        if scene.budget:
+            budget = int(scene.budget * len(contexts))
+            run(budget=budget)
+            over_budget = service.billed - budget
+        if scene.quota:
+            run()
+            service.quota = None  # the next day
+        answers, counted = run()
+    return answers, max(0, over_budget, service.billed - counted)
+
+
+def official(service, _scene, contexts):
+    """tabpfn-client on a thread pool. It has no journal and no budget, so it gets one attempt."""
     model = official_estimator(service, timeout=TIMEOUT)
 
     def one(context):
@@ -72,56 +150,65 @@ def official(service, contexts, _told):
             return None
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        return list(pool.map(one, contexts))
+        return list(pool.map(one, contexts)), None
 
 
-def is_right(context, answer):
+def is_right(context, answer, tolerance):
     expected = neighbours(X[context.rows], Y[context.rows], X[1000:])
-    return np.shape(answer) == expected.shape and np.allclose(np.array(answer, float), expected)
+    return np.shape(answer) == expected.shape and np.allclose(np.array(answer, float), expected, atol=tolerance)
+
+
+def measure(protocol, client, scene_name, contexts):
+    """One row of the table."""
+    scene = SCENES[scene_name]
+    quota = scene.quota and int(scene.quota * len(contexts))
+    options = {"faults": scene.faults, "rate": scene.rate, "quota": quota}
+    with PROTOCOLS[protocol](latency=0.05, hang=TIMEOUT + 1, **options) as service:
+        service.retry_after = scene.retry_after
+        began = time.perf_counter()
+        answers, overspent = client(service, scene, contexts)
+        seconds = time.perf_counter() - began
+    given = [pair for pair in zip(contexts, answers, strict=True) if pair[1] is not None]
+    tolerance = 0.0051 if protocol == "sap-rpt" else 1e-6  # it rounds to two places
+    return {
+        "scene": scene_name,
+        "protocol": protocol,
+        "client": client.__name__,
+        "lost": len(contexts) - len(given),
+        "wrong": sum(not is_right(*pair, tolerance) for pair in given),
+        "overspent": overspent,
+        "uploads left": len(getattr(service, "uploads", ())),
+        "tokens at storage": getattr(service, "tokens_at_storage", 0),
+        "billed": service.billed,
+        "429s": service.refused,
+        "seconds": round(seconds, 1),
+    }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--contexts", type=int, default=300)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--contexts", type=int, default=100)
     parser.add_argument("--scenes", nargs="+", default=list(SCENES), choices=SCENES)
+    parser.add_argument("--protocols", nargs="+", default=list(PROTOCOLS), choices=PROTOCOLS)
+    parser.add_argument("--official", action="store_true", help="add tabpfn-client, on its two protocols")
     args = parser.parse_args()
     logging.disable(logging.ERROR)
+    # With the slow imports made once, a new process starts at once.
+    PROCESSES.set_forkserver_preload(["tests.fakes.official", "vipcop_remote.scoring.scorer"])
     rng = np.random.default_rng(0)
-    records = []
     contexts = [Context(rng.permutation(1000)[:100], range(4)) for _ in range(args.contexts)]
-    for scene in args.scenes:
-        for kind in (Hosted, Cloud):
-            for client in (ours, official):
-                with (
-                    kind(latency=0.05, **SCENES[scene]) as service,
-                    tempfile.TemporaryDirectory() as cache,
-                ):
-                    os.environ["VIPCOP_CACHE_DIR"] = cache
-                    service.retry_after = "no Retry-After" not in scene
-                    began = time.perf_counter()
-                    answers = client(service, contexts, ", told" in scene)
-                    seconds = time.perf_counter() - began
-                pairs = zip(contexts, answers, strict=True)
-                given = [(context, answer) for context, answer in pairs if answer is not None]
-                after_quota = service.log[service.quota_hit_at or len(service.log) :]
-                records.append(
-                    {
-                        "scene": scene,
-                        "protocol": kind.__name__.lower(),
-                        "client": client.__name__,
-                        "lost": len(contexts) - len(given),
-                        "wrong": sum(not is_right(*pair) for pair in given),
-                        "answers/s": round(len(given) / seconds, 1),
-                        "billed": service.billed,
-                        "429s": service.refused,
-                        "uploads left": len(getattr(service, "uploads", ())),
-                        "tokens at storage": getattr(service, "tokens_at_storage", 0),
-                        "contexts after quota": sum(
-                            path == "/predict" or path.endswith("train_set_upload") for path in after_quota
-                        ),
-                    }
-                )
-    print(pd.DataFrame(records).to_string(index=False))
+
+    def every_scene(protocol):
+        rows = [measure(protocol, ours, name, contexts) for name in args.scenes]
+        if args.official and protocol in ("self-hosted", "priorlabs"):
+            names = [name for name in args.scenes if name in ("faults", "rate, untold")]
+            rows += [measure(protocol, official, name, contexts) for name in names]
+        return pd.DataFrame(rows)
+
+    with ThreadPoolExecutor(len(args.protocols)) as pool:
+        rows = pd.concat(pool.map(every_scene, args.protocols))
+    print(rows.to_string(index=False))
+    sys.exit(int(rows.loc[rows["client"] == "ours", MUST_BE_ZERO].to_numpy().any()))
 
 
 if __name__ == "__main__":
