@@ -1,5 +1,11 @@
 """Remote work without a run folder, which is journalled in the user's cache."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from tests.fakes.hosted import Hosted
@@ -8,6 +14,8 @@ from tests.fakes.models import Spy
 from tests.scoring.test_faults import X, Y, predicts, search
 from vipcop_remote import Budget, Context, Scorer, VipcopError, VipcopWarning, compare
 from vipcop_remote.backend import Limits, Reply
+from vipcop_remote.scoring import answer_cache
+from vipcop_remote.scoring.answer_cache import AnswerCache
 
 FIRST, SECOND, THIRD = (Context(range(rows), range(4)) for rows in (50, 60, 70))
 
@@ -96,3 +104,84 @@ def test_a_smaller_run_that_borrows_answers_is_held_to_their_model():
             smaller = search(service.connect(), calls=11)
     assert smaller.stop_reason == "backend_failed"
     assert "changed from 10.5.0" in str(smaller)
+
+
+class Server(Spy):
+    host = "server"
+
+
+def quick_result():
+    server = Server()
+    result = search(server, calls=3, strategy="random")
+    server.requests.clear()
+    return server, result
+
+
+def test_predictions_leave_one_file_between_them_and_are_not_paid_for_again():
+    server, result = quick_result()
+    for _ in range(2):
+        for row in range(10):
+            result.predict(X[row : row + 1])
+    assert len(server.requests) == 10
+    assert result.dry_run(X[:1]).calls == 0
+    assert [path.name for path in Path("cache/answers").iterdir()] == ["answers.sqlite"]
+
+
+def test_the_same_prediction_twice_at_once_is_paid_for_once():
+    async def twice():
+        await asyncio.gather(result.apredict(X), result.using(server).apredict(X))
+
+    server, result = quick_result()
+    server.delay = 0.05
+    asyncio.run(twice())
+    assert len(server.requests) == 1
+
+
+def test_a_cache_that_is_turned_off_is_neither_read_nor_written(monkeypatch):
+    server, result = quick_result()
+    result.predict(X[:5])
+    before = Path("cache/answers/answers.sqlite").read_bytes()
+    monkeypatch.setenv("VIPCOP_CACHE_MB", "0")
+    result.predict(X[5:10])
+    result.predict(X[:5])
+    assert len(server.requests) == 3
+    assert [path.read_bytes() for path in Path("cache/answers").iterdir()] == [before]
+
+
+def test_a_wrong_bound_is_refused_before_any_call(monkeypatch):
+    server, result = quick_result()
+    monkeypatch.setenv("VIPCOP_CACHE_MB", "lots")
+    with pytest.raises(VipcopError, match="VIPCOP_CACHE_MB"):
+        result.predict(X)
+    assert not server.requests
+
+
+def test_the_store_keeps_within_its_size_by_dropping_what_was_used_longest_ago():
+    path = Path("answers.sqlite")
+    with closing(AnswerCache(path, most_bytes=200_000)) as cache:
+        for number in range(100):
+            cache.put(str(number), np.full(1000, float(number)))
+            assert cache.get("0") is not None
+            assert path.stat().st_size <= 200_000
+        cache.put("too large", np.zeros(30_000))
+        assert cache.get("too large") is None
+        assert cache.get("1") is None
+        assert set(cache.with_prefix("9")) == {str(number) for number in range(90, 100)}
+
+
+def test_answers_expire(monkeypatch):
+    with closing(AnswerCache(Path("answers.sqlite"), most_bytes=10**6)) as cache:
+        cache.put("old", np.ones(3))
+        monkeypatch.setattr(answer_cache, "KEEP_ANSWERS", -1)
+        assert cache.get("old") is None
+
+
+def test_many_writers_share_the_store():
+    def write_and_read(writer):
+        with closing(AnswerCache(Path("answers.sqlite"), most_bytes=10**7)) as cache:
+            for number in range(20):
+                cache.put(f"{writer} {number}", np.full(50, float(writer)))
+            return [answer[0] for answer in cache.with_prefix(f"{writer} ").values()]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(write_and_read, range(6))) == [[writer] * 20 for writer in range(6)]

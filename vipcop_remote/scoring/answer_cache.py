@@ -39,6 +39,9 @@ _BYTES_IN_USE = """
 SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
+_LOOK_UP = """
+SELECT key, answer FROM answers JOIN uses USING (key) WHERE key BETWEEN ? AND ? AND time > ?
+"""
 _DROP_OLDEST = "DELETE FROM uses WHERE key = (SELECT key FROM uses ORDER BY time LIMIT 1)"
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -73,17 +76,11 @@ class AnswerCache:
 
     def get(self, key: str) -> Floats | None:
         """The array, or None if it was never kept, has been dropped, or is damaged."""
-        query = "SELECT answer FROM answers JOIN uses USING (key) WHERE key = ? AND time > ?"
-        values = (key, time.time() - KEEP_ANSWERS)
-        rows = []
-        with suppress(OSError, sqlite3.Error):
-            if self._path.exists():
-                rows = self._transact(lambda file: file.execute(query, values).fetchall())
-        if not rows:
-            return None
-        with suppress(OSError, sqlite3.Error):  # a file that is read-only still has its answers
-            self._transact(lambda file: _note_use(file, key))
-        return unpack_answer(rows[0][0])
+        return self._between(key, key).get(key)
+
+    def with_prefix(self, prefix: str) -> dict[str, Floats]:
+        """The arrays whose keys start with this."""
+        return self._between(prefix, f"{prefix}~")
 
     def put(self, key: str, answer: Floats) -> None:
         """Keep an array, and drop older ones to make room for it."""
@@ -101,10 +98,21 @@ class AnswerCache:
             self._connection.close()
             self._connection = None
 
+    def _between(self, first_key: str, last_key: str) -> dict[str, Floats]:
+        values = (first_key, last_key, time.time() - KEEP_ANSWERS)
+        rows = []
+        with suppress(OSError, sqlite3.Error):  # a file that is read-only still has its answers
+            if self._path.exists():
+                rows = self._transact(lambda file: file.execute(_LOOK_UP, values).fetchall())
+            if rows:
+                self._transact(lambda file: _note_uses(file, [key for key, _ in rows]))
+        answers = {key: unpack_answer(blob) for key, blob in rows}
+        return {key: answer for key, answer in answers.items() if answer is not None}
+
     def _insert(self, file: sqlite3.Connection, key: str, blob: bytes) -> None:
         file.execute("DELETE FROM uses WHERE time <= ?", (time.time() - KEEP_ANSWERS,))
         file.execute("INSERT OR REPLACE INTO answers (key, answer) VALUES (?, ?)", (key, blob))
-        _note_use(file, key)
+        _note_uses(file, [key])
         while file.execute(_BYTES_IN_USE).fetchall()[0][0] > self._most_bytes:
             if not file.execute(_DROP_OLDEST).rowcount:
                 break
@@ -132,6 +140,7 @@ class AnswerCache:
         return self._connection
 
 
-def _note_use(file: sqlite3.Connection, key: str) -> None:
+def _note_uses(file: sqlite3.Connection, keys: list[str]) -> None:
     # The times have a table of their own, since changing a row would write its whole answer again.
-    file.execute("INSERT OR REPLACE INTO uses VALUES (?, ?)", (key, time.time()))
+    uses = [(key, time.time()) for key in keys]
+    file.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?)", uses)
