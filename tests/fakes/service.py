@@ -103,18 +103,9 @@ class Service:
             return reply
         kind = self._random.choice(self.kinds)
         body = reply.body
-        predicts = isinstance(body, dict) and "prediction" in body
-        if kind == "nan" and predicts:
-            first = body["prediction"][0]
-            body = {
-                **body,
-                "prediction": [
-                    [None] * len(first) if isinstance(first, list) else None,
-                    *body["prediction"][1:],
-                ],
-            }
-        elif kind == "shape" and predicts:
-            body = {**body, "prediction": body["prediction"][1:]}
+        garbled = kind in ("nan", "shape") and isinstance(body, dict) and self.garble(body, kind)
+        if garbled:
+            body = garbled
         elif kind == "truncated" and body:
             body = json.dumps(body).encode()[:-5]
         elif kind == "error in 200" and body:
@@ -124,3 +115,13 @@ class Service:
         else:
             return Outgoing(self._random.choice((500, 502, 503, 504)), {"message": "Try again"})
         return Outgoing(reply.status, body, delay=reply.delay)
+
+    def garble(self, body, kind):
+        """A prediction with a "nan" or of the wrong "shape". None if `body` is not a prediction."""
+        if "prediction" not in body:
+            return None
+        first, *rest = body["prediction"]
+        if kind == "shape":
+            return body | {"prediction": rest}
+        missing = [None] * len(first) if isinstance(first, list) else None
+        return body | {"prediction": [missing, *rest]}
