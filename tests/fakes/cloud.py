@@ -1,19 +1,23 @@
 """The Prior Labs cloud API, with storage on a second port. Request bodies are checked by the vendor's own models."""
 
+import base64
 import hashlib
 import io
+import time
 import uuid
 
 import numpy as np
 import pandas as pd
 from tabpfn_client import api_models
 
+from tests.fakes.hosted import prediction_for
 from tests.fakes.http import Outgoing, listening
-from tests.fakes.models import neighbours
 from tests.fakes.service import RESET, Service
 from vipcop_remote import connect
 
 SIGNATURE = "sig-9c1e7"
+INLINE = "x_test_parquet_base64"
+NO_ROUTE = Outgoing(404, {"message": "Not Found", "error_code": "NOT_FOUND"})
 LIMIT = {
     "train_set_max_rows": 50_000,
     "train_set_max_cells": 20_000_000,
@@ -32,6 +36,7 @@ BODIES = {
     "submit_fit_job": api_models.SubmitFitJobRequest,
     "get_fit_status": api_models.GetFitStatusRequest,
     "predict": api_models.PredictRequest,
+    "submit_predict_job": api_models.PredictRequest,
     "estimate_cost": api_models.EstimateCostRequest,
 }
 LANES = {
@@ -53,12 +58,17 @@ def tariff(version, rows, columns, estimators=None):
 
 
 class Cloud(Service):
-    """`quirks` switches on rarer replies: chunks, slow fit, fit job, 202, download, reversed classes, refit."""
+    """`quirks` switches on rarer replies: chunks, slow fit, fit job, 202, download, reversed classes, refit.
+
+    With "jobs" it runs predictions in the background, and with "no inline" it takes only uploaded queries.
+    """
 
     def __init__(self, *quirks, **options):
         super().__init__(**options)
         self.quirks = set(quirks)
         self.default_version = "v3"
+        self.inline_bytes = 0 if "no inline" in quirks else 2_000_000
+        self.finishes = {}
         self.uploads = {}
         self.files = {}
         self.fits = {}
@@ -75,15 +85,28 @@ class Cloud(Service):
     def connect(self, **options):
         return connect("priorlabs", **{"url": self.base, "token": self.token, **options})
 
+    def forget(self, uploads=False):
+        """Drop every fit, as a new release of the service does."""
+        with self._lock:
+            self.fits.clear()
+            for upload in list(self.uploads) if uploads else []:
+                self._delete_dataset({"dataset_uid": upload})
+
     def route(self, request):
         name = request.path.strip("/").removeprefix("tabpfn/") or "protected"
+        if not hasattr(self, f"_{name}"):
+            return NO_ROUTE
         refusal = self.throttle(*LANES[name]) if name in LANES else None
         if refusal:
             return refusal
         body = request.json() if request.body else request.query
         if name in BODIES:
-            assert set(body) <= set(BODIES[name].model_fields), body
-            BODIES[name].model_validate(body)
+            checked = dict(body)
+            if name == "predict" and checked.pop(INLINE, None):  # later than the installed client's models
+                assert "test_set_upload_id" not in body
+                checked["test_set_upload_id"] = uuid.uuid4()
+            assert set(checked) <= set(BODIES[name].model_fields), checked
+            BODIES[name].model_validate(checked)
         reply = getattr(self, f"_{name}")(body)
         return reply if isinstance(reply, Outgoing) else Outgoing(body=reply)
 
@@ -119,6 +142,8 @@ class Cloud(Service):
         return {"messages": []}
 
     def _get_settings(self, _):
+        thresholds = {"train_rows": 100_000, "test_rows": 100_000}
+        jobs = {"predict_use_above": thresholds, "thinking_predict_use_above": thresholds}
         return {
             "default_model_version": self.default_version,
             "model_limits": dict.fromkeys(("v2", "v3", "v3.5"), LIMIT),
@@ -127,7 +152,9 @@ class Cloud(Service):
             "async_settings": {
                 "use_above_trainset_size_bytes": 1 if "fit job" in self.quirks else 50 << 20,
                 "poll_timeout_secs": 60,
+                **(jobs if "jobs" in self.quirks else {}),
             },
+            "inline_test_set_max_parquet_bytes": self.inline_bytes,
         }
 
     def _estimate_cost(self, body):
@@ -168,6 +195,8 @@ class Cloud(Service):
         }
 
     def _fit(self, body):
+        if body["train_set_upload_id"] not in self.uploads:
+            return Outgoing(404, {"message": "Train set not found", "error_code": "NOT_FOUND"})
         fitted = str(uuid.uuid4())
         self.fits[fitted] = body["train_set_upload_id"]
         return {
@@ -176,7 +205,8 @@ class Cloud(Service):
         }
 
     def _submit_fit_job(self, body):
-        return {"fitted_train_set_id": self._fit(body)["fitted_train_set_id"]}
+        reply = self._fit(body)
+        return reply if isinstance(reply, Outgoing) else {"fitted_train_set_id": reply["fitted_train_set_id"]}
 
     def _get_fit_status(self, body):
         waited = self.results.setdefault(body["fitted_train_set_id"], [])
@@ -199,13 +229,20 @@ class Cloud(Service):
             self.quirks.remove("refit")
             del self.fits[body["fitted_train_set_id"]]
             return Outgoing(409, {"message": "Fit again", "error_code": "NEEDS_REFITTING"})
-        train = self.fits[body["fitted_train_set_id"]]
+        if INLINE in body and not self.inline_bytes:
+            return Outgoing(403, {"message": "Upload it", "error_code": "INLINE_TEST_SET_NOT_ENABLED"})
+        inline = base64.b64decode(body.get(INLINE, ""), validate=True)
+        if len(inline) > self.inline_bytes:
+            return Outgoing(413, {"message": "The inline test set is too large", "error_code": "USER_ERROR"})
+        train = self.fits.get(body["fitted_train_set_id"])
         if train not in self.uploads:
             return Outgoing(404, {"message": "No such fit", "error_code": "NOT_FOUND"})
         refusal = self.bill()
         if refusal:
             return refusal
-        x, y, queries = (self._read(name).to_numpy() for name in (f"x{train}", f"y{train}", body["test_set_upload_id"]))
+        x, y = (self._read(name).to_numpy() for name in (f"x{train}", f"y{train}"))
+        queries = pd.read_parquet(io.BytesIO(inline)) if inline else self._read(body["test_set_upload_id"])
+        queries = queries.to_numpy()
         task = body["task_config"]["task"]
         config = body["task_config"].get("tabpfn_config", {})
         version = (config.get("model_path") or self.default_version).removesuffix("_default")
@@ -218,7 +255,7 @@ class Cloud(Service):
             x.shape[1],
             config.get("n_estimators"),
         )
-        answer = neighbours(x, y, queries, task == "classification")
+        answer = prediction_for(x, y, queries, body["task_config"])
         metadata = {
             "task": task,
             "test_set_num_rows": len(queries),
@@ -231,22 +268,38 @@ class Cloud(Service):
         }
         if task == "classification":
             order = slice(None, None, -1 if "reversed classes" in self.quirks else 1)
-            answer, metadata["classes"] = answer[:, order], np.unique(y)[order].tolist()
-        reply = {"prediction": answer.tolist(), "metadata": metadata}
+            answer, metadata["classes"] = np.array(answer)[:, order].tolist(), np.unique(y)[order].tolist()
         job = str(uuid.uuid4())
+        reply = {"prediction": answer, "metadata": metadata, "fitted_test_set_id": job}
         if "download" in self.quirks:
             self.results[f"d{job}"] = reply.pop("prediction")
             reply |= {
                 "prediction_uri": f"{self.storage}/d{job}?signature={SIGNATURE}",
                 "prediction_uri_expires_in_secs": 60,
             }
+        self.results[job] = reply
+        self.uploads[train]["tests"].append(job)
         if "202" in self.quirks:
-            self.results[job] = reply
             return Outgoing(202, {"fitted_test_set_id": job, "retry_in_secs": 0.01})
         return Outgoing(body=reply, delay=self.latency)
 
+    def _submit_predict_job(self, body):
+        if "jobs" not in self.quirks:
+            return NO_ROUTE
+        reply = self._predict(body)
+        if reply.status >= 400:
+            return reply
+        job = reply.body["fitted_test_set_id"]
+        self.finishes[job] = time.monotonic() + self.latency
+        return {"fitted_test_set_id": job}
+
     def _get_predict_result(self, body):
-        return {**body, "status": "completed", **self.results[body["fitted_test_set_id"]]}
+        job = body["fitted_test_set_id"]
+        if job not in self.results:
+            return Outgoing(404, {"message": "Prediction not found", "error_code": "NOT_FOUND"})
+        if time.monotonic() < self.finishes.get(job, 0):
+            return {**body, "status": "pending", "retry_in_secs": 0.01}
+        return {"status": "completed", **self.results[job]}
 
     def _get_data_summary(self, _):
         return {
@@ -260,4 +313,5 @@ class Cloud(Service):
         tests = self.uploads.pop(upload)["tests"]
         for name in (f"x{upload}", f"y{upload}", *tests):
             self.files.pop(name, None)
+            self.results.pop(name, None)
         return {"deleted_dataset_uids": [upload, *tests]}

@@ -5,12 +5,16 @@ import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import httpx
+import orjson
 
+from vipcop_backends.remote.extras import Extras, Variant
 from vipcop_backends.remote.http.address import Address
 from vipcop_backends.remote.http.client import Client, multipart
+from vipcop_backends.remote.http.response import Response
 from vipcop_backends.remote.http.transports import (
     NOT_STORED,
     UserTransport,
@@ -22,12 +26,13 @@ from vipcop_backends.remote.wire import (
     JSON,
     RequestEncoder,
     get_path,
-    in_class_order,
     model_config,
+    read_prediction,
     to_json,
+    to_parquet,
 )
 from vipcop_remote.backend import Backend, Call, Card, Limits, Reply, Request
-from vipcop_remote.core.context import Task, digest
+from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.core.credentials import (
     SHORTEST_KEY,
     hide,
@@ -42,6 +47,7 @@ PROBE_ATTEMPTS = 3  # with the pause, enough for a server that is just starting
 PROBE_PAUSE = 0.3
 
 _ANY_STATUS = range(1000)
+_KEEP_FIT = "fit_with_cache"
 _GATEWAY_ERRORS = (502, 503, 504)
 _VERSION_FIELDS = ("model", "tabpfn_config.model_path", "package_version")  # in `metadata`
 
@@ -106,6 +112,7 @@ class Endpoint(Backend):
         self._payload = payload
         self._config = model_config(config, n_estimators)
         self.card = Card(version, self._config.get("n_estimators"))
+        self.has_quantiles = self._protocol.tabpfn
         self._keys_in_body = {
             name: value
             for name, value in self._protocol.extra.items()
@@ -128,6 +135,7 @@ class Endpoint(Backend):
         self._served_model: dict[str, Any] = {}
         self._client: Client
         self._encoder: RequestEncoder
+        self._extras: Extras
 
     @property
     def name(self) -> str:
@@ -168,11 +176,14 @@ class Endpoint(Backend):
         async with Client(self._transport) as client:
             opened._client = client
             opened._encoder = RequestEncoder()
+            fit_mode = self._config.get("fit_mode", _KEEP_FIT)
+            opened._extras = Extras(may_keep_fits=self._protocol.tabpfn and fit_mode == _KEEP_FIT)
             served_model = await opened._probe_in_time(task, call)
             if served_model:
                 opened._served_model = served_model
                 opened.limits = Limits(**served_model["limits"])
                 opened.card = Card(**served_model["card"])
+                opened.has_quantiles &= bool(served_model.get("has_quantiles"))
                 if self._protocol.tabpfn and not self._payload:
                     opened._payload = "parquet"
             yield opened
@@ -225,35 +236,64 @@ class Endpoint(Backend):
             await asyncio.sleep(PROBE_PAUSE)
         return None
 
+    async def run(self, request: Request, call: Call) -> Floats:
+        async with self._extras.turn(request):
+            return await super().run(request, call)
+
     async def predict(self, request: Request) -> Reply:
-        content, headers = await self._encode(request)
-        response = await self._client.send(
-            "POST",
-            self.address.url,
-            content,
-            self.address.headers | headers,
-            secrets=[*self._keys_in_body.values(), *self.address.secrets],
-        )
+        for variant in self._extras.variants(request):
+            response = await self._post(request, variant)
+            if not variant.is_refused(response.status):
+                break
+        if response.status == 500:
+            self._extras.record_crash(request, variant)
+        if not response.is_success:
+            raise response.failure()
+
         protocol = self._protocol
         path = protocol.probabilities if request.task == "classification" else protocol.predictions
         body = response.json(path.partition(".")[0])
-        prediction = in_class_order(get_path(body, path), get_path(body, protocol.classes), request)
+        classes = get_path(body, protocol.classes)
+        prediction = read_prediction(get_path(body, path), classes, request)
+        self._extras.record_answer(request, variant, body.get("model_id"))
 
         version_parts = [get_path(body, f"metadata.{name}") for name in _VERSION_FIELDS]
         version = " ".join(str(part) for part in version_parts if part)
         version = hide(version, [key for key in response.secrets if len(key) >= SHORTEST_KEY])
         return Reply(prediction, version or None)
 
-    async def _encode(self, request: Request) -> tuple[bytes, dict[str, str]]:
+    def body_bytes(self, request: Request) -> int:
+        """With the context, which must be sent again whenever the server has dropped it."""
+        variant = Variant(bool(request.quantiles), keep_fit=self._protocol.tabpfn)
+        content, _ = self._encode(request, variant)
+        return len(content)
+
+    async def _post(self, request: Request, variant: Variant) -> Response:
+        tables = [request.queries] if variant.model_id else [request.x, request.queries]
+        content, headers = await self._encoder.run(partial(self._encode, request, variant), *tables)
+        return await self._client.send(
+            "POST",
+            self.address.url,
+            content,
+            self.address.headers | headers,
+            allow=_ANY_STATUS,
+            secrets=[*self._keys_in_body.values(), *self.address.secrets],
+        )
+
+    def _encode(self, request: Request, variant: Variant) -> tuple[bytes, dict[str, str]]:
         """The body of a request, and its `Content-Type` header."""
-        settings = self._protocol.settings(request, self._config)
+        if not variant.quantiles:
+            request = replace(request, quantiles=())
+        config = {**self._config, "fit_mode": _KEEP_FIT} if variant.keep_fit else self._config
+        settings = self._protocol.settings(request, config)
+        if variant.model_id:
+            settings["context"] = {"model_id": variant.model_id}
+
         if self._payload == "parquet":
-            x, y, queries = await self._encoder.parquet(request)
-            files = {"x_train": x, "y_train": y, "x_test": queries}
+            context = {} if variant.model_id else {"x_train": request.x, "y_train": request.y}
+            files = {name: to_parquet(table) for name, table in context.items()}
+            files["x_test"] = self._encoder.queries(request, to_parquet)
             return multipart({"request": to_json(settings)}, files)
-
-        def encode_json() -> bytes:
-            queries = self._encoder.queries(request, to_json)
-            return to_json(settings | self._protocol.tables(request, queries))
-
-        return await self._encoder.in_thread(encode_json), JSON
+        context = {} if variant.model_id else self._protocol.context(request)
+        queries = orjson.Fragment(self._encoder.queries(request, to_json))
+        return to_json({**settings, **context, self._protocol.x_test: queries}), JSON

@@ -10,12 +10,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from vipcop_backends.remote.endpoint import Endpoint
 from vipcop_remote.backend import Backend, Call, Limits, Reply, Request, Shape, note_connection
 from vipcop_remote.core.context import Task, digest
 from vipcop_remote.errors import BackendError, Fatal, InputError, ModelFailed, Transient
 
 LONGEST_COOLDOWN = 60.0  # seconds, so that a replica which has recovered is soon used again
 _MAX_COUNTED_FAILURES = 10  # the cooldown has long stopped doubling by then
+_RUNS_OF_ONE_REQUEST = (Backend.run, Endpoint.run)
 
 
 @dataclass(eq=False)
@@ -61,7 +63,7 @@ class Pool(Backend):
     """
 
     def __init__(self, replicas: Sequence[Backend]) -> None:
-        if not replicas or any(type(each).run is not Backend.run for each in replicas):
+        if not replicas or any(type(each).run not in _RUNS_OF_ONE_REQUEST for each in replicas):
             raise InputError(
                 "A pool needs one or more replicas, each of which answers in a single request.",
             )
@@ -83,6 +85,12 @@ class Pool(Backend):
         self.concurrency = sum(each.concurrency for each in members)
         self.query_rows = min(each.query_rows for each in members)
         self.card = members[0].card
+        self.has_quantiles = all(each.has_quantiles for each in members)
+        self.reads_names = any(each.reads_names for each in members)
+        self.has_drafts = any(each.has_drafts for each in members)
+        self.roomy = all(each.roomy for each in members)
+        timeouts = [each.default_timeout for each in members]
+        self.default_timeout = max(filter(None, timeouts), default=None)
         strictest = {}
         for field in fields(Limits):
             caps = [getattr(each.limits, field.name) for each in members]
@@ -149,6 +157,13 @@ class Pool(Backend):
     async def usage(self, call: Call) -> str | None:
         quotas = [await each.backend.usage(call) for each in self._replicas]
         return "; ".join(dict.fromkeys(filter(None, quotas))) or None
+
+    async def allowance(self, call: Call) -> int | None:
+        allowances = [await each.backend.allowance(call) for each in self._replicas]
+        return min((each for each in allowances if each is not None), default=None)
+
+    def body_bytes(self, request: Request) -> int:
+        return max(each.backend.body_bytes(request) for each in self._replicas)
 
     async def predict(self, request: Request) -> ArrayLike | Reply:
         now = time.monotonic()

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import orjson
-
 from vipcop_backends.remote.wire import task_config
 from vipcop_remote.backend import Request
 from vipcop_remote.errors import InputError
@@ -43,12 +41,11 @@ class Protocol:
             body.update(self.extra_for_classes)
         return body
 
-    def tables(self, request: Request, queries_json: bytes) -> dict[str, Any]:
-        """The tables in a request's body."""
+    def context(self, request: Request) -> dict[str, Any]:
+        """The context in a request's body."""
         return {
             self.x_train: request.x,
             self.y_train: request.y[:, None] if self.tabpfn else request.y,
-            self.x_test: orjson.Fragment(queries_json),
         }
 
 

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 JSON = {"Content-Type": "application/json"}
 CACHED_QUERY_SETS = 4  # enough for the few rounds that are in flight at once
+CELLS_ON_THE_LOOP = 100_000  # a few milliseconds, which is little more than a thread would add
+_CELLS_FOR_A_COLUMN = 500  # starting a column of a Parquet file takes as long as this many cells
 
 
 def to_json(body: Any) -> bytes:
@@ -46,24 +48,25 @@ def to_parquet(table: np.ndarray) -> bytes:
 
 
 class RequestEncoder:
-    """Encodes requests off the event loop. Queries that several contexts share are encoded once."""
+    """Encodes requests without holding up the event loop.
+
+    Queries that several contexts share are encoded once.
+    """
 
     def __init__(self) -> None:
         self._cached_queries: dict[str, bytes] = {}
         self._lock = asyncio.Lock()
 
+    async def run(self, encode: Callable[[], T], *tables: np.ndarray) -> T:
+        """Run `encode`, in a thread unless its `tables` are small."""
+        if sum(map(_work_in_cells, tables)) <= CELLS_ON_THE_LOOP:
+            return encode()
+        return await self.in_thread(encode)
+
     async def in_thread(self, encode: Callable[[], T]) -> T:
         """Run `encode` in a thread. One runs at a time, so the first of a burst leaves at once."""
         async with self._lock:
             return await asyncio.to_thread(encode)
-
-    async def parquet(self, request: Request) -> tuple[bytes, bytes, bytes]:
-        """The context, its labels and the queries, as Parquet files."""
-
-        def encode() -> tuple[bytes, bytes, bytes]:
-            return to_parquet(request.x), to_parquet(request.y), self.queries(request, to_parquet)
-
-        return await self.in_thread(encode)
 
     def queries(self, request: Request, encode: Callable[[np.ndarray], bytes]) -> bytes:
         """The encoded queries, from the cache if they were sent lately."""
@@ -77,6 +80,11 @@ class RequestEncoder:
             recent = [*self._cached_queries.items(), (key, encoded)]
             self._cached_queries = dict(recent[-CACHED_QUERY_SETS:])
         return encoded
+
+
+def _work_in_cells(table: np.ndarray) -> int:
+    columns = table.size // max(1, len(table))
+    return table.size + _CELLS_FOR_A_COLUMN * columns
 
 
 def model_config(config: Mapping[str, Any] | None, n_estimators: int | None) -> dict[str, Any]:
@@ -99,9 +107,35 @@ def task_config(
         config["categorical_features_indices"] = list(request.categorical)
     body: dict[str, Any] = {"task": request.task, "tabpfn_config": config}
     if predict:
-        output_type = "probas" if request.task == "classification" else "mean"
-        body["predict_params"] = {"output_type": output_type}
+        body["predict_params"] = _predict_params(request)
     return body
+
+
+def _predict_params(request: Request) -> dict[str, Any]:
+    if request.quantiles:  # "main" has the mean too, so that one call gives both
+        return {"output_type": "main", "quantiles": list(request.quantiles)}
+    return {"output_type": "probas" if request.task == "classification" else "mean"}
+
+
+def read_prediction(prediction: Any, classes: Any, request: Request) -> Any:
+    """A reply's prediction, in the form that the runtime asked for.
+
+    Args:
+        classes: As for `in_class_order`.
+
+    Raises:
+        Transient: It is not an answer to this request.
+    """
+    if not request.quantiles:
+        return in_class_order(prediction, classes, request)
+    try:
+        if isinstance(prediction, dict):  # its quantiles are a list for each level
+            return np.array([prediction["mean"], *prediction["quantiles"]], float).T
+        # The server knows only the mean. Quantiles without any spread tell the caller so.
+        means = np.array(prediction, float).reshape(-1, 1)
+        return np.repeat(means, 1 + len(request.quantiles), axis=1)
+    except (KeyError, TypeError, ValueError):
+        raise Transient("The reply lacks a mean and quantiles for each row.") from None
 
 
 def in_class_order(prediction: Any, classes: Any, request: Request) -> Any:

@@ -109,6 +109,11 @@ class Response:
         body = self.error_body()
         return body.get(name) if isinstance(body, dict) else None
 
+    def describe(self) -> str:
+        """The status and the server's words, without advice."""
+        event = f"{self.host} answered {self.status}"
+        return describe(event, self.error_body(), self.secrets, self.headers)
+
     def failure(self) -> BackendError:
         """The error that this reply's status stands for."""
         body = self.error_body() or self.headers.get("ms-azureml-model-error-reason", "")

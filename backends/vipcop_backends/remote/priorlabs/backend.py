@@ -20,11 +20,13 @@ from vipcop_backends.remote.http.transports import (
     identity_parts,
     require_same_route,
 )
-from vipcop_backends.remote.priorlabs.api import USAGE, Api, quotas
+from vipcop_backends.remote.priorlabs.api import LONGEST_REQUEST, USAGE, Api, Quota, quotas
 from vipcop_backends.remote.priorlabs.cleanup import delete_uploads
+from vipcop_backends.remote.priorlabs.context import Contexts
 from vipcop_backends.remote.priorlabs.prediction import CloudPrediction
-from vipcop_backends.remote.wire import model_config
-from vipcop_remote.backend import Backend, Call, Card, Limits, Request, Shape
+from vipcop_backends.remote.priorlabs.settings import Settings, model_limits
+from vipcop_backends.remote.wire import model_config, to_parquet
+from vipcop_remote.backend import Backend, Call, Card, Reply, Request, Send, Shape
 from vipcop_remote.core.context import Floats, Task, digest
 from vipcop_remote.errors import Fatal, InputError, VipcopError
 
@@ -35,8 +37,8 @@ VENDOR_RATES = {
     "upload": "120/min, 3000/hour",
 }
 CACHE_SECONDS = 3600  # settings and prices seldom change, and a long-lived server must see it
-_BYTES_PER_CELL = 8
-_UNLIMITED_BYTES = 1 << 62
+CACHED_REPLIES = 4096  # a live service asks for the price of every size of batch
+_NO_SUCH_ROUTE = (404, 405, 410, 501)
 
 
 class PriorLabs(Backend):
@@ -62,6 +64,8 @@ class PriorLabs(Backend):
     """
 
     concurrency = 8
+    default_timeout = LONGEST_REQUEST
+    has_quantiles = True
     requests_per_call = MappingProxyType({"predict": 1, "fit": 1, "upload": 2})
 
     def __init__(
@@ -99,11 +103,12 @@ class PriorLabs(Backend):
             **self._address.stored_options,
         }
         self._options = {name: value for name, value in options.items() if value}
-        self._cache: dict[Any, tuple[float, Any]] = {}  # shared with every opened copy
+        self._cache: dict[str, tuple[float, Any]] = {}  # shared with every opened copy
 
         # These are set on the copy that `open` gives.
         self._api: Api
-        self._settings: dict[str, Any]
+        self._settings: Settings
+        self._contexts: Contexts
 
     @property
     def name(self) -> str:
@@ -133,25 +138,33 @@ class PriorLabs(Backend):
         opened = copy.copy(self)
         async with Client(self._transport) as client:
             opened._api = Api(self._address, client)
-            required = ("default_model_version", "model_limits")
-            settings = await opened._cached(call, "GET", "/tabpfn/get_settings", None, *required)
+            settings = await opened._cached("settings", call, opened._get_settings)
             version = self._version or settings["default_model_version"]
             if version not in settings["model_limits"]:
                 offered = ", ".join(settings["model_limits"])
                 message = f"{self.host} does not offer TabPFN {version}, only {offered}."
                 raise Fatal(message, billed=False)
-            opened._settings = settings
+            opened._settings = Settings.from_reply(settings)
             opened._version = version
-            opened.limits = _limits(settings, version)
+            opened._contexts = Contexts(opened._api, opened._settings, opened._tabpfn_config)
+            opened.limits = model_limits(settings, version)
             ensemble = self._config.get("n_estimators")
             opened.card = Card(version, ensemble, "hosted, on the vendor's terms")
             yield opened
 
     async def run(self, request: Request, call: Call) -> Floats:
-        config = {"model_path": f"{self._version}_default", **self._config}
-        return await CloudPrediction(self._api, self._settings, config, request, call).run()
+        return await self._prediction(request, call).run(self._contexts.of(request, call))
+
+    async def redeem(self, receipt: str, request: Request, call: Call) -> Reply | None:
+        return await self._prediction(request, call).redeem(receipt)
+
+    def body_bytes(self, request: Request) -> int:
+        """The larger of the two files. The context and the queries travel apart."""
+        return max(len(to_parquet(table)) for table in (request.x, request.queries))
 
     async def price(self, shape: Shape, call: Call) -> int:
+        if not self._settings.has_prices:
+            return 0
         body = {
             "train_rows": shape.rows,
             "test_rows": shape.queries,
@@ -161,41 +174,54 @@ class PriorLabs(Backend):
         }
         if self._config.get("n_estimators"):
             body["n_estimators"] = self._config["n_estimators"]
-        reply = await self._cached(call, "POST", "/tabpfn/estimate_cost", body, "estimated_cost")
-        return int(reply["estimated_cost"])
+        return int(await self._cached(repr(body), call, partial(self._get_price, body)))
 
     async def usage(self, call: Call) -> str | None:
-        try:
-            usage = await call.step("account", partial(self._api.json, "POST", USAGE))
-        except VipcopError:
+        found = await self._quotas(call)
+        if found is None:
             return None
-        return "; ".join(quota.description for quota in quotas(usage)) or "no limit"
+        return "; ".join(quota.description for quota in found) or "no limit"
+
+    async def allowance(self, call: Call) -> int | None:
+        found = await self._quotas(call) or []
+        return min((max(0, int(quota.tokens_left)) for quota in found), default=None)
 
     async def delete(self, uploads: Sequence[str], call: Call) -> Sequence[str]:
+        self._contexts.note_deletion(uploads)
         return await delete_uploads(self._api, uploads, call)
 
-    async def _cached(self, call: Call, method: str, path: str, body: Any, *required: str) -> Any:
+    @property
+    def _tabpfn_config(self) -> dict[str, Any]:
+        return {"model_path": f"{self._version}_default", **self._config}
+
+    def _prediction(self, request: Request, call: Call) -> CloudPrediction:
+        return CloudPrediction(self._api, self._settings, self._tabpfn_config, request, call)
+
+    async def _get_settings(self) -> Any:
+        required = ("default_model_version", "model_limits")
+        return await self._api.json("GET", "/tabpfn/get_settings", None, *required)
+
+    async def _get_price(self, body: dict[str, Any]) -> Any:
+        """Without this route there are no prices, which only a budget in tokens needs."""
+        response = await self._api.send("POST", "/tabpfn/estimate_cost", body, allow=_NO_SUCH_ROUTE)
+        if not response.is_success:
+            self._settings.has_prices = False
+            return 0
+        return response.json("estimated_cost")["estimated_cost"]
+
+    async def _quotas(self, call: Call) -> list[Quota] | None:
+        try:
+            return quotas(await call.step("account", partial(self._api.json, "POST", USAGE)))
+        except VipcopError:
+            return None
+
+    async def _cached(self, key: str, call: Call, send: Send) -> Any:
         """The reply to a free request, which is sent again only after `CACHE_SECONDS`."""
-        key = (path, repr(body))
-        if key in self._cache:
-            expiry, reply = self._cache[key]
-            if time.monotonic() <= expiry:
-                return reply
-        reply = await call.step("account", partial(self._api.json, method, path, body, *required))
-        self._cache[key] = (time.monotonic() + CACHE_SECONDS, reply)
+        expiry, reply = self._cache.get(key, (0.0, None))
+        if reply is None or time.monotonic() > expiry:
+            reply = await call.step("account", send)
+            if len(self._cache) >= CACHED_REPLIES:
+                self._cache.clear()
+            if reply:  # the price route may be back for the next run
+                self._cache[key] = (time.monotonic() + CACHE_SECONDS, reply)
         return reply
-
-
-def _limits(settings: dict[str, Any], version: str) -> Limits:
-    """A model's own limits, and the cells that fit in one uploaded file."""
-    limits = settings["model_limits"][version]
-    file_cells = settings.get("dataset_max_size_bytes", _UNLIMITED_BYTES) // _BYTES_PER_CELL
-    return Limits(
-        rows=limits.get("train_set_max_rows"),
-        columns=limits.get("max_cols"),
-        classes=limits.get("max_classes"),
-        cells=min(limits.get("train_set_max_cells", file_cells), file_cells),
-        queries=limits.get("test_set_max_rows"),
-        query_cells=min(limits.get("test_set_max_cells", file_cells), file_cells),
-        row_pairs=limits.get("predict_row_pairs_budget"),
-    )

@@ -22,6 +22,8 @@ async def delete_uploads(api: Api, uploads: Sequence[str], call: Call) -> list[s
         The uploads that are certainly gone.
     """
     attempts: Counter[str] = Counter()
+    lost = api.lost_uploads & {upload.rpartition(" ")[0] for upload in uploads}
+    api.lost_uploads -= lost
 
     async def send_delete(upload_id: str) -> bool:
         attempts[upload_id] += 1
@@ -56,8 +58,9 @@ async def delete_uploads(api: Api, uploads: Sequence[str], call: Call) -> list[s
         listed_ids = set(_ids_with_tag(listing, tag))
         if listed_ids:
             is_gone = all([await delete(each) for each in listed_ids])
-        elif upload_id:  # an earlier attempt may have deleted it, and its reply been lost
-            is_gone = attempts[upload_id] > 1 and upload_id not in str(listing)
+        elif upload_id:  # the service may have dropped it, or the reply to a deletion been lost
+            may_be_gone = upload_id in lost or attempts[upload_id] > 1
+            is_gone = may_be_gone and upload_id not in str(listing)
         else:  # it never arrived
             is_gone = True
         if is_gone:

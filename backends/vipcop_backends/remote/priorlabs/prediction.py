@@ -1,237 +1,187 @@
-"""One call to the cloud: upload the context, fit, upload the queries, predict."""
+"""One call to the cloud: send the queries to a fitted context, and collect the prediction.
 
-import asyncio
-import time
-import uuid
+There are three routes, and the request to predict is the only one that is billed.
+
+    inline    One request, for a few rows and a context that is kept. Somebody is waiting for them.
+    job       The queries are uploaded, and the service names the prediction at once. So it can be
+              fetched after a kill or a lost reply, and is not paid for twice.
+    direct    The queries are uploaded, and the reply is the prediction. Every service has this.
+"""
+
+from base64 import b64encode
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from vipcop_backends.remote.http.messages import safe_message
 from vipcop_backends.remote.http.response import Response
-from vipcop_backends.remote.priorlabs.api import Api
-from vipcop_backends.remote.wire import get_path, in_class_order, task_config
+from vipcop_backends.remote.priorlabs.api import ERRORS, Api
+from vipcop_backends.remote.priorlabs.context import CloudContext, Fit, Forgotten
+from vipcop_backends.remote.priorlabs.jobs import PREDICTION, job_failure, needs_refit, wait_for
+from vipcop_backends.remote.priorlabs.settings import Settings
+from vipcop_backends.remote.priorlabs.storage import file_info, put_files
+from vipcop_backends.remote.wire import get_path, read_prediction, task_config, to_parquet
 from vipcop_remote.backend import Call, Reply, Request
 from vipcop_remote.core.context import Floats
-from vipcop_remote.errors import BackendError, ModelFailed, Stopped, Transient
+from vipcop_remote.errors import BackendError, ModelFailed, Throttled, Transient
 
-TAG_PREFIX = "vipcop-remote-"
-FIT_ATTEMPTS = 5  # a fit is free, but one that fails so often will not succeed
-PAID_POLL_OUTAGES = 10  # of about ten seconds each: giving up would lose an answer that is paid for
-SHORTEST_POLL_PAUSE = 0.3  # seconds, so that a server which asks for no pause is not flooded
+MOST_REFITS = 5  # a service that forgets so often in one call cannot hold this context
+FEW_QUERIES = 5_000  # rows; a larger batch takes long enough that polling adds little
 
-# The vendor client's defaults.
-SYSTEMS = ["preprocessing", "text"]
-POLL_PAUSE = 5.0
-POLL_TIMEOUT = 7200
-LARGEST_DIRECT_FIT = 50 * 2**20  # bytes; a larger context is fitted as a job
+_PREDICT = "/tabpfn/predict"
+_SUBMIT = "/tabpfn/submit_predict_job"
+_INLINE_FIELD = "x_test_parquet_base64"
 
-_NEEDS_REFIT = ("NEEDS_REFITTING", "KV_CACHE_INVALID")
-_STORAGE_REFUSALS = range(300, 408)  # from 408 on, another attempt may succeed
+
+class _RouteRefused(BackendError):
+    """The service does not take a route that its settings offered. The next one is tried."""
 
 
 class CloudPrediction:
-    """The requests that answer one `Request`. Only the last is billed.
-
-    Files are uploaded without a hash. With one, the service could take a file for the user's own
-    upload or for another call's, and our clean-up would then delete that.
+    """The requests that answer one `Request`.
 
     Args:
-        settings: The service's reply to `get_settings`.
         config: The entries of `tabpfn_config`.
     """
 
     def __init__(
         self,
         api: Api,
-        settings: dict[str, Any],
+        settings: Settings,
         config: dict[str, Any],
         request: Request,
         call: Call,
     ) -> None:
         self._api = api
+        self._settings = settings
         self._config = config
         self._request = request
         self._call = call
-        self._poll_timeout = get_path(settings, "async_settings.poll_timeout_secs") or POLL_TIMEOUT
-        job_threshold = get_path(settings, "async_settings.use_above_trainset_size_bytes")
-        self._fit_as_job = request.x.nbytes > (job_threshold or LARGEST_DIRECT_FIT)
-        self._queries_file = b""
-        self._context_id = ""
-        self._fit_id = ""
-        self._queries_id = ""
-        self._failed_fits = 0
 
-    async def run(self) -> Floats:
-        x, y, self._queries_file = await self._api.encoder.parquet(self._request)
-        await self._upload_context(x, y)
-        await self._fit()
-        await self._upload_queries()
-        return await self._call.paid("predict", self._predict, self._collect)
+    async def run(self, context: CloudContext) -> Floats:
+        """Predict from `context`, and fit it again if the service has forgotten it."""
+        encoder = self._api.encoder
+        encode = partial(encoder.queries, self._request, to_parquet)
+        queries = await encoder.run(encode, self._request.queries)
+        for refits in range(MOST_REFITS + 1):
+            fit = None
+            try:
+                fit = await context.fitted(self._request, self._call)
+                return await self._predict(fit, queries)
+            except Forgotten as error:
+                reason = str(error)
+                if fit:  # if a new fit has not helped, the upload itself may be gone
+                    context.forget(fit, self._call, with_upload=refits > 0)
+        raise ModelFailed(f"{reason} Gave up after fitting {MOST_REFITS} more times.", billed=False)
 
-    async def _upload_context(self, x: bytes, y: bytes) -> None:
-        # If a reply is lost, the upload that it named can be found again only by this tag.
-        tag = TAG_PREFIX + uuid.uuid4().hex
-        body = {"x_train_info": _file_info(x), "y_train_info": _file_info(y), "description": tag}
-        path = "/tabpfn/prepare_train_set_upload"
-        attempts = 0
+    async def redeem(self, prediction_id: str) -> Reply | None:
+        """The prediction that an earlier attempt paid for, or None if it failed or is gone."""
+        job = await self._wait_for({PREDICTION.id_field: prediction_id})
+        return await self._read(job) if job["status"] == "completed" else None
 
-        async def prepare() -> Any:
-            nonlocal attempts
-            if attempts == 0:
-                self._call.remember(tag, until_the_end=True)
-            attempts += 1
-            response = await self._api.send("POST", path, body, allow=[409])
-            if response.status == 409:  # it exists already, so it is not ours to delete
-                reply = response.json("train_set_upload_id")
-                return {"train_set_upload_id": reply["train_set_upload_id"]}
-            reply = response.json("train_set_upload_id", "x_train_info", "y_train_info")
-            self._call.remember(f"{reply['train_set_upload_id']} {tag}")
-            return reply
+    async def _predict(self, fit: Fit, queries: bytes) -> Floats:
+        is_urgent = self._request.context_key and len(self._request.queries) <= FEW_QUERIES
+        if is_urgent and len(queries) <= self._settings.largest_inline_file:
+            with suppress(_RouteRefused):
+                return await self._pay(_PREDICT, fit, {_INLINE_FIELD: b64encode(queries).decode()})
+        upload = {"test_set_upload_id": await self._upload_queries(fit, queries)}
+        if not is_urgent and self._settings.has_prediction_jobs:
+            with suppress(_RouteRefused):
+                return await self._pay(_SUBMIT, fit, upload)
+        return await self._pay(_PREDICT, fit, upload)
 
-        reply = await self._call.step("upload", prepare)
-        if attempts == 1:  # no reply was lost
-            self._call.forget(tag)
-        self._context_id = reply["train_set_upload_id"]
-        if "x_train_info" in reply:
-            await self._put_files((x, reply["x_train_info"]), (y, reply["y_train_info"]))
-
-    async def _put_files(self, *files: tuple[bytes, Any]) -> None:
-        """Upload each file to its destination, in as many pieces as that has signed URLs."""
-        puts = []
-        for data, destination in files:
-            urls = get_path(destination, "signed_urls")
-            if not urls:
-                raise ModelFailed("The service gave no URL to upload to.", billed=False)
-            headers = destination.get("required_headers")
-            for url, piece in zip(urls, _split(data, len(urls)), strict=True):
-                puts.append(partial(self._put, url, piece, headers))
-        steps = [self._call.step(None, put) for put in puts]
-        # Every upload ends before a failure is raised, so that none outlives the clean-up.
-        for outcome in await asyncio.gather(*steps, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-
-    async def _put(self, url: str, piece: bytes, headers: Any) -> None:
-        """Storage gets the headers that it requires, and no token."""
-        response = await self._api.client.send("PUT", url, piece, headers, allow=_STORAGE_REFUSALS)
-        if not response.is_success:
-            message = f"Storage refused an upload with status {response.status}."
-            raise ModelFailed(message, billed=False)
-
-    async def _fit(self) -> None:
-        path = "/tabpfn/submit_fit_job" if self._fit_as_job else "/tabpfn/fit"
-        body = {
-            "train_set_upload_id": self._context_id,
-            "task_config": task_config(self._request, self._config, predict=False),
-            "tabpfn_systems": SYSTEMS,
-        }
-        send = partial(self._api.json, "POST", path, body, "fitted_train_set_id")
-        await self._call.step("fit", send, self._wait_for_fit)
-
-    async def _wait_for_fit(self, reply: Any) -> None:
-        self._fit_id = reply["fitted_train_set_id"]
-        job = await self._poll("/tabpfn/get_fit_status", "fitted_train_set_id", reply, outages=0)
-        if job["status"] == "failed":
-            self._failed_fits += 1
-            kind = Transient if self._failed_fits < FIT_ATTEMPTS else ModelFailed
-            raise _job_failure(job, "fit", kind)
-
-    async def _upload_queries(self) -> None:
-        async def prepare() -> Response:
-            path = "/tabpfn/prepare_test_set_upload"
-            file_info = _file_info(self._queries_file)
-            body = {"fitted_train_set_id": self._fit_id, "x_test_info": file_info}
-            return await self._api.send("POST", path, body, allow=[404, 409])
-
-        async def put(response: Response) -> None:
+    async def _upload_queries(self, fit: Fit, queries: bytes) -> Any:
+        async def put(response: Response) -> Any:
             if response.status == 404:
-                await self._fit()
-                raise Transient("The service lost the fit.")
+                raise Forgotten(response.describe(), billed=False)
             reply = response.json("test_set_upload_id")
-            self._queries_id = reply["test_set_upload_id"]
             if response.status != 409:  # with that status, the service has the file already
-                await self._put_files((self._queries_file, reply.get("x_test_info")))
+                await put_files(self._api.client, self._call, (queries, reply.get("x_test_info")))
+            return reply["test_set_upload_id"]
 
-        await self._call.step("upload", prepare, put)
+        path = "/tabpfn/prepare_test_set_upload"
+        body = {"fitted_train_set_id": fit.id, "x_test_info": file_info(queries)}
+        prepare = partial(self._api.send, "POST", path, body, allow=[404, 409])
+        return await self._call.step("upload", prepare, put)
 
-    async def _predict(self) -> Any:
+    async def _pay(self, path: str, fit: Fit, queries: dict[str, str]) -> Floats:
         body = {
-            "fitted_train_set_id": self._fit_id,
-            "test_set_upload_id": self._queries_id,
+            "fitted_train_set_id": fit.id,
+            **queries,
             "task_config": task_config(self._request, self._config),
         }
-        may_need_refit = [400, 404, 409, 410, 422]
-        response = await self._api.send("POST", "/tabpfn/predict", body, allow=may_need_refit)
-        if response.status == 202:  # accepted as a job
-            return response.json("fitted_test_set_id")
-        if response.is_success:
-            return response.json()
-        if response.status == 404 or any(code.encode() in response.body for code in _NEEDS_REFIT):
-            error = "the service lost the fit"
-            return {"status": "failed", "error": error, "error_code": _NEEDS_REFIT[0]}
-        raise response.failure()
+
+        async def send() -> Any:
+            response = await self._api.send("POST", path, body, allow=ERRORS)
+            if response.is_success:
+                return response.json()
+            if _INLINE_FIELD in queries:
+                self._check_inline_route(response, queries[_INLINE_FIELD])
+            if path == _SUBMIT:
+                self._check_job_route(response)
+            raise await self._failure(response)
+
+        return await self._call.paid("predict", send, self._collect)
+
+    def _check_inline_route(self, response: Response, encoded: str) -> None:
+        is_switched_off = response.field("error_code") == "INLINE_TEST_SET_NOT_ENABLED"
+        is_unknown = response.status == 422 and b"test_set_upload_id" in response.body
+        if is_switched_off or is_unknown:
+            self._settings.largest_inline_file = 0
+        elif response.status == 413:  # a gateway's limit lies somewhere below this size
+            self._settings.largest_inline_file = len(encoded) // 2
+        else:
+            return
+        raise _RouteRefused(response.describe(), billed=False)
+
+    def _check_job_route(self, response: Response) -> None:
+        """A route's own 404 says what it has not found."""
+        words = response.field("message") or response.field("detail") or "Not Found"
+        if response.status in (405, 501) or (response.status == 404 and words == "Not Found"):
+            self._settings.has_prediction_jobs = False
+            raise _RouteRefused(response.describe(), billed=False)
+
+    async def _failure(self, response: Response) -> BackendError:
+        """The error for a request to predict. Once the service has named it, it may be billed."""
+        prediction_id = response.field(PREDICTION.id_field)
+        if response.status == 404:
+            return Forgotten(response.describe(), billed=bool(prediction_id))
+        if needs_refit(response.error_body(), response.status):
+            return Forgotten(response.describe())
+        error = await self._api.failure(response)
+        # Even a 503 that says "busy" may follow a job that has finished.
+        if prediction_id or response.status == 503:
+            if isinstance(error, Throttled):
+                error = Transient(str(error), retry_after=error.retry_after)
+            error.billed = True
+        if prediction_id and not isinstance(error, ModelFailed):
+            self._call.keep_receipt(str(prediction_id))
+        return error
 
     async def _collect(self, reply: Any) -> Reply:
-        """The prediction, which may be in the reply, in a job's result, or in storage."""
-        if get_path(reply, "fitted_test_set_id") and get_path(reply, "prediction") is None:
-            path = "/tabpfn/get_predict_result"
-            reply = await self._poll(path, "fitted_test_set_id", reply, PAID_POLL_OUTAGES)
-        if get_path(reply, "error_code") in _NEEDS_REFIT:  # get ready for the next attempt
-            await self._fit()
-            await self._upload_queries()
+        """The prediction, which may be in the reply or in a job's result."""
+        prediction_id = get_path(reply, PREDICTION.id_field)
+        if prediction_id and reply.get("prediction") is None:
+            self._call.keep_receipt(str(prediction_id))
+            if not reply.get("prediction_uri"):
+                reply = await self._wait_for(reply)
         if get_path(reply, "status") == "failed":
-            raise _job_failure(reply, "prediction", Transient)
+            error = job_failure(self._api, PREDICTION, reply)
+            raise Forgotten(str(error)) if needs_refit(reply) else error
+        return await self._read(reply)
 
+    async def _wait_for(self, job: Any) -> Any:
+        return await wait_for(self._api, self._call, PREDICTION, job, self._settings.poll_timeout)
+
+    async def _read(self, reply: Any) -> Reply:
         prediction = get_path(reply, "prediction")
         url = get_path(reply, "prediction_uri")
         if prediction is None and url:
             prediction = await self._call.step(None, partial(self._download, url))
         if prediction is None:
-            raise Transient(f"The reply holds no prediction. {safe_message(reply)}".strip())
-        prediction = in_class_order(prediction, get_path(reply, "metadata.classes"), self._request)
+            raise Transient(self._api.describe("The reply holds no prediction", reply))
+        prediction = read_prediction(prediction, get_path(reply, "metadata.classes"), self._request)
         return Reply(prediction, get_path(reply, "metadata.billing_model_version"))
 
     async def _download(self, url: str) -> Any:
         response = await self._api.client.download(url)
         return response.json()
-
-    async def _poll(self, path: str, id_key: str, reply: Any, outages: int) -> Any:
-        """Ask until a job has completed or failed. An unfamiliar status counts as pending.
-
-        Args:
-            id_key: The field of `reply` that holds the job's id.
-            outages: How many times the runtime may run out of retries before this gives up.
-        """
-        ask = partial(self._api.json, "POST", path, {id_key: reply[id_key]}, "status")
-        deadline = time.monotonic() + self._poll_timeout
-        pause = 0.0
-        while reply.get("status") not in ("completed", "failed"):
-            if reply.get("retry_in_secs") is not None:
-                pause = max(SHORTEST_POLL_PAUSE, reply["retry_in_secs"])
-            if time.monotonic() + pause > deadline:
-                raise ModelFailed(f"The service had not finished after {self._poll_timeout:g} s.")
-            await asyncio.sleep(pause)
-            try:
-                reply = await self._call.step("poll", ask)
-                pause = pause or POLL_PAUSE
-            except Stopped as stop:
-                outages -= 1
-                if stop.reason != "backend_failed" or outages < 0:
-                    raise
-        return reply
-
-
-def _file_info(data: bytes) -> dict[str, Any]:
-    return {"format": "parquet", "size_bytes": len(data)}
-
-
-def _split(data: bytes, count: int) -> list[bytes]:
-    """`count` pieces of one size, with the remainder in the last."""
-    size = len(data) // count
-    pieces = [data[index * size : (index + 1) * size] for index in range(count - 1)]
-    return [*pieces, data[(count - 1) * size :]]
-
-
-def _job_failure(reply: Any, job: str, kind: type[BackendError]) -> BackendError:
-    reason = safe_message(reply).rstrip(".") or "no reason was given"
-    return kind(f"The {job} failed: {reason}.")
