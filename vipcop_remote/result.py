@@ -27,9 +27,11 @@ from vipcop_remote.search.spread import MODEL_LEVELS, Spread, fit_spread, means_
 from vipcop_remote.workflows import intervals
 from vipcop_remote.workflows.decision_notes import never_predicted
 from vipcop_remote.workflows.evaluate import Evaluation, Evaluator
+from vipcop_remote.workflows.export.folder import export
 from vipcop_remote.workflows.live import DEFAULT_MAX_QUEUE, LivePredictor
 from vipcop_remote.workflows.predict import Prediction
 from vipcop_remote.workflows.queries import encode_queries
+from vipcop_remote.workflows.quotes import Price, quoted
 
 ALL_ROWS = slice(None)
 
@@ -312,6 +314,7 @@ class Result:
         y: Any,
         *,
         metric: MetricLike = None,
+        by: Any = None,
         budget: Budget | None = None,
     ) -> Evaluation:
         """Score the context on newly labelled rows.
@@ -320,15 +323,17 @@ class Result:
             X: As for `predict`.
             y: The labels. Rows without one are not sent.
             metric: By default, the run's.
+            by: A column's name, a list of names, or a value for each row. Each subgroup is scored too.
             budget: Hard caps on the prediction.
 
         Returns:
-            The metric with a 95% interval, beside what the search had measured.
+            The metric with a 95% interval, beside what the search had measured, and the columns
+            that have drifted since.
 
         Raises:
             VipcopError: The labels cannot be scored, or for any of the reasons of `predict`.
         """
-        evaluator = await off_loop(Evaluator, self.saved, X, y, metric)
+        evaluator = await off_loop(Evaluator, self.saved, X, y, metric, by)
         calls_before = self.prediction_calls
         answer = await self._answers(X, budget, evaluator.rows)
         calls = self.prediction_calls - calls_before
@@ -341,20 +346,39 @@ class Result:
         *,
         metric: MetricLike = None,
         quantiles: Sequence[float] | None = None,
+        prices: Price | None = None,
     ) -> CostEstimate:
         """Say what `predict` would cost and send. It is free.
 
         With `y` it is about `evaluate`, and with `quantiles` about `predict_quantiles`.
+        With `prices`, the estimate has a `cost` in that currency.
         """
         rows: Ints | slice = ALL_ROWS
         if y is not None:
             rows = (await off_loop(Evaluator, self.saved, X, y, metric)).rows
         prediction = await self.prediction(X, rows)
-        if quantiles is None:
-            return await prediction.estimate_cost()
-        intervals.checked_levels(quantiles)
-        levels, calibration_cost = await self.quantile_needs(prediction)
-        return await replace(prediction, levels=levels).estimate_cost(calibration_cost)
+        if quantiles is not None:
+            intervals.checked_levels(quantiles)
+            return quoted(await self.quantile_cost(prediction), prices)
+        return quoted(await prediction.estimate_cost(), prices)
+
+    async def aexport(self, folder: str | Path) -> Path:
+        """Write a folder whose script predicts as this result does, without this package.
+
+        It holds the context, the encodings and the calibration, and no token. No call is made.
+
+        Args:
+            folder: A new or empty one.
+
+        Returns:
+            Its path.
+
+        Raises:
+            VipcopError: The folder is not empty, or the model cannot be rebuilt from plain data.
+        """
+        path = Path(folder).expanduser()  # noqa: ASYNC240
+        await export(self.saved, self._connected(), self._any_model, path)
+        return path
 
     predict = blocking(apredict)
     predict_table = blocking(apredict_table)
@@ -364,6 +388,7 @@ class Result:
     conformalize = blocking(aconformalize)
     evaluate = blocking(aevaluate)
     dry_run = blocking(adry_run)
+    export = blocking(aexport)
 
     def predictor(
         self,
@@ -415,15 +440,18 @@ class Result:
         queries = await off_loop(lambda: encode_queries(summary, table, warn)[rows])
         return Prediction(self.saved, self._connected(), queries, self._any_model)
 
-    async def quantile_needs(
+    async def quantile_cost(
         self,
         prediction: Prediction,
-    ) -> tuple[tuple[float, ...], CostEstimate | None]:
-        """For dry runs: the levels to ask the model for, and the cost of any calibrating call."""
+        earlier: CostEstimate | None = None,
+        earlier_rows: int = 0,
+    ) -> CostEstimate:
+        """`Prediction.estimate_cost` for quantiles. The first counts any calibrating call too."""
         intervals.require_regression(self.summary)
-        if self._spread:
-            return tuple(self._spread.model_levels), None
-        return MODEL_LEVELS, await intervals.HeldOut.of(prediction).estimate_cost()
+        if self._spread is None and earlier is None:
+            earlier = await intervals.HeldOut.of(prediction).estimate_cost()
+        levels = tuple(self._spread.model_levels) if self._spread else MODEL_LEVELS
+        return await replace(prediction, levels=levels).estimate_cost(earlier, earlier_rows)
 
     def _connected(self) -> Connection:
         summary = self.summary
