@@ -1,8 +1,8 @@
 """Predicting a file a batch at a time, so that memory does not grow with its length."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.result import Result
 from vipcop_remote.scoring.budget import Budget, Ledger
 from vipcop_remote.scoring.pricing import BATCH_ROWS
+from vipcop_remote.workflows.predict import fitting_once
 
 CELLS_AT_ONCE = 10_000_000
 LEAST_WIDTH = 20  # a row of a narrower table still costs about this many cells to hold
@@ -81,15 +82,25 @@ class Batches:
         """Nothing is paid for unless the whole file is readable, and the budget covers it."""
         batches = self._batches()
         first = next(batches)
-        if first.length == self._size:
+        is_long = first.length == self._size
+        if is_long:
             estimate = self.estimate_cost()
             Ledger(budget, "The").require(estimate.calls, estimate.tokens or 0)
         require_room(out, max(self._length, first.length))
+        with table_writer(out) as write:
+            return blocking(self._write)(itertools.chain([first], batches), write, is_long)
+
+    async def _write(
+        self,
+        batches: Iterator[Batch],
+        write: Callable[[pd.DataFrame], None],
+        is_long: bool,
+    ) -> Written:
         predicted = 0
         empty = 0
-        with table_writer(out) as write:
-            for batch in itertools.chain([first], batches):
-                write(self._answers(batch))
+        async with fitting_once() if is_long else nullcontext():
+            for batch in batches:
+                write(await self._answers(batch))
                 predicted += len(batch.rows)
                 empty += batch.length - len(batch.rows)
         return Written(predicted, empty)
@@ -117,8 +128,8 @@ class Batches:
             raise InputError(f"{self._file.shown} has no id column {self._id!r}.")
         return None
 
-    def _answers(self, batch: Batch) -> pd.DataFrame:
-        table = self._result.predict_table(batch.rows)
+    async def _answers(self, batch: Batch) -> pd.DataFrame:
+        table = await self._result.apredict_table(batch.rows)
         if len(table) < batch.length:
             table["prediction"] = _nullable(table["prediction"])
             table = table.reindex(range(batch.length))
