@@ -21,6 +21,14 @@ IS_WINDOWS = sys.platform == "win32"
 PROGRAMS = VENV / ("Scripts" if IS_WINDOWS else "bin")
 LOCAL_MODEL_EXTRAS = {"tabpfn": "local", "tabicl": "tabicl"}
 CHECKS = (["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"])
+# These send signals, or use terminals and devices that Windows lacks.
+POSIX_TESTS = (
+    "tests/backends/test_cluster.py",
+    "tests/cli/test_predicting_files.py",
+    "tests/runs/test_nothing_lost.py",
+    "tests/runs/test_resume.py",
+    "tests/scoring/test_stopping.py",
+)
 
 
 def program(name):
@@ -29,8 +37,8 @@ def program(name):
 
 def setup(extras):
     """Make .venv hold the project with these extras, at the pinned versions, unless it does."""
-    inputs = [bytes(ROOT), *((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))]
-    version = hashlib.sha256(b"".join(inputs)).hexdigest()[:12]
+    declared = (ROOT / "pyproject.toml").read_bytes() + (ROOT / "constraints.txt").read_bytes()
+    version = hashlib.sha256(bytes(ROOT) + declared).hexdigest()[:12]
 
     def stamp(extra):
         return VENV / f".ready-{version}-{extra}"
@@ -87,7 +95,8 @@ def test(arguments):
     for name, *options in CHECKS:
         if subprocess.call([program(name), *options]):
             sys.exit(1)
-    become("pytest", ["-q", "-n", "auto", "--maxprocesses", "4", *arguments])
+    left_out = [f"--ignore={path}" for path in POSIX_TESTS if IS_WINDOWS]
+    become("pytest", ["-q", "-n", "auto", "--maxprocesses", "4", *left_out, *arguments])
 
 
 if __name__ == "__main__":
