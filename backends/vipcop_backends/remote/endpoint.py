@@ -184,6 +184,7 @@ class Endpoint(Backend):
                 opened.limits = Limits(**served_model["limits"])
                 opened.card = Card(**served_model["card"])
                 opened.has_quantiles &= bool(served_model.get("has_quantiles"))
+                opened.roomy = bool(served_model.get("roomy"))
                 if self._protocol.tabpfn and not self._payload:
                     opened._payload = "parquet"
             yield opened

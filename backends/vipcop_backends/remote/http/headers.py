@@ -30,7 +30,7 @@ def checked_headers(headers: object) -> dict[str, str]:
     if headers == NOT_STORED:
         raise InputError(
             "This run's requests had headers, which are not stored. "
-            "Give them again, with --header or as backend=connect(..., headers=...)."
+            "Give them again, with --http-header or as backend=connect(..., headers=...)."
         )
     if not isinstance(headers, Mapping):
         kind = type(headers).__name__
