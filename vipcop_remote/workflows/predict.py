@@ -6,8 +6,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-import numpy as np
-
 from vipcop_remote.backend import Backend
 from vipcop_remote.core.context import Floats, digest
 from vipcop_remote.core.threads import off_loop
@@ -21,6 +19,7 @@ from vipcop_remote.scoring.journal import when_free
 from vipcop_remote.scoring.session import Session, open_session
 from vipcop_remote.workflows.saved_model import (
     SavedModel,
+    no_answers,
     open_model,
     require_fit as require_fit,
     start_journal,
@@ -68,8 +67,7 @@ class Prediction:
     async def answers(self, budget: Budget) -> tuple[Floats, int]:
         """The model's own answers, and the calls that they cost just now."""
         if not len(self.queries):
-            classes = self.saved.summary.classes
-            return np.zeros((0, len(classes)) if classes else 0), 0
+            return no_answers(self.saved), 0
         shared = _shared_session.get()
         if shared and shared.model:
             return await self._next_answers(shared.model)

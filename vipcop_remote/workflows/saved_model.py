@@ -36,6 +36,12 @@ def require_fit(saved: SavedRun, backend: Backend) -> None:
         backend.require_fit(len(part.rows), len(part.columns), saved.summary.task, labels)
 
 
+def no_answers(saved: SavedRun) -> Floats:
+    """The answer for a table without rows."""
+    classes = saved.summary.classes
+    return np.zeros((0, len(classes)) if classes else 0)
+
+
 @asynccontextmanager
 async def open_model(
     saved: SavedRun,

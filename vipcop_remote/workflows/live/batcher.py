@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from vipcop_remote.core.context import Floats
 from vipcop_remote.errors import Stopped, VipcopError
 from vipcop_remote.workflows.live.model import Job, LiveModel
+from vipcop_remote.workflows.saved_model import no_answers
 
 # Without a `max_wait`, rows wait for the call that is under way. It may be slow or hang, so they
 # wait this many seconds at most.
@@ -41,7 +42,7 @@ class Batcher:
 
     def __init__(self, model: LiveModel, max_wait: float | None, max_queue: int) -> None:
         self.queued_rows = 0
-        self._model = model
+        self.model = model
         self._max_wait = max_wait
         self._max_queue = max_queue
         self._queue: OrderedDict[Job, float] = OrderedDict()
@@ -73,10 +74,12 @@ class Batcher:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def submit(self, inputs: Floats, levels: tuple[float, ...]) -> Floats:
+    async def submit(self, inputs: Floats, levels: tuple[float, ...] = ()) -> Floats:
         """The model's own answer for these rows, once their batch has come back."""
         if self._is_closing:
             raise _closed()
+        if not len(inputs):
+            return no_answers(self.model.saved)
         # A table that is larger than the queue gets in when that is empty.
         if self._queue and self.queued_rows + len(inputs) > self._max_queue:
             raise QueueFull(
@@ -119,16 +122,16 @@ class Batcher:
 
     def _next_start(self) -> float:
         """When the next batch should leave, unless something changes before."""
-        if not self._queue or len(self._flights) >= self._model.concurrency:
+        if not self._queue or len(self._flights) >= self.model.concurrency:
             return math.inf
-        if self._is_closing or self.queued_rows >= min(self._model.batch_rows, self._max_queue):
+        if self._is_closing or self.queued_rows >= min(self.model.batch_rows, self._max_queue):
             patience = 0.0
         elif self._max_wait is not None:
             patience = self._max_wait
         else:
             patience = WAIT_WHILE_BUSY if self._flights else 0.0
         oldest = next(iter(self._queue.values()))
-        return max(oldest + patience, self._model.pacer.next_start)
+        return max(oldest + patience, self.model.pacer.next_start)
 
     def _take(self) -> list[Job]:
         """The oldest jobs that fit in one call, or one job that does not."""
@@ -136,7 +139,7 @@ class Batcher:
         rows = 0
         while self._queue:
             job = next(iter(self._queue))
-            if jobs and rows + len(job.inputs) > self._model.batch_rows:
+            if jobs and rows + len(job.inputs) > self.model.batch_rows:
                 break
             del self._queue[job]
             self.queued_rows -= len(job.inputs)
@@ -148,8 +151,8 @@ class Batcher:
     def _start(self, jobs: list[Job]) -> None:
         if not jobs:
             return
-        self._model.starting(jobs)
-        flight = _Flight(asyncio.create_task(self._model.serve(jobs)), len(jobs))
+        self.model.starting(jobs)
+        flight = _Flight(asyncio.create_task(self.model.serve(jobs)), len(jobs))
         self._flights.add(flight)
         self._flight_of.update(dict.fromkeys(jobs, flight))
         if self._may_need_fit and self._spared not in self._flights:

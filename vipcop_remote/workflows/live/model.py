@@ -29,6 +29,7 @@ class Job:
 
     inputs: Floats
     levels: tuple[float, ...]
+    """Empty, or the run's one list of levels. Its answer may have quantiles even if empty."""
     answer: asyncio.Future[Floats]
 
     def fail(self, error: Exception) -> None:
@@ -61,6 +62,11 @@ class LiveModel(SavedModel):
         self._failures_in_a_row = 0
         self._last_warning: str | None = None
 
+    def resume(self) -> None:
+        """Try again after whatever stopped the session, such as an outage or a spent quota."""
+        if self.session.is_stopped:
+            self.session.resume()
+
     def starting(self, jobs: Sequence[Job]) -> None:
         """Note that a batch is about to be served."""
         calls = len(self.contexts)
@@ -71,8 +77,7 @@ class LiveModel(SavedModel):
     async def serve(self, jobs: Sequence[Job]) -> None:
         """Give each job its answer, or the error that left it without one."""
         session = self.session
-        if session.is_stopped:
-            session.resume()  # the pacer has held this batch back for long enough
+        self.resume()  # the pacer has held this batch back for long enough
         calls_before = session.tracker.calls
         try:
             await self._answer_or_split(jobs)
@@ -112,17 +117,12 @@ class LiveModel(SavedModel):
             queries = with_made_columns(summary, inputs)
         else:
             queries = await off_loop(with_made_columns, summary, inputs)
-        levels = sorted({level for job in jobs for level in job.levels})
-        answer = await self._call(queries, tuple(levels))
+        answer = await self._call(queries, max(job.levels for job in jobs))
         start = 0
         for job in jobs:
-            own = answer[start : start + len(job.inputs)]
-            start += len(job.inputs)
-            if levels and own.ndim == 2:  # the mean, and then the levels that any job asked for
-                columns = [1 + levels.index(level) for level in job.levels]
-                own = own[:, [0, *columns]] if columns else own[:, 0]
             if not job.answer.done():
-                job.answer.set_result(own)
+                job.answer.set_result(answer[start : start + len(job.inputs)])
+            start += len(job.inputs)
 
     async def _probe(self, failure: ModelFailed) -> None:
         """Tell a bad row from a broken model, on which halving would pay for every caller."""

@@ -2,12 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, closing
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from vipcop_remote.core.context import Floats
@@ -15,11 +14,14 @@ from vipcop_remote.errors import InputError, whole_number
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.scoring.budget import Budget, as_budget
 from vipcop_remote.scoring.connection import Connection
-from vipcop_remote.scoring.session import Session, open_session
+from vipcop_remote.scoring.session import open_session
+from vipcop_remote.search.spread import Spread
+from vipcop_remote.workflows import intervals
 from vipcop_remote.workflows.live.batcher import Batcher
 from vipcop_remote.workflows.live.journal import LiveJournal
 from vipcop_remote.workflows.live.model import LiveModel
 from vipcop_remote.workflows.live.rows import RowEncoder, is_one_row
+from vipcop_remote.workflows.live.spread import LazySpread
 from vipcop_remote.workflows.saved_model import open_model, start_journal
 
 DEFAULT_MAX_QUEUE = 100_000  # rows; at 100 columns, their numbers take 80 MB
@@ -56,8 +58,9 @@ class LivePredictor:
         max_queue: int,
         budget: Budget | None,
         count_calls: Callable[[int], None],
+        spread: Spread | None = None,
     ) -> None:
-        """`count_calls` is told, when the block ends, what it has cost."""
+        """`count_calls` is told what the block cost. `spread` is one that the run itself lacks."""
         is_seconds = isinstance(max_wait, Real) and 0 <= float(max_wait) < math.inf
         if max_wait is not None and not is_seconds:
             raise InputError(f"max_wait must be seconds, from 0 up, or None, not {max_wait!r}.")
@@ -72,17 +75,17 @@ class LivePredictor:
         self._budget = as_budget(budget)
         self._count_calls = count_calls
         self._encoder = RowEncoder(saved.summary)
+        self._spread = LazySpread(spread or self._predictor.spread)
         self._was_entered = False
         # These are set when the block is entered.
         self._exit_stack = AsyncExitStack()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._session: Session | None = None
         self._batcher: Batcher | None = None
 
     @property
     def calls(self) -> int:
         """Its attempts so far that may have been billed."""
-        return self._session.tracker.calls if self._session else 0
+        return self._batcher.model.session.tracker.calls if self._batcher else 0
 
     @property
     def queued_rows(self) -> int:
@@ -139,6 +142,37 @@ class LivePredictor:
             return table.to_dict("records")[0]
         return table.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else table
 
+    async def predict_quantiles(
+        self,
+        rows: Any,
+        quantiles: Sequence[float] = (0.1, 0.5, 0.9),
+    ) -> Floats:
+        """Predict conformalised quantiles of a numeric target, as `Result.predict_quantiles` does.
+
+        Args:
+            rows: As for `predict`.
+            quantiles: Levels between 0 and 1.
+
+        Returns:
+            A value for each level: one row for a dict, and otherwise a matrix.
+
+        Raises:
+            VipcopError: The run is for classification, it has no answers to calibrate on, or for
+                any of the reasons of `predict`.
+        """
+        levels = intervals.checked_levels(quantiles)
+        spread, answer = await self._spread_and_answer(rows, levels)
+        return _like(rows, spread.quantiles(answer, levels))
+
+    async def predict_interval(self, rows: Any, coverage: float = 0.9) -> Floats:
+        """Predict intervals that hold this share of the labels. Otherwise as `predict_quantiles`.
+
+        Returns:
+            The low and the high end: one row for a dict, and otherwise a matrix.
+        """
+        spread, answer = await self._spread_and_answer(rows, intervals.interval_levels(coverage))
+        return _like(rows, spread.interval(answer, float(coverage)))
+
     async def __aenter__(self) -> Self:
         if self._was_entered:
             raise InputError("A predictor is opened once. Call result.predictor() for another.")
@@ -152,11 +186,12 @@ class LivePredictor:
             backend = await stack.enter_async_context(opening)
             journal = stack.enter_context(closing(LiveJournal.first_free(backend)))
             start_journal(journal, saved, backend, self._any_model)
-            self._session = await stack.enter_async_context(
+            session = await stack.enter_async_context(
                 open_session(connection, backend, journal, budget, counts_tokens=False)
             )
-            model = LiveModel(saved, self._session, self._any_model)
+            model = LiveModel(saved, session, self._any_model)
             self._batcher = Batcher(model, self._max_wait, self._max_queue)
+            stack.push_async_callback(self._spread.close)
             await stack.enter_async_context(self._batcher.running())
             self._exit_stack = stack.pop_all()
         self._loop = asyncio.get_running_loop()
@@ -175,13 +210,18 @@ class LivePredictor:
             raise InputError("A predictor must be awaited on the event loop that opened it.")
         return self._batcher
 
-    async def _answer(self, rows: Any, levels: tuple[float, ...] = ()) -> Floats:
+    async def _answer(self, rows: Any) -> Floats:
         """The model's own answer, with a row for each of `rows`."""
         batcher = self._open_batcher()
+        return await batcher.submit(await self._encoder.encode(rows))
+
+    async def _spread_and_answer(self, rows: Any, levels: Sequence[float]) -> tuple[Spread, Floats]:
+        batcher = self._open_batcher()
+        intervals.require_regression(self._saved.summary)
         inputs = await self._encoder.encode(rows)
-        if not len(inputs):
-            return np.zeros(0 if self.classes is None else (0, len(self.classes)))
-        return await batcher.submit(inputs, levels)
+        spread = await self._spread.get(batcher.model)
+        intervals.warn_of_far_levels(spread, levels)
+        return spread, await batcher.submit(inputs, tuple(spread.model_levels))
 
 
 def _like(rows: Any, matrix: Floats) -> Floats:
