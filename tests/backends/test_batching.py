@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tabpfn
 import torch
+from tabpfn.architectures.interface import Architecture
 
 from tests.backends.test_local_models import NO_GPU
 from tests.fakes.models import table
@@ -102,3 +103,28 @@ async def test_devices_share_a_round_and_one_bad_request_fails_alone():
     assert isinstance(outcomes.pop(5), TooLarge)
     assert [each[0] for each in outcomes] == [0, 1, 2, 3, 4, 6, 7]
     assert {name for name, _ in batches[:2]} == {"first", "second"}
+
+
+@pytest.mark.parametrize(("model", "is_fused"), [("tabpfn", False), ("tabpfn-v2", True)])
+async def test_a_batch_never_adds_passes_and_copies_no_network(checkpoint, passes, monkeypatch, model, is_fused):
+    x, y = table(120)
+    requests = [Request("classification", x[at : at + 50], y[at : at + 50], x[100:]) for at in (0, 50)]
+    networks = []
+
+    def watch(module, inputs):
+        if isinstance(module, Architecture):
+            networks.append(module)
+
+    async def count_passes(batch):
+        backend = connect("tabpfn", model_path=checkpoint(model), n_estimators=4, batch=batch, device="cpu").backend
+        networks.clear()
+        async with backend.open("classification", None) as opened:
+            await asyncio.gather(*map(opened.predict, requests))
+        return len(networks)
+
+    monkeypatch.setattr(Architecture, "__deepcopy__", lambda *_: pytest.fail("it was copied"), raising=False)
+    with torch.nn.modules.module.register_module_forward_pre_hook(watch):
+        alone = await count_passes(batch=1)
+        together = await count_passes(batch=2)
+    assert passes == ([2] if is_fused else [])
+    assert together == (alone / 2 if is_fused else alone)

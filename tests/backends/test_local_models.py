@@ -1,5 +1,6 @@
 """The real tabpfn and tabicl packages, on random weights."""
 
+import huggingface_hub.errors
 import numpy as np
 import pytest
 import tabicl
@@ -14,12 +15,13 @@ NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA devic
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
 @pytest.mark.parametrize("regression", [False, True])
-@pytest.mark.parametrize("package", ["tabpfn", "tabicl"])
-async def test_answers_equal_the_packages_own(checkpoint, package, regression, device):
+@pytest.mark.parametrize("model", ["tabpfn", "tabpfn-v2", "tabicl"])
+async def test_answers_equal_the_packages_own(checkpoint, model, regression, device):
+    package = model.partition("-")[0]
     x, y = table(160, classes=0 if regression else 3)
     task = "regression" if regression else "classification"
     x[::7, 2] = np.nan
-    options = {"model_path": checkpoint(package, regression), "n_estimators": 2, "device": device}
+    options = {"model_path": checkpoint(model, regression), "n_estimators": 2, "device": device}
     contexts = [Context(range(10, 90), [3, 0, 2]), Context(range(60), range(4))]
     async with Scorer(
         x[:120],
@@ -131,3 +133,27 @@ def test_a_pool_of_local_models_is_known_by_their_weights(checkpoint, tmp_path):
     other.write_bytes(checkpoint("tabpfn").read_bytes()[:-4] + b"\0\0\0\x3f")
     with pytest.raises(VipcopError, match="different model"):
         search(other)
+
+
+@pytest.mark.parametrize("option", ["version", "checkpoint_version"])
+async def test_tabicl_loads_the_named_version_and_downloads_only_if_allowed(checkpoint, monkeypatch, option):
+    downloads = []
+
+    def hub(repository, name, local_files_only=False):
+        if local_files_only and name not in downloads:
+            raise huggingface_hub.errors.LocalEntryNotFoundError(name)
+        if not local_files_only:
+            downloads.append(name)
+        return checkpoint("tabicl")
+
+    async def load_weights(**options):
+        async with connect("tabicl", **{option: "older.ckpt"}, **options).backend.open("classification", None):
+            pass
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub)
+    with pytest.raises(VipcopError, match="allow_auto_download is off"):
+        await load_weights(allow_auto_download=False)
+    assert downloads == []
+    await load_weights()
+    await load_weights(allow_auto_download=False)
+    assert downloads == ["older.ckpt"]
