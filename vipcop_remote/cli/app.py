@@ -23,6 +23,7 @@ for command in (
     search.resume,
     predict.predict,
     predict.evaluate,
+    predict.export,
     report.report,
     compare.compare,
     serve.serve,

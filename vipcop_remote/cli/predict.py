@@ -1,4 +1,4 @@
-"""`vipcop predict` and `vipcop evaluate`."""
+"""`vipcop predict`, `vipcop evaluate` and `vipcop export`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -69,7 +69,7 @@ def predict(
         say(f"Empty rows, which got empty output rows: {written.empty:,}.")
 
 
-@with_groups(caps=budget_flags, model=model_flags, reading=reading_flags)
+@with_groups(prices=price_flags, caps=budget_flags, model=model_flags, reading=reading_flags)
 def evaluate(
     *,
     run: flags.Run,
@@ -79,19 +79,41 @@ def evaluate(
         Option(help="The column of labels. By default, the run's."),
     ] = None,
     metric: Annotated[str | None, Option(help="By default, the run's.")] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Also score each subgroup of this column. Repeat it for more."),
+    ] = None,
     dry_run: flags.DryRun = False,
     json: flags.Json = False,
+    prices: "Price | None",
     caps: dict[str, Any],
     model: ModelChoice,
     reading: "Reading",
 ) -> None:
-    """Score a run's context on newly labelled rows."""
+    """Score a run's context on newly labelled rows, and name the columns that have drifted."""
     from vipcop_remote import Budget
     from vipcop_remote.cli.new_files import read_to_evaluate
     from vipcop_remote.runs.records import to_json
 
     result = _load(run, model, Budget(**caps))
     rows, labels = read_to_evaluate(result, table, target, reading)
-    method = result.dry_run if dry_run else result.evaluate
-    outcome = method(rows, labels, metric=metric)
+    outcome: object
+    if dry_run:
+        outcome = result.dry_run(rows, labels, metric=metric, prices=prices)
+    else:
+        outcome = result.evaluate(rows, labels, metric=metric, by=by)
     print(to_json(outcome).decode() if json else outcome)
+
+
+@with_groups(model=model_flags)
+def export(
+    *,
+    run: flags.Run,
+    out: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder.", show_default=False)],
+    model: ModelChoice,
+) -> None:
+    """Write a run as a folder with a script, which predicts without this toolkit."""
+    from vipcop_remote import Budget
+
+    _load(run, model, Budget()).export(out)
+    say(f"Exported to {out}. It holds the chosen rows, and its README.txt says how to predict.")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from vipcop_backends.local.builtin import THREADED_ROWS
 from vipcop_backends.standalone.estimators import Flattener
 from vipcop_backends.standalone.models import (
     Constructed,
@@ -39,7 +40,8 @@ def describe(backend: Backend, contexts: Sequence[Request]) -> Standalone:
 
 
 def _builtin(backend: Any, contexts: Sequence[Request]) -> Standalone:
-    return Standalone([FittedRidge(backend.fitted(context)) for context in contexts])
+    threads = 1 if len(contexts[0].x) < THREADED_ROWS else None
+    return Standalone([FittedRidge(backend.fitted(context), threads) for context in contexts])
 
 
 def _estimator(backend: Any, contexts: Sequence[Request]) -> Standalone:

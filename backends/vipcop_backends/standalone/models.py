@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from vipcop_backends.local.ridge.model import KernelRidge
 from vipcop_remote.core.context import Floats
@@ -21,9 +22,15 @@ class FittedRidge:
     """`builtin`, fitted already. Fitting needs SciPy, and its rounding differs between machines."""
 
     ridge: KernelRidge
+    threads: int | None
+    """Single precision rounds differently with each number of threads, so this is `Builtin`'s own."""
 
     def fit(self, x: Floats, y: NDArray[Any], categorical: tuple[int, ...]) -> Callable[[Floats], Floats]:
-        return self.ridge.predict
+        def answer(queries: Floats) -> Floats:
+            with threadpool_limits(self.threads, user_api="blas"):
+                return self.ridge.predict(queries)
+
+        return answer
 
 
 class Setting:

@@ -14,7 +14,6 @@ from vipcop_remote.backend import Backend, Request
 from vipcop_remote.core.schema.columns import categorical_positions
 from vipcop_remote.core.standalone import Standalone
 from vipcop_remote.core.threads import off_loop
-from vipcop_remote.data.frames import some
 from vipcop_remote.errors import InputError
 from vipcop_remote.report.words import counted, printable
 from vipcop_remote.runs.folder import SavedRun
@@ -155,7 +154,7 @@ def _requirements(packages: list[str]) -> str:
 
 def _readme(saved: SavedRun, backend: Backend, standalone: Standalone) -> str:
     summary = saved.summary
-    needed = some([column.name for column in summary.predictor.inputs])
+    needed = ", ".join(repr(column.name) for column in summary.predictor.inputs)
     notes = [f"It predicts {summary.target!r}. New rows need these columns: {needed}.", *standalone.notes]
     return _README.format(
         model=printable([backend.name]),

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from vipcop_remote.workflows.export.source import PACKAGE, exported_name
+from vipcop_remote.workflows.export.source import exported_name
 
 ARRAYS = "arrays.npz"
 
@@ -64,7 +64,7 @@ class PlainWriter:
 
 
 def read_plain(path: Path) -> Any:
-    """The reverse of `PlainWriter.to_json`. The arrays lie beside the file."""
+    """The reverse of `PlainWriter.to_json`. It runs in an export, where the records are this module's neighbours."""
     with np.load(path.with_name(ARRAYS), allow_pickle=False) as arrays:
         return json.loads(path.read_bytes(), object_hook=lambda found: _restored(found, arrays))
 
@@ -72,7 +72,7 @@ def read_plain(path: Path) -> Any:
 def _restored(found: dict[str, Any], arrays: Mapping[str, Any]) -> Any:
     if "record" in found:
         module, name = found.pop("record").split(".")
-        return getattr(importlib.import_module(f"{PACKAGE}.{module}"), name)(**found)
+        return getattr(importlib.import_module(f"{__package__}.{module}"), name)(**found)
     ((tag, content),) = found.items()
     if tag == "array":
         return arrays[content]

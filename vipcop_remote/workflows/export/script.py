@@ -96,7 +96,7 @@ def main() -> None:
     found = predict_table(table)
     if RUN.id_column in table.columns and RUN.id_column not in found:
         found.insert(0, RUN.id_column, table[RUN.id_column].array)
-    with open(given.out or sys.stdout.fileno(), "w", encoding="utf-8", newline="") as file:
+    with open(given.out or sys.stdout.fileno(), "w", encoding="utf-8", newline="") as file:  # noqa: PTH123
         text_writer(file, ",", file.isatty())(found)
 
 

@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +18,7 @@ PACKAGE = "support"
 """The folder that the copied modules go into."""
 
 _OURS = r"vipcop_(?:remote|backends)"
+_CARRIED = "threadpoolctl"  # one small file, which `builtin` needs and which is copied whole
 _ONLY_FOR_TYPES = ("typing", "collections.abc")
 # Annotations are then never evaluated, so what they name need not be copied.
 _LAZY_ANNOTATIONS = "from __future__ import annotations\n"
@@ -26,7 +28,8 @@ Definition = tuple[str, str]
 
 
 def exported_name(module: str) -> str:
-    """
+    """What a module is called in an export.
+
     >>> exported_name("vipcop_remote.core.schema.dates")
     'core_schema_dates'
     """
@@ -41,7 +44,7 @@ def source_of(module: str) -> str:
 
 def with_exported_imports(source: str) -> str:
     source = re.sub(rf"from ({_OURS}[\w.]+)", lambda found: f"from {PACKAGE}.{exported_name(found[1])}", source)
-    return re.sub(_OURS, PACKAGE, source)
+    return re.sub(_OURS, PACKAGE, source).replace(f"from {_CARRIED} ", f"from {PACKAGE}.{_CARRIED} ")
 
 
 def imported_by(source: str) -> list[Definition]:
@@ -59,7 +62,11 @@ def support_files(wanted: Iterable[Definition]) -> dict[str, str]:
             kept[module].add(name)
             pending += _used_by(module, name)
     files = {f"{PACKAGE}/{exported_name(module)}.py": _excerpt(module, names) for module, names in kept.items()}
-    return {f"{PACKAGE}/__init__.py": '"""What predict.py uses. It is the same for any table."""\n', **files}
+    if any(_CARRIED in text for text in files.values()):
+        files[f"{PACKAGE}/{_CARRIED}.py"] = source_of(_CARRIED)
+        licences = [file for file in distribution(_CARRIED).files or () if "LICENSE" in file.name]
+        files[f"{PACKAGE}/{_CARRIED}-LICENSE.txt"] = "".join(file.read_text("utf-8") for file in licences)
+    return {f"{PACKAGE}/__init__.py": '"""The code that predict.py uses."""\n', **files}
 
 
 @cache
