@@ -22,7 +22,7 @@ from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import Gain
 from vipcop_remote.workflows.decision_notes import never_predicted
 from vipcop_remote.workflows.highlights import highlights
-from vipcop_remote.workflows.intervals import EXTRA_CALL_NOTE, rows_to_hold_out
+from vipcop_remote.workflows.intervals import DRIFT_NOTE, EXTRA_CALL_NOTE, rows_to_hold_out
 
 # How far the local forest must lead a context before the report suggests routing.
 CLEAR_LEAD_IN_A_SCORE = 0.02
@@ -189,6 +189,8 @@ def _notes_on_predictions(search: Search, outcome: SearchOutcome) -> list[str]:
     answer = outcome.check_answer
     if _can_hold_out_later(problem, outcome):
         return [EXTRA_CALL_NOTE]
+    if problem.classes is None and problem.times is not None:
+        return [DRIFT_NOTE]
     if problem.classes is None or answer is None or not isinstance(calibration, Calibration):
         return []
     note = never_predicted(calibration, problem.classes, answer, problem.y[search.check_queries])

@@ -34,6 +34,10 @@ FEWEST_FOLDS = 3  # one is held out; a smaller context would make the intervals 
 MOST_HELD_OUT = 3000  # with these, coverage is right to about half a point
 MOST_SHARE_IN_CONTEXT = 0.05  # so few cost a 90% interval half a point at most
 CONFORMALIZE = "pass labelled rows that the context does not hold to result.conformalize(X, y)"
+DRIFT_NOTE = (
+    "Quantiles and intervals hold only while new rows are like the latest ones here. After a change, "
+    "such as a new season, calibrate them on fresh labels with result.conformalize(X, y)."
+)
 EXTRA_CALL_NOTE = (
     "No rows were set aside, so the first quantiles or intervals cost a further call, which "
     "predicts some of the rows from the others."
