@@ -111,6 +111,8 @@ class Request:
 class Limits:
     """The most that a model takes in one call. None means that no limit is known.
 
+    More queries or classes than this are spread over several calls.
+
     Attributes:
         rows: Rows of the context.
         columns: Columns of the context.
@@ -383,9 +385,8 @@ class Backend:
         return uploads
 
     def require_fit(self, rows: int, columns: int, task: Task, labels: NDArray[Any]) -> None:
-        """Refuse a context that is past the model's `limits`."""
-        classes = np.count_nonzero(np.bincount(labels)) if task == "classification" else 0
-        sizes = {"rows": rows, "columns": columns, "classes": classes, "cells": rows * columns}
+        """Refuse a context that is past the model's `limits`. Its classes may be any number."""
+        sizes = {"rows": rows, "columns": columns, "cells": rows * columns}
         for unit, size in sizes.items():
             limit = getattr(self.limits, unit)
             if limit is not None and size > limit:

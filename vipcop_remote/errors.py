@@ -40,6 +40,16 @@ _SAYS_TOO_LARGE = re.compile(
     r"(?i)too (large|big)|too many (rows|samples|cells)|out of memory"
     r"|(samples|rows).*(exceed|greater than)"
 )
+_QUERIES = r"(queries|(query|test|prediction)[ _](rows|samples|set rows)|rows to predict|x_test)"
+_SAYS_TOO_MANY_QUERIES = re.compile(
+    rf"(?i)(too many|at most|more than|up to|max(imum)?( number)?( of)?)[ _]([\d,]+ )?{_QUERIES}"
+    rf"|{_QUERIES}[^.]{{0,40}}(exceed|greater than|more than|too large|too many)"
+)
+_STATES_A_MAXIMUM = re.compile(
+    r"(?i)\b(max(imum)?|at most|limit|up to|(more|greater) than|exceeds?)\b\D{0,40}"
+    r"(?P<number>[1-9]\d*(,\d{3})*)"
+)
+_SAYS_BODY_TOO_LARGE = re.compile(r"(?i)(payload|entity|content|body|request) (is )?too (large|big)")
 
 
 class VipcopError(Exception):
@@ -116,7 +126,8 @@ class TooLarge(ModelFailed):
     Args:
         message: What went wrong, without keys or data.
         billed: False only if the request certainly cost nothing, as with HTTP 413.
-        part: What was too large, if the service said. Fewer queries cannot help a "context".
+        part: What was too large. Fewer queries are tried for "queries" and for "body". The
+            message's own words count too, if they speak of too many queries.
         most_queries: The most query rows that the service takes, if it said.
     """
 
@@ -131,6 +142,13 @@ class TooLarge(ModelFailed):
         super().__init__(message, billed=billed)
         self.part = part
         self.most_queries = most_queries
+        if part != "context" and _SAYS_TOO_MANY_QUERIES.search(message):
+            self.part = "queries"
+            stated = _STATES_A_MAXIMUM.search(message)
+            if stated and not most_queries:
+                self.most_queries = int(stated["number"].replace(",", ""))
+        elif part is None and _SAYS_BODY_TOO_LARGE.search(message):
+            self.part = "body"
 
 
 class QuotaSpent(BackendError):
@@ -161,7 +179,7 @@ class BudgetSpent(Stopped):
 
 def model_failure(message: str) -> ModelFailed:
     """`TooLarge` if a model's own words say so, since few models have an error type for it."""
-    if _SAYS_TOO_LARGE.search(message):
+    if _SAYS_TOO_LARGE.search(message) or _SAYS_TOO_MANY_QUERIES.search(message):
         return TooLarge(message)
     return ModelFailed(message)
 

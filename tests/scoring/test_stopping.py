@@ -18,14 +18,14 @@ from tests.scoring.test_faults import X, Y, predicts
 from vipcop_remote import Budget, aoptimize, load
 from vipcop_remote.core.threads import interruptible
 from vipcop_remote.errors import VipcopWarning
-from vipcop_remote.scoring import session
+from vipcop_remote.scoring import calls
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(session, "GRACE", 0.01)
-    monkeypatch.setattr(session, "LEAST_STALL", 0.01)
-    monkeypatch.setattr(session, "UNNOTICED_WAIT", 0.01)
+    monkeypatch.setattr(calls, "GRACE", 0.01)
+    monkeypatch.setattr(calls, "LEAST_STALL", 0.01)
+    monkeypatch.setattr(calls, "UNNOTICED_WAIT", 0.01)
 
 
 async def search_until_a_slow_call(host, seconds, is_local=False):

@@ -1,12 +1,13 @@
 """A TOML file with default options for a search, and with backends by name."""
 
 import os
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vipcop_remote.core.credentials import stored_form
+from vipcop_remote.core.credentials import is_secret_name, stored_form
 from vipcop_remote.errors import InputError
 from vipcop_remote.options import Options
 
@@ -14,9 +15,10 @@ BUDGET_KEYS = ("calls", "seconds", "tokens")
 COMMAND_KEYS = ("target",)  # in Python, the labels are an argument of their own
 _OPTION_KEYS = [name for name, declared in Options.declarations().items() if declared.in_file]
 KEYS = (*_OPTION_KEYS, *BUDGET_KEYS, *COMMAND_KEYS)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # a backend's headers are secrets
 class ConfigFile:
     defaults: dict[str, Any] = field(default_factory=dict)
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -53,6 +55,8 @@ class ConfigFile:
                 problem = f"The backend {backend!r} takes its token from {variable}"
                 raise InputError(f"{problem}, which is not set.")
             options["token"] = os.environ[variable]
+        if "headers" in options:
+            options["headers"] = with_variables(options["headers"])
         return options.pop("backend"), options
 
     def name_of(self, recipe: dict[str, Any] | None) -> str | None:
@@ -68,6 +72,17 @@ class ConfigFile:
         return found[0] if len(found) == 1 else None
 
 
+def with_variables(headers: dict[str, str]) -> dict[str, str]:
+    """These headers, with each `${NAME}` replaced by that environment variable."""
+
+    def value_of(variable: re.Match[str]) -> str:
+        if not os.environ.get(variable[1]):
+            raise InputError(f"A header takes its value from {variable[1]}, which is not set.")
+        return os.environ[variable[1]]
+
+    return {name: _VARIABLE.sub(value_of, value) for name, value in headers.items()}
+
+
 def _check_backends(path: str | Path, backends: Any) -> None:
     entries = backends if isinstance(backends, dict) else {"NAME": None}
     for name, entry in entries.items():
@@ -77,3 +92,13 @@ def _check_backends(path: str | Path, backends: Any) -> None:
         if "token" in entry:
             advice = 'Keep it in the environment, and write token_variable = "NAME".'
             raise InputError(f"{path} holds a token. {advice}")
+        _check_headers(path, entry.get("headers", {}))
+
+
+def _check_headers(path: str | Path, headers: Any) -> None:
+    if not isinstance(headers, dict) or not all(isinstance(each, str) for each in headers.values()):
+        raise InputError(f'In {path}, headers are written like {{ X-Api-Key = "${{MY_KEY}}" }}.')
+    for name, value in headers.items():
+        if is_secret_name(name) and not _VARIABLE.search(value):
+            advice = f'Keep it in the environment, and write {name} = "${{NAME}}".'
+            raise InputError(f"{path} holds a key in a header. {advice}")

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vipcop_remote.backend import Backend, note_connection
+from vipcop_remote.backend import Backend, Limits, note_connection
 from vipcop_remote.core.credentials import lacks_query
 from vipcop_remote.errors import InputError, positive_number, whole_number
 from vipcop_remote.scoring.budget import Budget, Ledger, as_budget
+from vipcop_remote.scoring.capacity import Capacity
+from vipcop_remote.scoring.limits import LimitsLike, stated_limits
 from vipcop_remote.scoring.slots import Slots
 from vipcop_remote.scoring.sources import build_backend
 from vipcop_remote.scoring.stopping import QuotaStatus
@@ -24,6 +26,7 @@ class Connection:
     Attributes:
         backend: The model, not yet opened.
         options: The arguments for `connect` that the user gave, without the budget.
+        capacity: What the service has shown of its limits.
         paid_slots: One is held while a paid request is being answered.
         call_slots: One is held for a whole call. Where a call has several steps there are twice
             as many, so that the next calls upload while the present ones are answered.
@@ -36,13 +39,17 @@ class Connection:
         rate: Rate | None,
         timeout: float | None,
         budget: Budget | None,
+        limits: LimitsLike | None = None,
     ) -> None:
         if concurrency is not None:
             whole_number("concurrency", concurrency)
         if timeout is not None:
             positive_number("timeout", timeout)
         given: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "timeout": timeout}
+        stated = stated_limits(limits)
+        given["limits"] = stated or None
         self.backend = backend
+        self.capacity = Capacity(Limits(**stated))
         self.options = {name: value for name, value in given.items() if value is not None}
         self.timeout = timeout or backend.default_timeout or (REMOTE_TIMEOUT if backend.host else None)
         self.throttle = Throttle(_windows(backend, rate), backend.requests_per_call)
@@ -117,6 +124,8 @@ def connect(
     rate: Rate | None = None,
     timeout: float | None = None,
     budget: Budget | None = None,
+    limits: LimitsLike | None = None,
+    headers: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Connection:
     """Prepare a model for calling. Nothing is loaded or sent yet.
@@ -130,6 +139,11 @@ def connect(
         timeout: Seconds that one request may take. By default 300 for a remote model, and
             unlimited for a local one.
         budget: A cap on everything that uses this connection. Its seconds count from now.
+        limits: The most that one call takes, as `Limits(queries=128, bytes=300_000)`, a mapping,
+            or text such as "queries=128,bytes=300kB". Each replaces the backend's own. More
+            queries or classes are spread over several calls.
+        headers: Sent with each HTTP request to the backend's host. They are treated as secrets,
+            so they are never stored or shown, and must be given again to reconnect.
         options: Passed to the backend, such as `token=`, `transport=` or `model_path=`. With
             `cluster=`, a local backend runs on the workers of that Dask cluster.
 
@@ -151,12 +165,15 @@ def connect(
             problem = f"This backend was not pickled, because {backend.trouble}."
             raise InputError(f"{problem} Set the backend again.")
         return connect(**backend.arguments)
+    if headers:
+        options["headers"] = headers
     if isinstance(backend, Connection):
-        if options or any(value is not None for value in (concurrency, rate, timeout, budget)):
+        settings = (concurrency, rate, timeout, budget, limits)
+        if options or any(value is not None for value in settings):
             problem = "This backend is already connected."
             raise InputError(f"{problem} Give its options to the first connect().")
         return backend
-    return Connection(build_backend(backend, options), concurrency, rate, timeout, budget)
+    return Connection(build_backend(backend, options), concurrency, rate, timeout, budget, limits)
 
 
 def _windows(backend: Backend, rate: Rate | None) -> dict[str, list[Window]]:

@@ -18,6 +18,8 @@ from vipcop_remote.errors import (
     QuotaSpent,
     Stopped,
     Throttled,
+    TimedOut,
+    TooLarge,
     Transient,
     VipcopError,
     model_failure,
@@ -99,6 +101,12 @@ class PaidCall:
     key: str
     tokens: int
     round: Round
+    is_piece: bool = False
+
+    @property
+    def round_number(self) -> int | None:
+        """A replay looks for whole requests, since it may cut them otherwise."""
+        return None if self.is_piece else self.round.number
 
 
 class Dispatch:
@@ -212,7 +220,7 @@ class Dispatch:
         self.is_paying = True
         try:
             async with state.breaker.watch(call.key, in_search=call.round.number is not None):
-                reply = await self._send(kind, admitted_at, send)
+                reply = await self._send_paid(call, kind, admitted_at, send)
                 was_accepted = True
                 if collect:
                     reply = await collect(reply)
@@ -232,10 +240,11 @@ class Dispatch:
         return answer
 
     def _record(self, attempt: int | None, call: PaidCall, answer: Floats) -> None:
+        self._state.connection.capacity.note_answer(call.request.shape)
         self._state.journal.record_answer(
             attempt,
             call.key,
-            call.round.number,
+            call.round_number,
             answer,
             seconds=self._seconds,
             bytes_sent=sum(self._bytes_sent),
@@ -261,6 +270,17 @@ class Dispatch:
         if not self._is_cleanup and not self.is_paying:
             self._state.stop.raise_if_set()
 
+    async def _send_paid(self, call: PaidCall, kind: str, admitted_at: float, send: Send) -> Any:
+        """Where a large batch keeps timing out, sending it again would only be billed again."""
+        state = self._state
+        try:
+            return await self._send(kind, admitted_at, send)
+        except TimedOut as error:
+            can_be_collected = state.journal.receipts.get(call.key) is not None
+            if can_be_collected or not state.connection.capacity.blames_size(call.request.shape):
+                raise
+            raise TooLarge(str(error), billed=error.billed, part="queries") from error
+
     async def _send(self, kind: str | None, admitted_at: float, send: Send) -> Any:
         """Send one request within the timeout. Whatever goes wrong becomes a `VipcopError`."""
         connection = self._state.connection
@@ -283,7 +303,7 @@ class Dispatch:
             raise
         except TimeoutError as error:
             limit = f"within {connection.timeout:g} s" if connection.timeout else "in time"
-            raise Transient(f"{self._model_name} did not answer {limit}.") from error
+            raise TimedOut(f"{self._model_name} did not answer {limit}.") from error
         except Exception as error:
             cause = redacted(str(error))[:LONGEST_MESSAGE]
             message = f"{self._model_name} raised {type(error).__name__}: {cause}"

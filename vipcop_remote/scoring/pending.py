@@ -1,5 +1,6 @@
 """`PendingRequest`: a call that is wanted, and may never have to be made."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -56,10 +57,12 @@ class PendingRequest:
         self.shape = shape
         self.needs_call = bool(np.ptp(y))
         """False if the context has one label only, which is then the answer."""
+        self.is_piece = False
+        """Whether it is one of several calls that answer a larger request."""
         self._y = y
         self._n_classes = n_classes
         self._categorical = categorical
-        self._tables = tables
+        self.tables = tables
         self._queries_key = queries_key
         # A model in float32 would blur labels that lie far from zero, so it gets them shifted.
         self._offset = offset_for(y) if n_classes is None and self.needs_call else 0.0
@@ -68,9 +71,50 @@ class PendingRequest:
         if quantiles:
             self.key = digest(self.key, repr(self.quantiles))
 
+    @property
+    def classes(self) -> int:
+        """The number of classes in the context, or 0 in regression."""
+        return 0 if self._n_classes is None else np.count_nonzero(np.bincount(self._y))
+
+    def piece(
+        self,
+        key: str,
+        start: int,
+        stop: int,
+        tables: Callable[[], tuple[Floats, Floats]],
+    ) -> "PendingRequest":
+        """The same context with a run of the queries. `tables` may cache the whole's."""
+
+        def own_tables() -> tuple[Floats, Floats]:
+            x, queries = tables()
+            return x.copy(), queries[start:stop].copy()  # a model may write into them
+
+        piece = copy.copy(self)
+        piece.key = key
+        piece.is_piece = True
+        piece.shape = self.shape._replace(queries=stop - start)
+        piece.tables = own_tables
+        if piece.shape != self.shape:
+            piece._queries_key = self._queries_key and f"{self._queries_key} {start}:{stop}"
+            piece.context_key = self.context_key or self.key
+        return piece
+
+    def regrouped(self, groups: Ints) -> "PendingRequest":
+        """The same request, with each of the context's classes replaced by its group."""
+        present, codes = np.unique(self._y, return_inverse=True)
+        request = copy.copy(self)
+        request._y = groups[codes]
+        request._n_classes = int(groups.max()) + 1
+        request.context_key = self.context_key and digest(self.context_key, groups)
+        if self.names:
+            members = [present[groups == group] for group in range(request._n_classes)]
+            labels = [" or ".join(self.names.classes[code] for code in each) for each in members]
+            request.names = self.names._replace(classes=tuple(labels))
+        return request
+
     def build(self, backend: Backend) -> Request:
         """The backend's request, in which the context's classes are numbered from zero."""
-        x, queries = self._tables()
+        x, queries = self.tables()
         names = self.names if backend.reads_names else None
         if self._n_classes is None:
             y = self._y - self._offset

@@ -2,14 +2,14 @@
 
 Scorer, prediction or server
   -> Session.answer     look each PendingRequest up in the journal; price the rest
-  -> Session._call      one task for each; build the backend's Request
+  -> Batch              cut them into calls that the service takes, and join the answers
+  -> CallRunner         one task for each call; build the backend's Request
   -> Backend.run        say what the steps of a call are
   -> Dispatch           throttle, charge, send, retry, check, record
 """
 
 import asyncio
 import time
-import warnings
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -19,44 +19,36 @@ from contextlib import (
     suppress,
 )
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
-
-from vipcop_remote.backend import Backend, Request, Shape
-from vipcop_remote.core.context import Floats, Task
-from vipcop_remote.core.threads import interrupted, off_loop
+from vipcop_remote.backend import Backend, Shape
+from vipcop_remote.core.context import Task
 from vipcop_remote.errors import (
-    BudgetSpent,
     Diverged,
     InputError,
     ModelFailed,
     RunFolderError,
-    Stopped,
     TooLarge,
     VipcopError,
-    VipcopWarning,
 )
+from vipcop_remote.scoring.batch import Batch, Outcome as Outcome
 from vipcop_remote.scoring.budget import Amount, Budget, Ledger
 from vipcop_remote.scoring.cache import CacheJournal
+from vipcop_remote.scoring.calls import CallRunner
 from vipcop_remote.scoring.cleanup import UploadCleaner
 from vipcop_remote.scoring.connection import Connection
-from vipcop_remote.scoring.dispatch import NO_ROUND, Dispatch, PaidCall, Round, RunState
+from vipcop_remote.scoring.dispatch import NO_ROUND, Dispatch, Round, RunState
+from vipcop_remote.scoring.fitting import ABOUT_AS_LARGE, Fit
 from vipcop_remote.scoring.journal import Journal
+from vipcop_remote.scoring.limits import WithLimits
 from vipcop_remote.scoring.pending import PendingRequest
 from vipcop_remote.scoring.tracker import out_of_time
 
-GRACE = 3.0  # seconds that a stop waits for a local model's answer, or for a free request
-UNNOTICED_WAIT = 0.5  # seconds; a longer wait after Ctrl-C is explained
-LEAST_STALL = 10.0  # seconds before a call to a model with no known host can count as stalled
-STALL_FACTOR = 3  # and how many times longer than usual it must have taken
-CELLS_ON_THE_LOOP = 600_000  # a smaller request is gathered in a few milliseconds
 ROUNDS_OF_TIME = 2.5  # a round starts only if there is time for it and for the final check
 
-_WAITING = "Waiting for answers that are already paid for. Press Ctrl-C again to abandon them."
 
-Outcome = Floats | VipcopError
-"""An answer, or the failure that left a request without one."""
+class LimitsLearned(Exception):
+    """A search's first round has shown a limit that its sizes did not allow for."""
 
 
 @dataclass(frozen=True)
@@ -77,17 +69,15 @@ class Session:
         self.tracker = state.tracker
         self._state = state
         self._cleaner = UploadCleaner(state)
-        self._listeners: list[Callable[[], None]] = []
-        self._has_new_answers = False
+        self._runner = CallRunner(state, self._cleaner)
         self._prices: dict[Shape, int] = {}
-        # These two are by request key. A task has a dispatch once its turn has come.
-        self._tasks: dict[str, asyncio.Task[Outcome]] = {}
-        self._dispatches: dict[str, Dispatch] = {}
+        self.may_start_over = False
+        """Whether to raise `LimitsLearned`, as long as no round has an outcome."""
 
     @property
     def has_new_answers(self) -> bool:
         """Whether it has paid for any answer, as opposed to replaying them all."""
-        return self._has_new_answers
+        return self._runner.has_new_answers
 
     @property
     def is_stopped(self) -> bool:
@@ -96,7 +86,7 @@ class Session:
 
     def add_listener(self, listener: Callable[[], None]) -> None:
         """Have `listener` called after each answer that is paid for."""
-        self._listeners.append(listener)
+        self._runner.listeners.append(listener)
 
     async def price(self, shape: Shape) -> int:
         """The tokens that a call of this size costs, or 0 where the backend states no prices."""
@@ -121,8 +111,14 @@ class Session:
     async def cost(self, requests: Sequence[PendingRequest]) -> Amount:
         """The calls and tokens that `answer` would spend on these requests, if nothing failed."""
         by_key = {request.key: request for request in requests if request.needs_call}
-        new = [each for key, each in by_key.items() if self.journal.answers.get(key) is None]
-        return Amount(len(new), sum([await self.price(request.shape) for request in new]))
+        new = {key: each for key, each in by_key.items() if self.journal.answers.get(key) is None}
+        calls = await Batch(self._state, new).plan()
+        return self._runner.cost({key: await self.price(call.shape) for key, call in calls.items()})
+
+    async def room(self, request: PendingRequest) -> int:
+        """How many of these queries fit one call, with any context like this one. It may be 0."""
+        learned = self.connection.capacity.learned
+        return (await Fit.of(self.backend, learned, request, share_of_body=ABOUT_AS_LARGE)).queries
 
     async def answer(
         self,
@@ -131,8 +127,11 @@ class Session:
     ) -> list[Outcome]:
         """The answer to each request, or the failure that left it without one.
 
+        A request with more queries or classes than the model takes is spread over several calls.
+
         Raises:
-            BudgetSpent: The budget does not cover all that the journal lacks. Nothing was sent.
+            BudgetSpent: The budget does not cover all that the journal lacks. Nothing was sent,
+                unless it took a refusal to show how many calls are needed.
             Diverged: A replayed round asks something else than it did. Nothing was sent.
             VipcopError: The session has stopped, or the model has yet to answer and failed again.
         """
@@ -189,7 +188,7 @@ class Session:
         try:
             yield self
         finally:
-            await _cancel(list(self._tasks.values()))
+            await self._runner.cancel_all()
             # A full disk must neither leave uploads behind nor hide why the work ended.
             with suppress(RunFolderError):
                 self.tracker.save_clock()
@@ -228,29 +227,20 @@ class Session:
         requests: dict[str, PendingRequest],
         round_: Round,
     ) -> dict[str, Outcome]:
-        self._state.stop.raise_if_set()
-        prices = {key: await self.price(request.shape) for key, request in requests.items()}
-        # A concurrent caller may be paying for some of them already.
-        own_keys = [key for key in requests if key not in self._tasks]
-        unpaid = set(own_keys) - self.journal.receipts.keys()
-        cost = Amount(len(unpaid), sum(prices[key] for key in unpaid))
-        self.tracker.require(cost, round_.held_back, self._seconds_needed(round_))
-
         began = time.monotonic()
-        for key in own_keys:
-            self._tasks[key] = asyncio.create_task(self._call(requests[key], prices[key], round_))
-        tasks = {key: self._tasks[key] for key in requests}
-        try:
-            await self._wait_for(list(tasks.values()))
-        finally:
-            await _cancel([self._tasks.pop(key) for key in own_keys])
-        self._raise_if_cut_short(tasks.values())
+        seconds_needed = self._seconds_needed(round_)
+        batch = Batch(self._state, requests)
+        while True:
+            calls = await batch.plan()
+            batch.record(round_.number)
+            if batch.has_learned and not batch.is_descending:
+                self._raise_if_sizes_may_change()
+            if not calls and batch.is_settled:
+                break
+            await batch.take(await self._make(batch, calls, round_, seconds_needed))
+            seconds_needed = 0
 
-        outcomes = {key: task.result() for key, task in tasks.items() if not task.cancelled()}
-        # If the caller that was paying for a request was cancelled, this one takes it over.
-        dropped = {key: request for key, request in requests.items() if key not in outcomes}
-        outcomes |= await self._look_up_or_pay(dropped, Round(None, round_.held_back))
-
+        outcomes = batch.outcomes
         failures = {key: each for key, each in outcomes.items() if isinstance(each, VipcopError)}
         if failures and not self.journal.answers.has_any():
             _raise_unless_search_can_go_on(list(failures.values()), round_)
@@ -260,108 +250,32 @@ class Session:
                 self.journal.answers.add_failure(key, round_.number, failure)
         return outcomes
 
+    async def _make(
+        self,
+        batch: Batch,
+        calls: dict[str, PendingRequest],
+        round_: Round,
+        seconds_needed: float,
+    ) -> dict[str, Outcome]:
+        """Make these calls, if the budget covers them all."""
+        if not calls:
+            return {}
+        self._state.stop.raise_if_set()
+        prices = {key: await self.price(call.shape) for key, call in calls.items()}
+        cost = self._runner.cost(prices)
+        if batch.has_learned or batch.is_descending:
+            self.tracker.stretch(cost.calls + round_.held_back.calls)
+        self.tracker.require(cost, round_.held_back, seconds_needed)
+        return await self._runner.run(batch, calls, prices, round_)
+
+    def _raise_if_sizes_may_change(self) -> None:
+        if self.may_start_over and not self.journal.answers.keys_from(1):
+            raise LimitsLearned
+
     def _seconds_needed(self, round_: Round) -> float:
         if round_.number is None:
             return 0
         return ROUNDS_OF_TIME * self.journal.load(RoundTime).round_seconds
-
-    async def _call(self, pending: PendingRequest, tokens: int, round_: Round) -> Outcome:
-        """The task that gets one answer. It returns its failure, so that the others go on."""
-        key = pending.key
-        answers = self.journal.answers
-        dispatch = None
-        try:
-            async with answers.lock(key), self.connection.call_slots.hold():
-                await self._state.breaker.wait_until_closed()
-                recorded = answers.get(key)
-                if isinstance(recorded, np.ndarray):
-                    return recorded
-                # The budget is checked now, and not only when paying, so that nothing is uploaded.
-                if not self.journal.receipts.get(key):
-                    self.tracker.require(Amount(1, tokens), round_.held_back)
-                borrowed = answers.borrow(key)
-                if borrowed is not None:
-                    attempt = self.tracker.charge_borrowed(tokens, round_.held_back)
-                    self.journal.record_answer(attempt, key, round_.number, borrowed)
-                    return borrowed
-                request = await _build(pending, self.backend)
-                self._state.versions.check_before_paying(request.task)
-                dispatch = Dispatch(self._state, PaidCall(request, key, tokens, round_))
-                self._dispatches[key] = dispatch
-                answer = await dispatch.redeem()
-                if answer is None:
-                    self.tracker.require(Amount(1, tokens), round_.held_back)
-                    answer = await self.backend.run(request, dispatch)
-            self._has_new_answers = True
-            for listener in self._listeners:
-                listener()
-            return answer
-        except (ModelFailed, BudgetSpent) as failure:
-            return failure
-        except VipcopError as error:
-            return self._stop(error)
-        finally:
-            if dispatch:
-                del self._dispatches[key]
-                self._cleaner.delete_soon(dispatch.uploads)
-
-    async def _wait_for(self, tasks: list[asyncio.Task[Outcome]]) -> None:
-        """Wait until the tasks end, the deadline passes, or the user presses Ctrl-C."""
-        try:
-            _, late = await asyncio.wait(tasks, timeout=self.tracker.seconds_left())
-            if late:
-                self._stop(out_of_time())
-                await _cancel(list(late))
-        except asyncio.CancelledError:
-            if interrupted():
-                self._stop(Stopped("Interrupted.", "interrupted"))
-                await self._collect_paid_answers(tasks)
-            raise
-
-    def _raise_if_cut_short(self, tasks: Collection[asyncio.Task[Outcome]]) -> None:
-        """A stop matters to a caller only if it cost one of that caller's answers."""
-        error = self._state.stop.error
-        if error and any(task.cancelled() or task.result() is error for task in tasks):
-            raise error
-
-    def _stop(self, error: VipcopError) -> VipcopError:
-        """Send nothing new, and let the answers that are already paid for arrive."""
-        first_error = self._state.stop.set(error)
-        for key, task in self._tasks.items():
-            dispatch = self._dispatches.get(key)
-            if task is asyncio.current_task() or (dispatch and dispatch.is_paying):
-                continue
-            # A free request gets a moment, since its reply may name an upload that must be deleted.
-            delay = GRACE if dispatch and dispatch.requests_in_flight else 0
-            task.get_loop().call_later(delay, task.cancel)
-        return first_error
-
-    async def _collect_paid_answers(self, tasks: list[asyncio.Task[Outcome]]) -> None:
-        """After Ctrl-C, wait for the answers on their way. Another Ctrl-C abandons them."""
-        if self.backend.is_local:
-            await asyncio.wait(tasks, timeout=GRACE)
-            return
-        await asyncio.wait(tasks, timeout=UNNOTICED_WAIT)
-        if any(dispatch.is_paying for dispatch in self._dispatches.values()):
-            warnings.warn(_WAITING, VipcopWarning, stacklevel=1)
-        await asyncio.wait(tasks, timeout=self._seconds_to_wait_after_ctrl_c())
-
-    def _seconds_to_wait_after_ctrl_c(self) -> float | None:
-        left = self.tracker.seconds_left()
-        if self.backend.host or any(self._prices.values()):
-            return left  # each request to a service has its own timeout
-        # A function may be calling a paid service, or may have stalled. Earlier calls tell which.
-        attempts = self.journal.attempts
-        usual = attempts.totals().seconds / max(1, attempts.count("answered"))
-        patience = max(LEAST_STALL, STALL_FACTOR * usual)
-        return patience if left is None else min(patience, left)
-
-
-async def _build(pending: PendingRequest, backend: Backend) -> Request:
-    rows, queries, columns = pending.shape
-    if (rows + queries) * columns > CELLS_ON_THE_LOOP:
-        return await off_loop(pending.build, backend)
-    return pending.build(backend)
 
 
 def _raise_unless_search_can_go_on(failures: list[VipcopError], round_: Round) -> None:
@@ -372,12 +286,6 @@ def _raise_unless_search_can_go_on(failures: list[VipcopError], round_: Round) -
         can_go_on = False  # only a strategy that tries one size at a time can shrink it
     if not can_go_on:
         raise (refusals or failures)[0]  # the model's own words explain more than a spent budget
-
-
-async def _cancel(tasks: list[asyncio.Task[Outcome]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @asynccontextmanager
@@ -407,7 +315,9 @@ async def open_backend(
                     raise out_of_time() from None
                 raise
             connection.adopt(backend)
-            yield backend
+            connection.capacity.recall(backend)
+            stated = connection.options.get("limits")
+            yield cast(Backend, WithLimits(backend, stated)) if stated else backend
 
 
 @asynccontextmanager

@@ -1,12 +1,13 @@
 """From whatever a user passes as a backend to a `Backend`, found through entry points."""
 
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from inspect import signature
 from typing import Any
 
 from vipcop_remote.backend import Backend
-from vipcop_remote.errors import InputError, redacted
+from vipcop_remote.errors import InputError, VipcopWarning, redacted
 
 _ENTRY_POINTS = "vipcop_remote.backends"
 # These are chosen by the type of what the user passes, and not by name.
@@ -63,6 +64,11 @@ def _adapter_for(model: Any, known_names: list[str]) -> str:
 
 def _create(entry_point: EntryPoint, arguments: list[Any], options: dict[str, Any]) -> Backend:
     factory = entry_point.load()
+    # Among a local model's own options, they would be stored in its recipe.
+    if "headers" in options and "headers" not in signature(factory).parameters:
+        options = {name: value for name, value in options.items() if name != "headers"}
+        reason = f"the {entry_point.name} backend has no HTTP request of ours to put them in"
+        warnings.warn(f"The headers are not used, since {reason}.", VipcopWarning, stacklevel=1)
     try:
         signature(factory).bind(*arguments, **options)
     except TypeError as error:

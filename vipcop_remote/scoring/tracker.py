@@ -33,6 +33,13 @@ class Clock:
     seconds: float = 0.0
 
 
+@dataclass(frozen=True)
+class Stretched:
+    """Journalled state: what a default budget has grown to."""
+
+    default_calls: int = 0
+
+
 class BudgetTracker:
     """Charges each attempt before it is sent. The journal carries the totals between processes.
 
@@ -44,6 +51,7 @@ class BudgetTracker:
 
     def __init__(self, budget: Budget, shared: list[Ledger], journal: Journal) -> None:
         self.budget = budget
+        self.is_default = False
         self._journal = journal
         self._earlier_calls = journal.attempts.count()
         self._earlier_seconds = journal.load(Clock).seconds
@@ -104,6 +112,21 @@ class BudgetTracker:
         left = self.seconds_left()
         if left is not None and left <= seconds:
             raise out_of_time()
+
+    def take_as_default(self) -> None:
+        """The user gave no cap. This one may grow, where the same work takes more calls."""
+        self.is_default = True
+        self.raise_default(self._journal.load(Stretched).default_calls)
+
+    def raise_default(self, calls: int) -> None:
+        """Raise a default budget to this many calls. A user's own is never raised."""
+        if self.is_default and calls > (self.budget.calls or calls):
+            self.budget = self._own.budget = Budget(calls)
+            self._journal.save(Stretched(calls))
+
+    def stretch(self, calls: int) -> None:
+        """Raise a default budget, if need be, so that it covers this many more calls."""
+        self.raise_default(self.calls + calls)
 
     def charge(self, tokens: int, held_back: Amount) -> int:
         """Count an attempt against all the budgets or none, and return its id in the journal."""
