@@ -422,6 +422,7 @@ class Result:
             max_queue=max_queue,
             budget=budget,
             count_calls=self._count_calls,
+            spread=self._spread,
         )
 
     def using(self, backend: Any) -> "Result":
