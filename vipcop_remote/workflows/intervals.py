@@ -53,6 +53,14 @@ def checked_levels(levels: Any) -> tuple[float, ...]:
     return tuple(map(float, listed))
 
 
+def parsed_levels(text: str) -> tuple[float, ...]:
+    """The levels in text such as "0.1,0.5,0.9"."""
+    try:
+        return checked_levels([float(word) for word in text.replace(",", " ").split()])
+    except ValueError:
+        raise InputError(f"Write levels between 0 and 1, such as 0.1,0.5,0.9, and not {text!r}.") from None
+
+
 def interval_levels(coverage: Any) -> tuple[float, float]:
     """The levels of the ends of an interval with the user's coverage."""
     if not _is_share(coverage):
