@@ -78,6 +78,9 @@ async def test_each_form_of_rows_gets_its_own_form_of_answer():
         assert np.allclose(await live.predict_proba(rows), expected.iloc[:, 1:])
         assert await live.predict_table(rows[0]) == pytest.approx(expected.iloc[0].to_dict())
         assert await live.predict(new.iloc[0]) == expected["prediction"].iloc[0]
+        one_row_frames = [new[at : at + 1] for at in range(len(new))]
+        answers = await each(live.predict_table, one_row_frames)
+        pd.testing.assert_frame_equal(pd.concat(answers), expected)
         shouted = {name.upper(): value for name, value in rows[0].items()} | {"extra": [1]}
         assert type(await live.predict(shouted)) is str
         assert (await live.predict_proba([])).shape == (0, 2)

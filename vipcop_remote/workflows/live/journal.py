@@ -24,6 +24,8 @@ class LiveJournal(CacheJournal):
         super().__init__(path)
         self.answers.cache = None
         self._batches = 0
+        # A sync would hold up every caller. Without one, a write still survives `kill -9`.
+        self._part.database.read("PRAGMA synchronous = OFF")
         self._part.database.read(f"PRAGMA wal_autocheckpoint = {LOG_PAGES}")
         self._part.write("DELETE FROM receipts WHERE part = ?1")  # their callers are gone
 

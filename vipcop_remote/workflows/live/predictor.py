@@ -10,6 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from vipcop_remote.core.context import Floats
+from vipcop_remote.core.metrics import Labels
 from vipcop_remote.errors import InputError, whole_number
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.scoring.budget import Budget, as_budget
@@ -107,9 +108,7 @@ class LivePredictor:
             VipcopError: One of these rows is bad, the budget is spent, or the backend failed.
         """
         labels = self._predictor.decide(await self._answer(rows), self.classes)
-        if not is_one_row(rows):
-            return labels
-        return labels[0].item() if labels.dtype.kind in "biufU" else labels[0]
+        return _first(labels) if is_one_row(rows) else labels
 
     async def predict_proba(self, rows: Any, *, calibrated: bool = True) -> Floats:
         """Predict class probabilities.
@@ -131,15 +130,16 @@ class LivePredictor:
         answer = await self._answer(rows)
         return _like(rows, calibration.probabilities(answer) if calibrated else answer.copy())
 
-    async def predict_table(self, rows: Any) -> pd.DataFrame | dict[Any, Any]:
+    async def predict_table(self, rows: Any) -> pd.DataFrame | dict[str, Any]:
         """The prediction and the probabilities, for the price of one.
 
         Returns:
             The frame of `Result.predict_table`, or for a dict, its one row as a dict.
         """
-        table = self._predictor.table(await self._answer(rows), self.classes)
+        answer = await self._answer(rows)
         if is_one_row(rows):
-            return table.to_dict("records")[0]
+            return self._record(answer)
+        table = self._predictor.table(answer, self.classes)
         return table.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else table
 
     async def predict_quantiles(
@@ -203,6 +203,15 @@ class LivePredictor:
         finally:
             self._loop = None
 
+    def _record(self, answer: Floats) -> dict[str, Any]:
+        """One row of `predict_table`. A frame would take twenty times as long as all the rest."""
+        record = {"prediction": _first(self._predictor.decide(answer, self.classes))}
+        calibration = self._predictor.calibration
+        if calibration and self.classes is not None:
+            names = [f"probability_{label}" for label in self.classes]
+            record.update(zip(names, calibration.probabilities(answer)[0].tolist(), strict=True))
+        return record
+
     def _open_batcher(self) -> Batcher:
         if self._loop is None or self._batcher is None:
             raise InputError("Use a predictor inside its block: `async with result.predictor()`.")
@@ -222,6 +231,11 @@ class LivePredictor:
         spread = await self._spread.get(batcher.model)
         intervals.warn_of_far_levels(spread, levels)
         return spread, await batcher.submit(inputs, tuple(spread.model_levels))
+
+
+def _first(labels: Labels) -> Any:
+    """The first label, as a plain Python value that JSON can hold."""
+    return labels[0].item() if labels.dtype.kind in "biufU" else labels[0]
 
 
 def _like(rows: Any, matrix: Floats) -> Floats:

@@ -75,12 +75,21 @@ class RowEncoder:
         return x
 
     def _table(self, table: Any) -> Floats:
+        if self._is_one_plain_row(table):  # pandas would take milliseconds over it
+            cells = table.to_numpy(object)[0]
+            return np.array([self._row(dict(zip(table.columns, cells, strict=True)))])
         summary = self._summary
         frame = matching(table, summary.table_columns, self._names, "The table to predict")
         x, messages = encode_inputs(summary.predictor.inputs, frame)
         for message in messages:
             self._warn(message)
         return x
+
+    def _is_one_plain_row(self, table: Any) -> bool:
+        """Its `attrs` could say how a file writes its numbers, which a dict would lose."""
+        if not isinstance(table, pd.DataFrame) or len(table) != 1 or table.attrs:
+            return False
+        return table.columns.is_unique and set(table.columns).issuperset(self._names)
 
     def _warn(self, message: str) -> None:
         kind = message.partition("missing: ")[0]  # without the values that it quotes
