@@ -9,7 +9,7 @@ from tests.fakes.models import Spy, neighbours, table
 from tests.fakes.official import official_estimator
 from tests.scoring.test_faults import X, Y, search
 from tests.scoring.test_scorer import CONTEXTS, values
-from vipcop_remote import Budget, VipcopError, connect, dry_run, load, optimize
+from vipcop_remote import Budget, Context, Scorer, VipcopError, connect, dry_run, load, optimize
 
 
 @pytest.mark.parametrize(
@@ -140,10 +140,24 @@ def test_prediction_picks_the_cheapest_batches():
     assert cheapest < tariff("v3", 500_040, 4) / 3
 
 
-def test_limits_are_read_from_the_service_and_checked_first():
-    with Cloud() as cloud, pytest.raises(VipcopError, match=r"at most 10 classes.* 12"):
-        optimize(*table(classes=12), backend=cloud.connect(), max_rows=100, task="classification")
+async def test_limits_are_read_from_the_service_and_checked_first():
+    x, y = table(200, columns=501)
+    with Cloud() as cloud:
+        async with Scorer(x[:100], y[:100], validation=(x[100:], y[100:]), backend=cloud.connect()) as scorer:
+            with pytest.raises(VipcopError, match=r"at most 500 columns.* 501"):
+                await scorer.score([Context(range(30), range(501))])
     assert not cloud.billed
+
+
+async def test_a_context_that_storage_finds_too_large_is_blamed_and_sent_only_once():
+    class SmallFiles(Cloud):
+        def _store(self, request):
+            return Outgoing(413, b"")
+
+    with SmallFiles() as cloud, pytest.raises(VipcopError, match="context is too large"):
+        await values(cloud.connect(), CONTEXTS[:1])
+    assert cloud.log.count("/tabpfn/prepare_train_set_upload") == 1
+    assert not cloud.uploads
 
 
 def test_the_vendors_rates_are_preset_for_its_own_host_alone():

@@ -15,7 +15,7 @@ from vipcop_backends.remote.priorlabs.settings import Settings
 from vipcop_backends.remote.priorlabs.storage import file_info, put_files
 from vipcop_backends.remote.wire import task_config, to_parquet
 from vipcop_remote.backend import Call, Request
-from vipcop_remote.errors import BackendError, ModelFailed, Transient
+from vipcop_remote.errors import BackendError, ModelFailed, TooLarge, Transient
 
 TAG_PREFIX = "vipcop-remote-"
 FIT_ATTEMPTS = 5  # a fit is free, but one that fails so often will not succeed
@@ -66,8 +66,12 @@ class CloudContext:
                     self._give_up_upload(call)
             if self._fit is None:
                 self.release(call)  # what a failed or cancelled call began
-                await self._upload(request, call)
-                self._fit = await self._make_fit(request, call)
+                try:
+                    await self._upload(request, call)
+                    self._fit = await self._make_fit(request, call)
+                except TooLarge as error:  # no queries have been sent, so fewer would not help
+                    advice = "The context is too large. Lower max_rows or max_columns."
+                    raise TooLarge(f"{error} {advice}", billed=False, part="context") from None
             return self._fit
 
     def forget(self, fit: Fit, call: Call, *, with_upload: bool) -> None:
