@@ -69,8 +69,9 @@ class Extras:
         quantiles = bool(request.quantiles) and self._has_quantiles is not False
         variants = []
         if self._wants_kept_fit(request):
-            if request.context_key in self._model_ids:
-                variants.append(Variant(quantiles, True, self._model_ids[request.context_key]))
+            model_id = self._model_ids.get(request.context_key)
+            if model_id:
+                variants.append(Variant(quantiles, keep_fit=True, model_id=model_id))
             variants.append(Variant(quantiles, keep_fit=True))
         if not variants or not self._keeps_fits:
             variants.append(Variant(quantiles))
@@ -91,7 +92,9 @@ class Extras:
             if request.context_key in self._model_ids:  # the earlier id was refused
                 self._count_setback()
             self._keep(request.context_key, model_id)
-        elif not self._keeps_fits:
+        elif self._keeps_fits:  # it keeps others, so calls need not wait for this one's id
+            self._keep(request.context_key, "")
+        else:
             self._keeps_fits = False
 
     def record_crash(self, request: Request, variant: Variant) -> None:

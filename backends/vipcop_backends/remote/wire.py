@@ -17,6 +17,7 @@ T = TypeVar("T")
 JSON = {"Content-Type": "application/json"}
 CACHED_QUERY_SETS = 4  # enough for the few rounds that are in flight at once
 CELLS_ON_THE_LOOP = 100_000  # a few milliseconds, which is little more than a thread would add
+_ROWS_WORTH_COMPRESSING = 32  # each column is compressed alone, and a short one only grows
 _CELLS_FOR_A_COLUMN = 500  # starting a column of a Parquet file takes as long as this many cells
 
 
@@ -33,13 +34,14 @@ def to_json(body: Any) -> bytes:
 def to_parquet(table: np.ndarray) -> bytes:
     """A Parquet file whose columns are named by position, as the vendor's client names them."""
     columns = np.ascontiguousarray(table.reshape(len(table), -1).T)
-    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    cells = pa.array(columns.ravel(), from_pandas=True)  # one conversion is quicker than many
+    arrays = [cells.slice(position * len(table), len(table)) for position in range(len(columns))]
     names = [str(position) for position in range(len(columns))]
     sink = pa.BufferOutputStream()
     pq.write_table(
         pa.table(arrays, names),
         sink,
-        compression="zstd",
+        compression="zstd" if len(table) >= _ROWS_WORTH_COMPRESSING else "none",
         use_dictionary=False,
         write_statistics=False,
         store_schema=False,
