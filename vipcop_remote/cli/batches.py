@@ -1,7 +1,7 @@
 """Predicting a file a batch at a time, so that memory does not grow with its length."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from vipcop_remote.cli.new_files import conventions_of, has_names, names_by_posi
 from vipcop_remote.core.threads import blocking
 from vipcop_remote.data.frames import find_name
 from vipcop_remote.data.io.conventions import Reading
-from vipcop_remote.data.io.outputs import require_room, table_writer
+from vipcop_remote.data.io.outputs import Write, require_room, table_writer
 from vipcop_remote.data.io.reading import TableFile, open_table
 from vipcop_remote.errors import InputError
 from vipcop_remote.report.cost_estimate import CostEstimate
@@ -93,7 +93,7 @@ class Batches:
     async def _write(
         self,
         batches: Iterator[Batch],
-        write: Callable[[pd.DataFrame], None],
+        write: Write,
         is_long: bool,
     ) -> Written:
         predicted = 0

@@ -23,7 +23,7 @@ from vipcop_remote.search.verdicts import Subgroup
 SHOWN_COLUMNS = 3
 MOST_COLUMNS = 40  # that are looked at; each one more makes every alarm harder to raise
 MOST_SUBGROUPS = 20  # the largest of each column
-MOST_NUMBERS = 12  # a column with more distinct numbers is a quantity, and not a list of codes
+MOST_NUMBERS = 20  # a column with more distinct numbers is a quantity, and not a list of codes
 LABEL_LENGTH = 60
 
 

@@ -39,10 +39,12 @@ class Flattener:
         kind = self._imported(type(model))
         if not hasattr(model, "get_params"):
             raise InputError(f"{name} has no get_params, so its settings cannot be read")
-        if type(model).__name__ == "FrozenEstimator":
+        if name == "FrozenEstimator":
             raise InputError(f"{name} holds a fitted model, which only a pickle could carry")
         if any(getattr(model, setting, None) for setting in _HIDDEN_SETTINGS):
             raise InputError(f"{name} was changed by set_output or a metadata request, which is no option")
+        if any(base.__module__.startswith("sklearn.") for base in type(model).__mro__):
+            self.packages.add("scikit-learn")  # LightGBM's estimators need it, and do not say so
         return Constructed(kind, self.options(model.get_params(deep=False)))
 
     def options(self, options: dict[Any, Any]) -> dict[Any, Any]:

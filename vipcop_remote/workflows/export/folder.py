@@ -119,8 +119,8 @@ def _standalone(backend: Backend, contexts: Sequence[Request]) -> Standalone:
     refusal = "This result cannot be exported"
     try:
         standalone: Standalone = describe(backend, contexts)
-    except InputError as reason:
-        raise InputError(f"{refusal}: {reason}.") from reason
+    except InputError as error:
+        raise InputError(f"{refusal}: {error}.") from error
     most = backend.limits.classes
     if most and any(each.task == "classification" and each.y.max() >= most for each in contexts):
         reason = f"{backend.name} takes {most} classes, and only this package spreads more over several calls"
