@@ -47,11 +47,13 @@ class Batches:
         file: TableFile,
         id_column: str | None,
         every_column: bool,
+        quantiles: tuple[float, ...] | None = None,
     ) -> None:
         summary = result.summary
         self._result = result
         self._file = file
         self._id = id_column
+        self._quantiles = quantiles
         self._every_column = every_column
         width = len(summary.table_columns if every_column else summary.predictor.inputs)
         self._size = BATCH_ROWS * max(1, CELLS_AT_ONCE // BATCH_ROWS // max(LEAST_WIDTH, width))
@@ -76,6 +78,8 @@ class Batches:
         earlier_rows: int,
     ) -> CostEstimate:
         prediction = await self._result.prediction(rows)
+        if self._quantiles:
+            return await self._result.quantile_cost(prediction, earlier, earlier_rows)
         return await prediction.estimate_cost(earlier, earlier_rows)
 
     def write(self, out: Path | None, budget: Budget) -> Written:
@@ -83,8 +87,12 @@ class Batches:
         batches = self._batches()
         first = next(batches)
         is_long = first.length == self._size
+        estimate = None
         if is_long:
             estimate = self.estimate_cost()
+        elif self._quantiles and budget != Budget():  # calibrating them may be a call of its own
+            estimate = blocking(self._add_cost)(first.rows, None, 0)
+        if estimate:
             Ledger(budget, "The").require(estimate.calls, estimate.tokens or 0)
         require_room(out, max(self._length, first.length))
         with table_writer(out) as write:
@@ -129,7 +137,7 @@ class Batches:
         return None
 
     async def _answers(self, batch: Batch) -> pd.DataFrame:
-        table = await self._result.apredict_table(batch.rows)
+        table = await self._result.apredict_table(batch.rows, quantiles=self._quantiles)
         if len(table) < batch.length:
             table["prediction"] = _nullable(table["prediction"])
             table = table.reindex(range(batch.length))
@@ -156,10 +164,11 @@ def open_batches(
     path: Path,
     reading: Reading,
     id_column: str | None,
+    quantiles: tuple[float, ...] | None = None,
 ) -> Iterator[Batches]:
     summary = result.summary
     by_position = reading.header is False or not has_names(summary)
     names = [] if by_position else [column.name for column in summary.predictor.inputs]
     names += filter(None, [id_column or summary.roles.id])
     with open_table(path, names, reading, conventions_of(result)) as file:
-        yield Batches(result, file, id_column, every_column=by_position)
+        yield Batches(result, file, id_column, every_column=by_position, quantiles=quantiles)

@@ -39,6 +39,10 @@ def predict(
         str | None,
         Option(metavar="COLUMN", help="A column to copy to the output. By default, the run's id."),
     ] = None,
+    quantiles: Annotated[
+        list[str] | None,
+        Option(metavar="LEVELS", help="For regression, also write these quantiles, such as 0.1,0.5,0.9."),
+    ] = None,
     dry_run: flags.DryRun = False,
     prices: "Price | None",
     caps: dict[str, Any],
@@ -50,13 +54,15 @@ def predict(
     from vipcop_remote.cli.batches import open_batches
     from vipcop_remote.cli.overwriting import require_harmless
     from vipcop_remote.report.words import counted
+    from vipcop_remote.workflows.intervals import parsed_levels
     from vipcop_remote.workflows.quotes import quoted
 
+    levels = parsed_levels(",".join(quantiles)) if quantiles else None
     budget = Budget(**caps)
     result = _load(run, model, budget)
     if out:
         require_harmless(out, run, table)
-    with open_batches(result, table, reading, id) as batches:
+    with open_batches(result, table, reading, id, levels) as batches:
         if dry_run:
             print(quoted(batches.estimate_cost(), prices))
             return
