@@ -24,7 +24,7 @@ from tests.fakes.hosted import Hosted
 from tests.fakes.models import Spy, messy, table
 from tests.fakes.official import closing_connections, official_estimator
 from tests.fakes.service import TOKEN
-from vipcop_remote import Budget, Ensemble, Routed, VipcopError, connect, load, optimize
+from vipcop_remote import Budget, Ensemble, Limits, Routed, VipcopError, connect, load, optimize
 
 SMALL = {"max_rows": 40, "strategy": "balanced", "budget": Budget(calls=1)}
 WITHOUT = """
@@ -120,8 +120,9 @@ def test_a_pipeline_is_rebuilt_from_its_options_with_its_seed_and_the_gaps_fille
         {"strategy": Routed(contexts=3), "budget": Budget(calls=16)},
         {"strategy": Ensemble(3)},
         {"augment": "both", "max_columns": 3, "budget": Budget(calls=6), "metric": "balanced_accuracy"},
+        {"backend": connect(limits=Limits(classes=2, queries=200)), "strategy": "random"},
     ],
-    ids=["routed", "ensemble", "augmented"],
+    ids=["routed", "ensemble", "augmented", "output codes"],
 )
 def test_several_contexts_and_synthetic_items(script, options):
     x, y = table(500, classes=3)

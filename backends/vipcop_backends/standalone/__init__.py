@@ -21,15 +21,16 @@ from vipcop_remote.errors import InputError, redacted
 _CLOUD_URL = "TABPFN_CLIENT_API_URL"
 
 
-def describe(backend: Backend, contexts: Sequence[Request]) -> Standalone:
+def describe(kind: type, backend: Backend, contexts: Sequence[Request]) -> Standalone:
     """The model of this backend, for each of these contexts. A local backend must be open.
+
+    `kind` is its class before it was opened.
 
     Raises:
         InputError: It cannot run without this package. The message is the reason, as a clause.
     """
     # By name, since importing a backend may import its heavy package. A user's subclass may
     # predict differently, and so is not found.
-    kind = type(backend)
     describer = _DESCRIBERS.get(kind.__name__) if kind.__module__.startswith("vipcop_backends.") else None
     if describer is None:
         raise InputError(

@@ -1,16 +1,19 @@
 """The files of an export, and the checks before any is written."""
 
 import io
+import json
 import shutil
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, entry_points, version
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from vipcop_remote.backend import Backend, Request
+from vipcop_remote.core.context import Ints
 from vipcop_remote.core.schema.columns import categorical_positions
 from vipcop_remote.core.standalone import Standalone
 from vipcop_remote.core.threads import off_loop
@@ -19,16 +22,19 @@ from vipcop_remote.report.words import counted, printable
 from vipcop_remote.runs.folder import SavedRun
 from vipcop_remote.runs.summary import Part
 from vipcop_remote.scoring.connection import Connection
+from vipcop_remote.scoring.output_codes import codebook
 from vipcop_remote.scoring.pricing import BATCH_CELLS, BATCH_ROWS
 from vipcop_remote.workflows.export import source
 from vipcop_remote.workflows.export.plain import ARRAYS, PlainWriter
-from vipcop_remote.workflows.export.records import ExportedModel, ExportedRun, as_the_model_takes
+from vipcop_remote.workflows.export.records import ExportedModel, ExportedRun, label_sets
 from vipcop_remote.workflows.saved_model import open_model
 
 SCRIPT = "predict.py"
 # Every hosted TabPFN takes this much. For more, the service is asked for its limits, which is free.
 SURE_ROWS = 1000
 SURE_CLASSES = 10
+BODY_SHARE = 0.8  # of a limit on bytes; labels, options and longer numbers take the rest
+FEWEST_BATCH_ROWS = 50  # where a context nearly fills a request, smaller batches would only add calls
 README_WIDTH = 96
 
 _README = """\
@@ -50,6 +56,7 @@ are no fair sample, and its own answers are biased until the calibration has cor
 context.csv       The chosen rows as numbers, with the label last. This is your data.
 predictor.json    How cells become those numbers, each context's rows, and the calibration.
 model.json        The model and its options, for each context. Any arrays are in arrays.npz.
+                  If a batch is too large for the model, lower "batch_rows".
 predict.py        The script. It and support/ hold no name or cell of the table.
 """
 
@@ -63,11 +70,11 @@ async def export(saved: SavedRun, connection: Connection, any_model: bool, folde
     summary = saved.summary
     backend = connection.backend
     is_small = len(saved.y) <= SURE_ROWS and len(summary.classes or ()) <= SURE_CLASSES
-    if backend.host and is_small and not any_model:
-        files = await off_loop(_files, saved, backend.pinned(summary.model.recipe or {}))
+    if backend.host and is_small and not any_model and "limits" not in connection.options:
+        files = await off_loop(_files, saved, type(backend), backend.pinned(summary.model.recipe or {}))
     else:
         async with open_model(saved, connection, any_model, seconds=None) as opened:
-            files = await off_loop(_files, saved, opened)
+            files = await off_loop(_files, saved, type(backend), opened)
     await off_loop(_write, folder, files)
 
 
@@ -76,13 +83,18 @@ def _require_empty(folder: Path) -> None:
         raise InputError(f"{folder} is not an empty folder, and an export overwrites nothing. Choose another.")
 
 
-def _files(saved: SavedRun, backend: Backend) -> dict[str, bytes]:
+def _files(saved: SavedRun, kind: type, backend: Backend) -> dict[str, bytes]:
+    """`kind` is the class of the backend, whose opened form may be a stand-in."""
     summary = saved.summary
     parts = summary.predictor.parts
-    asked = {at: _request(saved, part) for at, part in enumerate(parts) if np.ptp(saved.y[part.rows])}
-    standalone = _standalone(backend, list(asked.values()))
-    by_part = dict(zip(asked, standalone.models, strict=True))
-    models = [ExportedModel(by_part.get(at), _batch_rows(backend, part)) for at, part in enumerate(parts)]
+    codes = [_output_codes(saved, part, backend) for part in parts]
+    requests = [_requests(saved, *pair) for pair in zip(parts, codes, strict=True)]
+    standalone = _standalone(kind, backend, list(chain.from_iterable(requests)))
+    remaining = iter(standalone.models)
+    models = [
+        ExportedModel([next(remaining) for _ in asked], groups, _batch_rows(saved, part, backend))
+        for part, groups, asked in zip(parts, codes, requests, strict=True)
+    ]
     run = ExportedRun(summary.predictor, summary.table_columns, summary.column_names, summary.classes, summary.roles.id)
 
     writer = PlainWriter()
@@ -92,7 +104,7 @@ def _files(saved: SavedRun, backend: Backend) -> dict[str, bytes]:
     files[ARRAYS] = arrays.getvalue()
 
     script = source.source_of("vipcop_remote.workflows.export.script")
-    records = [(kind.__module__, kind.__name__) for kind in writer.classes]
+    records = [(each.__module__, each.__name__) for each in writer.classes]
     texts = {
         "context.csv": _context(saved),
         "requirements.txt": _requirements(standalone.packages),
@@ -103,35 +115,43 @@ def _files(saved: SavedRun, backend: Backend) -> dict[str, bytes]:
     return files | {name: text.encode() for name, text in texts.items()}
 
 
-def _request(saved: SavedRun, part: Part) -> Request:
-    """A context as its model gets it, with no queries."""
+def _output_codes(saved: SavedRun, part: Part, backend: Backend) -> Ints | None:
+    classes = len(np.unique(saved.y[part.rows])) if saved.summary.classes else 0
+    most = backend.limits.classes
+    return codebook(classes, most) if most and classes > most else None
+
+
+def _requests(saved: SavedRun, part: Part, codes: Ints | None) -> list[Request]:
+    """A context as its model gets it in each call, with no queries."""
     summary = saved.summary
     x = saved.x[np.ix_(part.rows, part.columns)]
-    y, _ = as_the_model_takes(saved.y[part.rows], is_classification=bool(summary.classes))
+    y = saved.y[part.rows]
+    if not np.ptp(y):
+        return []
     categorical = categorical_positions([summary.predictor.columns[at] for at in part.columns])
-    return Request(summary.task, x, y, x[:0], categorical)
+    labels = label_sets(y, bool(summary.classes), codes)
+    return [Request(summary.task, x, each, x[:0], categorical) for each in labels]
 
 
-def _standalone(backend: Backend, contexts: Sequence[Request]) -> Standalone:
+def _standalone(kind: type, backend: Backend, contexts: Sequence[Request]) -> Standalone:
     if not contexts:
         return Standalone([])
     describe = entry_points(group="vipcop_remote.exporters")["standalone"].load()
-    refusal = "This result cannot be exported"
     try:
-        standalone: Standalone = describe(backend, contexts)
-    except InputError as error:
-        raise InputError(f"{refusal}: {error}.") from error
-    most = backend.limits.classes
-    if most and any(each.task == "classification" and each.y.max() >= most for each in contexts):
-        reason = f"{backend.name} takes {most} classes, and only this package spreads more over several calls"
-        raise InputError(f"{refusal}: {reason}.")
-    return standalone
+        return describe(kind, backend, contexts)
+    except InputError as reason:
+        raise InputError(f"This result cannot be exported: {reason}.") from reason
 
 
-def _batch_rows(backend: Backend, part: Part) -> int:
+def _batch_rows(saved: SavedRun, part: Part, backend: Backend) -> int:
+    rows = len(part.rows)
     columns = len(part.columns)
-    wanted = max(1, min(BATCH_ROWS, BATCH_CELLS // columns))
-    return backend.limits.most_queries(wanted, len(part.rows), columns)
+    wanted = min(BATCH_ROWS, BATCH_CELLS // columns)
+    if backend.limits.bytes:  # the vendor's client sends JSON
+        context_bytes = len(json.dumps(saved.x[np.ix_(part.rows, part.columns)].tolist()))
+        fitting_rows = int(BODY_SHARE * backend.limits.bytes / context_bytes * rows) - rows
+        wanted = min(wanted, max(fitting_rows, FEWEST_BATCH_ROWS))
+    return backend.limits.most_queries(max(1, wanted), rows, columns)
 
 
 def _context(saved: SavedRun) -> str:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from vipcop_remote.core.context import Floats
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.schema.offsets import offset_for
-from vipcop_remote.core.standalone import StandaloneModel
+from vipcop_remote.core.standalone import Fitted, StandaloneModel
 from vipcop_remote.runs.summary import Predictor
+from vipcop_remote.scoring.output_codes import class_probabilities
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,16 @@ class ExportedRun:
 
 @dataclass(frozen=True)
 class ExportedModel:
-    """The model of one context, which is None if all its rows have one label."""
+    """The model of one context.
 
-    model: StandaloneModel | None
+    Attributes:
+        models: One for each of its `label_sets`. There is none if all its rows have one label.
+        codes: If it has more classes than the model takes, each class's group in each call.
+        batch_rows: The most rows to ask about at once.
+    """
+
+    models: list[StandaloneModel]
+    codes: Ints | None
     batch_rows: int
 
     def fit(
@@ -40,28 +48,35 @@ class ExportedModel:
         classes: int,
     ) -> Callable[[Floats], Floats]:
         """A function that answers queries, with a column for each of the run's `classes`, if any."""
-        labels, offset = as_the_model_takes(y, is_classification=bool(classes))
-        predict = self.model.fit(x, labels, categorical) if self.model else None
+        if not self.models:
+            constant = np.eye(classes)[y[:1]] if classes else y[:1]
+            return lambda queries: np.repeat(constant, len(queries), axis=0)
+        labels = label_sets(y, bool(classes), self.codes)
+        fitted = [model.fit(x, each, categorical) for model, each in zip(self.models, labels, strict=True)]
 
         def answer(queries: Floats) -> Floats:
-            if predict is None:
-                return np.repeat(np.eye(classes)[y[:1]] if classes else y[:1], len(queries), axis=0)
-            size = math.ceil(len(queries) / math.ceil(len(queries) / self.batch_rows))
-            reply = np.concatenate([predict(queries[at : at + size]) for at in range(0, len(queries), size)])
-            if not np.isfinite(reply).all():
-                raise ValueError("The model's answer holds NaN or infinite values.")
+            replies = [self._ask(each, queries) for each in fitted]
             if not classes:
-                return reply + offset
+                return replies[0] + offset_for(y)
+            replies = [np.maximum(reply / reply.sum(1, keepdims=True), 0) for reply in replies]
+            found = replies[0] if self.codes is None else class_probabilities(self.codes, replies)
             probabilities = np.zeros((len(queries), classes))
-            probabilities[:, np.unique(y)] = np.maximum(reply / reply.sum(1, keepdims=True), 0)
+            probabilities[:, np.unique(y)] = found
             return probabilities
 
         return answer
 
+    def _ask(self, fitted: Fitted, queries: Floats) -> Floats:
+        size = math.ceil(len(queries) / math.ceil(len(queries) / self.batch_rows))
+        reply = np.concatenate([fitted(queries[at : at + size]) for at in range(0, len(queries), size)])
+        if not np.isfinite(reply).all():
+            raise ValueError("The model's answer holds NaN or infinite values.")
+        return reply
 
-def as_the_model_takes(y: Labels, is_classification: bool) -> tuple[Labels, float]:
-    """A context's classes numbered from zero, or its numbers less an offset; and that offset."""
-    if is_classification:
-        return np.unique(y, return_inverse=True)[1], 0.0
-    offset = offset_for(y)
-    return y - offset, offset
+
+def label_sets(y: Labels, is_classification: bool, codes: Ints | None) -> list[Labels]:
+    """A context's labels as each call gets them: classes or groups from zero, or shifted numbers."""
+    if not is_classification:
+        return [y - offset_for(y)]
+    _, labels = np.unique(y, return_inverse=True)
+    return [labels] if codes is None else [groups[labels] for groups in codes]
