@@ -1,9 +1,12 @@
 """What a user might do in place of any context: untuned gradient boosting on the whole table."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import ThreadpoolController
 
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
@@ -16,6 +19,16 @@ MOST_TREES = 500  # a round grows a tree for each class, so many classes get few
 MOST_ROUNDS = 150
 FEWEST_ROUNDS = 3
 STOPPING_ROWS = 200  # with fewer, none can be spared to tell when to stop
+MOST_TOTAL_WORK = 350_000_000  # over all rounds; a large table takes fewer and longer steps
+LEARNING_RATE = 0.15
+MOST_BINS = 127  # finer ones cost time and gain nothing
+
+_THREAD_POOLS = ThreadpoolController()
+
+
+def _on_one_thread() -> AbstractContextManager[object]:
+    """OpenMP's threads spin while they wait. On a busy machine, a second of work takes a minute."""
+    return cast(AbstractContextManager[object], _THREAD_POOLS.limit(limits=1, user_api="openmp"))
 
 
 class Booster:
@@ -58,24 +71,28 @@ class Booster:
             sizes = np.bincount(y)
             can_stop &= bool(sizes[sizes > 0].min() >= 2)  # its split is stratified
         kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+        wanted_rounds = int(np.clip(MOST_TREES // trees_a_round, FEWEST_ROUNDS, MOST_ROUNDS))
+        rounds = min(wanted_rounds, max(FEWEST_ROUNDS, MOST_TOTAL_WORK // (x.size * trees_a_round)))
         self.model = kind(
-            learning_rate=0.15,
-            max_iter=int(np.clip(MOST_TREES // trees_a_round, FEWEST_ROUNDS, MOST_ROUNDS)),
-            max_bins=int(np.clip(len(rows) // 40, 16, 255)),  # on few rows, finer bins only cost time
+            learning_rate=LEARNING_RATE * wanted_rounds / rounds,
+            max_iter=rounds,
+            max_bins=int(np.clip(len(rows) // 40, 16, MOST_BINS)),  # on few rows, finer bins only cost time
             min_samples_leaf=int(np.clip(len(rows) // 10, 1, 20)),
             l2_regularization=1,
             early_stopping=can_stop,
             random_state=seed,
         )
-        self.model.fit(x[:, has_values], y)
+        with _on_one_thread():
+            self.model.fit(x[:, has_values], y)
 
     def answer(self, rows: Ints) -> Floats:
         """A probability for each of the problem's classes, or a number, for each of these rows."""
         x = self.problem.cells(rows, self.columns)
-        if self.problem.classes is None:
-            return self.model.predict(x)
-        answer = np.zeros((len(rows), len(self.problem.classes)))
-        answer[:, self.model.classes_] = self.model.predict_proba(x)
+        with _on_one_thread():
+            if self.problem.classes is None:
+                return self.model.predict(x)
+            answer = np.zeros((len(rows), len(self.problem.classes)))
+            answer[:, self.model.classes_] = self.model.predict_proba(x)
         return answer
 
     @property
@@ -87,9 +104,10 @@ class Booster:
         """Its raw scores: a column for each of more than two `classes`, and otherwise one column."""
         x = self.problem.cells(rows, self.columns)
         if classes is None:
-            return self.model.predict(x)[:, None]
+            return self.answer(rows)[:, None]
         if np.array_equal(classes, self.model.classes_):
-            return self.model.decision_function(x).reshape(len(rows), -1)
+            with _on_one_thread():
+                return self.model.decision_function(x).reshape(len(rows), -1)
         logs = np.log(self.answer(rows)[:, classes] + 1 / len(self.rows))  # it never saw a rare class
         return logs - logs.mean(1, keepdims=True)
 

@@ -15,6 +15,7 @@ from vipcop_remote.scoring.session import Outcome, Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.plan import Step
 from vipcop_remote.search.sampling import top
+from vipcop_remote.search.spread import MODEL_LEVELS, means_of
 from vipcop_remote.search.verdicts import ContextSize
 
 # Failures and repeats cost nothing, so the budget would never end a search that gets only those.
@@ -94,6 +95,12 @@ class Search:
     def check_queries(self) -> Ints:
         """The rows that the final check asks about."""
         return np.concatenate([self.validation, self.holdout])
+
+    @property
+    def check_levels(self) -> tuple[float, ...]:
+        """The quantiles that the final check asks for too, so that intervals cost no further call."""
+        is_regression = self.problem.classes is None
+        return MODEL_LEVELS if is_regression and self.scorer.session.backend.has_quantiles else ()
 
     @property
     def calls_asked(self) -> int:
@@ -177,15 +184,15 @@ class Search:
 
         It makes the call that the final check would make, so a yes costs nothing extra.
         """
-        return await self.scorer.fits(context, self.check_queries)
+        return await self.scorer.fits(context, self.check_queries, self.check_levels)
 
-    async def outcomes(self, pairs: list[tuple[Context, Ints]]) -> list[Outcome]:
+    async def outcomes(self, pairs: list[tuple[Context, Ints]], levels: tuple[float, ...] = ()) -> list[Outcome]:
         """The scorer's answer or failure for each context and its queries, shown to `chance`."""
         contexts = [context for context, _ in pairs]
         queries = [rows for _, rows in pairs]
-        outcomes = await self.scorer.answer(contexts, queries)
+        outcomes = await self.scorer.answer(contexts, queries, levels)
         answered = [
-            (context, rows, outcome)
+            (context, rows, means_of(outcome) if levels else outcome)
             for context, rows, outcome in zip(contexts, queries, outcomes, strict=True)
             if not isinstance(outcome, VipcopError)
         ]
