@@ -1,6 +1,5 @@
 """`vipcop optimize` and `vipcop resume`."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +14,7 @@ from vipcop_remote.cli.groups import declared_flags, with_groups
 from vipcop_remote.cli.model import ModelChoice, model_flags
 from vipcop_remote.cli.prices import price_flags
 from vipcop_remote.core.credentials import lacks_query
-from vipcop_remote.errors import InputError, RunFolderError
+from vipcop_remote.errors import InputError, RunFolderError, shell_quoted
 from vipcop_remote.options import MODEL_PANEL, Options
 
 if TYPE_CHECKING:
@@ -182,7 +181,7 @@ def _search(
 
 def _resume_command(summary: "Summary", folder: Path | None) -> str:
     """A URL's query may hold a key, so the folder lacks it, and it must be typed again."""
-    command = f"vipcop resume {shlex.quote(str(folder))}"
+    command = f"vipcop resume {shell_quoted(str(folder))}"
     models = {"--backend": summary.model, "--search-backend": summary.search_model}
     for flag, model in models.items():
         if model and model.recipe and lacks_query(model.recipe["backend"]):
