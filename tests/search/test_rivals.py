@@ -28,7 +28,7 @@ def test_every_form_of_the_report_says_that_boosting_wins_and_what_to_do():
     fields = as_json(result.saved, None)
     page = result.report(share=True).partition('class="figures"')[0]
     for text in (first_lines(result), fields["verdict"] + fields["next_step"], page):
-        assert "gradient boosting on the whole table does better" in text
+        assert "Gradient boosting on the whole table does better" in text
         assert "Do not pay for this model" in text
 
 
@@ -41,7 +41,7 @@ def test_a_model_that_beats_boosting_gets_no_next_step():
 
     result = optimize(x, y, backend=Spy(exact), **QUICK)
     assert result.summary.check.boosting.verdict == "better"
-    assert "beats gradient boosting" in first_lines(result)
+    assert "boosting on the whole table does worse" in first_lines(result)
     assert "Next step" not in str(result)
 
 
@@ -70,11 +70,11 @@ def test_the_largest_context_costs_one_call_within_the_budget_and_the_dry_run():
     quote = dry_run(x, y, backend=backend, **QUICK)
     result = optimize(x, y, backend=backend, **QUICK)
     assert [len(request.x) for request in backend.requests] == [40, 40, 40, 1600]
-    assert "sends 1,600 training rows" in quote.sends
+    assert "one context of 1,600 rows by 12 columns" in quote.sends
     assert result.summary.spend.tokens <= quote.tokens
     assert len(result.rows) == 40
     assert result.summary.check.largest.verdict == "worse"
-    assert "the largest context at the same price" in first_lines(result).splitlines()[1]
+    assert "The largest context at the same price" in first_lines(result).splitlines()[1]
     assert "Send the whole table, with max_rows=2000 and max_columns=12" in first_lines(result)
 
 

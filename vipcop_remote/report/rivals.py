@@ -12,7 +12,7 @@ def rival_sentences(summary: Summary) -> list[str]:
         return []
     rivals = sorted(check.rivals, key=lambda rival: rival.gain)
     sentences = [_sentence(summary, check, rival) for rival in rivals]
-    return [sentence for sentence in sentences if sentence]
+    return [sentence[0].upper() + sentence[1:] for sentence in sentences if sentence]
 
 
 def next_step(summary: Summary) -> str | None:
@@ -49,12 +49,11 @@ def _sentence(summary: Summary, check: Check, rival: Gain) -> str | None:
     figures = f"{summary.metric} {score(rival.value)}, against {score(check.value)}"
     price = ", with no calls" if rival.baseline == "boosting" else ""
     if rival.verdict == "worse":
-        return f"But {name} does better{price}: {figures}."
+        return f"{name} does better{price}: {figures}."
     if rival.verdict == "the same":
-        return f"{name[0].upper()}{name[1:]} does as well{price}."
+        return f"{name} does as well{price}."
     if rival.verdict == "better":
-        subject = "It beats" if len(summary.predictor.parts) == 1 else "They beat"
-        return f"{subject} {name}."
+        return f"{name} does worse: {figures}."
     return None
 
 
@@ -62,10 +61,9 @@ def _what_the_model_adds(summary: Summary, booster: Gain) -> str:
     """The learned columns carry the booster's knowledge, so only the gain on it is the model's."""
     finding = {
         "better": "The model adds to the booster alone",
-        "worse": "But the model takes away from the booster alone",
+        "worse": "The model does worse than the booster alone",
         "the same": "The model adds nothing to the booster alone",
-        "too little data to tell": "It is not clear that the model adds to the booster alone",
-    }[booster.verdict]
+    }.get(booster.verdict, "There is too little data to tell what the model adds to the booster alone")
     gain = f"its gain in {summary.metric} is {signed(booster.gain)}"
     return f"{finding}: {gain} (95% interval {interval(booster)})."
 

@@ -32,7 +32,7 @@ async def estimate_model(
     )
     if search.largest and session is not search.scorer.proxy_session:
         rows = min(search.largest.rows, len(problem.original_train))
-        sends += f". One call of the final check sends {rows:,} training rows with their labels"
+        sends += f". The final check also tries one context of {replace(search.largest, rows=rows)}"
     columns = [problem.columns[position].name for position in problem.usable]
     if cost.rows:
         notes = [*notes, _SHRINKING]
