@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-os.environ["TABPFN_CLIENT_TIMEOUT"] = os.environ["TABPFN_CLIENT_UPLOAD_TIMEOUT"] = "2"
+os.environ["TABPFN_CLIENT_TIMEOUT"] = os.environ["TABPFN_CLIENT_UPLOAD_TIMEOUT"] = "4"
 
 import numpy as np
 import pandas as pd
@@ -36,13 +36,14 @@ from tests.fakes.rpt import Rpt
 from vipcop_remote import Budget, Context, Scorer, VipcopError, connect
 
 WORKERS = 16
-TIMEOUT = 2.0
+TIMEOUT = 4.0  # seconds, where requests may hang; with less, a busy machine causes timeouts of its own
 RATE = 20  # calls a second
 TOKEN_LIFE = 10  # seconds, so that SAP's token is renewed during a cell
 X, Y = table(1100)
 PROTOCOLS = {
     "self-hosted": Hosted,
     "priorlabs": Cloud,
+    "priorlabs, jobs": partial(Cloud, "jobs"),  # it names a prediction before it is waited for
     "sap-rpt": partial(Rpt, token_life=TOKEN_LIFE),
     "kumo": KumoService,
 }
@@ -83,11 +84,12 @@ def arguments_for(service, scene):
     else:
         arguments = service.arguments
     rate = f"{scene.rate}/s" if scene.is_told_rate else None
-    return arguments | {"concurrency": WORKERS, "timeout": TIMEOUT, "rate": rate}
+    timeout = TIMEOUT if scene.faults else None
+    return arguments | {"concurrency": WORKERS, "timeout": timeout, "rate": rate}
 
 
 def score(arguments, contexts, folder, budget, pipe):
-    """One process's attempt. It sends back the answers, or None, and the calls that it counted."""
+    """One process's attempt. It sends back the answers, or why it stopped, and the calls that it counted."""
     logging.disable(logging.ERROR)
     os.environ["VIPCOP_CACHE_DIR"] = str(folder / "cache")
 
@@ -96,8 +98,8 @@ def score(arguments, contexts, folder, budget, pipe):
         async with Scorer(X[:1000], Y[:1000], validation=(X[1000:], Y[1000:]), **options) as scorer:
             try:
                 answers = [each.answer for each in await scorer.score(contexts)]
-            except VipcopError:
-                answers = [None] * len(contexts)
+            except VipcopError as error:
+                answers = str(error)
         return answers, scorer.calls
 
     pipe.send(asyncio.run(run()))
@@ -136,6 +138,9 @@ def ours(service, scene, contexts):
             run()
             service.quota = None  # the next day
         answers, counted = run()
+    if isinstance(answers, str):
+        print(f"{type(service).__name__} stopped: {answers}", file=sys.stderr)
+        answers = [None] * len(contexts)
     return answers, max(0, over_budget, service.billed - counted)
 
 
