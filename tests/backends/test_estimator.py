@@ -8,7 +8,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from tabpfn_client import foundry
 
+from tests.fakes.hosted import Hosted
+from tests.fakes.http import Outgoing
 from tests.fakes.models import table
 from vipcop_remote import Budget, Context, Scorer, VipcopError, connect, load, optimize
 
@@ -77,3 +80,15 @@ def test_models_that_differ_do_not_share_an_identity_and_those_with_other_keys_d
     first, *others, same = (connect(Plain(*given)).backend.identity for given in ([1], [2], [1, 2], [1, 1, "b"]))
     assert first == same
     assert first not in others
+
+
+async def test_the_vendors_estimator_for_azure_works_though_it_cannot_be_cloned():
+    x, y = table(100)
+    busy = Outgoing(424, {"message": "Overloaded"}, {"ms-azureml-model-error-statuscode": 503})
+    with Hosted(script=lambda request: len(service.log) == 1 and busy) as service:
+        connection = connect(foundry.TabPFNClassifier(service.url, service.token))
+        async with Scorer(x[:60], y[:60], validation=(x[60:], y[60:]), backend=connection) as scorer:
+            (score,) = await scorer.score([Context(range(60), range(4))])
+    assert score.value > 0.5
+    assert connection.backend.host == "127.0.0.1"
+    assert service.token.encode() not in pickle.dumps(connection.backend.without_secrets())

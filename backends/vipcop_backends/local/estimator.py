@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from vipcop_backends.local.calling import has_quantiles, our_errors, predictions
+from vipcop_backends.local.cloning import Cloner, copy_of, options_of, set_options
 from vipcop_backends.local.destinations import hosts, stays_local, vendor_host
 from vipcop_backends.local.fitted import FITTED
-from vipcop_backends.local.networks import Cloner
 from vipcop_remote.backend import Backend, Call, Card, Request
 from vipcop_remote.core.context import Floats, Task
 from vipcop_remote.core.credentials import without_credentials
@@ -55,11 +55,11 @@ class Estimator(Backend):
         identity: str | None = None,
     ) -> None:
         try:
-            self._estimator = clone(estimator, safe=hasattr(estimator, "get_params"))
+            self._estimator = copy_of(estimator)
         except (TypeError, RuntimeError) as error:
             raise InputError(f"{type(estimator).__name__} cannot be cloned: {error}") from error
         self._impute = not _allows_nan(estimator) if impute is None else impute
-        self._options = self._estimator.get_params() if hasattr(estimator, "get_params") else {}
+        self._options = options_of(self._estimator)
         n_estimators = self._options.get("n_estimators")
         self.card = Card(ensemble=n_estimators if isinstance(n_estimators, int) else None)
         self.host = host or ", ".join(hosts(estimator)) or None
@@ -70,7 +70,7 @@ class Estimator(Backend):
         seeds = [name for name in self._options if name.endswith("random_state")]
         self._unseeded = [name for name in seeds if self._options[name] is None]
         if self._unseeded:  # otherwise one seed would not give one result
-            self._estimator.set_params(**dict.fromkeys(self._unseeded, 0))
+            set_options(self._estimator, dict.fromkeys(self._unseeded, 0))
         self._cloner = Cloner(self._estimator)
         self.has_quantiles = has_quantiles(self._estimator)
 
@@ -88,9 +88,9 @@ class Estimator(Backend):
 
     def without_secrets(self) -> dict[str, Any]:
         secrets = [name for name, value in self._options.items() if _may_be_secret(name, value)]
-        model = clone(self._estimator, safe=False)
+        model = copy_of(self._estimator)
         if secrets or self._unseeded:
-            model.set_params(**dict.fromkeys(secrets + self._unseeded))
+            set_options(model, dict.fromkeys(secrets + self._unseeded))
         return {
             "backend": model,
             "impute": self._impute,
@@ -140,7 +140,7 @@ class Estimator(Backend):
     def _fit(self, model: Any, request: Request, x: Floats) -> Any:
         takes_indices = self._options.get("categorical_features_indices", ()) is None
         if request.categorical and takes_indices:
-            model.set_params(categorical_features_indices=list(request.categorical))
+            set_options(model, {"categorical_features_indices": list(request.categorical)})
         model.fit(x, request.y)
         return model
 

@@ -1,5 +1,6 @@
-"""Clones of an estimator that do not each copy the torch network inside it."""
+"""Cloning estimators, without a copy of the torch network inside them for each clone."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,37 @@ from types import ModuleType
 from typing import Any
 
 from sklearn.base import clone
+
+
+def copy_of(estimator: Any) -> Any:
+    """A clone, or a deep copy of what scikit-learn cannot clone."""
+    return clone(estimator) if _lists_its_options(estimator) else copy.deepcopy(estimator)
+
+
+def options_of(estimator: Any) -> dict[str, Any]:
+    """An estimator's options, with those of its parts. A plain object has none."""
+    if _lists_its_options(estimator):
+        return estimator.get_params()
+    return dict(vars(estimator)) if hasattr(estimator, "get_params") else {}
+
+
+def set_options(estimator: Any, options: dict[str, Any]) -> None:
+    """Change some of its `options_of`."""
+    if _lists_its_options(estimator):
+        estimator.set_params(**options)
+    else:
+        vars(estimator).update(options)
+
+
+def _lists_its_options(estimator: Any) -> bool:
+    """`get_params` raises if the constructor takes `*args`, as tabpfn-client's for Azure does."""
+    if not hasattr(estimator, "get_params"):
+        return False
+    try:
+        estimator.get_params()
+    except RuntimeError:
+        return False
+    return True
 
 
 class Cloner:
@@ -31,7 +63,7 @@ class Cloner:
 
     def to_keep(self) -> Any:
         """A clone that shares nothing."""
-        return clone(self._estimator, safe=False)
+        return copy_of(self._estimator)
 
     @contextmanager
     def for_one_call(self) -> Iterator[Any]:
@@ -62,7 +94,7 @@ class _Template:
         for network in self._networks:
             vars(network)["__deepcopy__"] = partial(_itself, network)
         try:
-            return clone(self._estimator, safe=False)
+            return copy_of(self._estimator)
         finally:
             for network in self._networks:
                 vars(network).pop("__deepcopy__", None)
