@@ -131,7 +131,7 @@ class SubgroupScorer:
         has_enough_rows = self.has_enough_rows(rows)
         shortfall = self.metric.sign * (overall - value)
         is_clear = shortfall > self._student(1 - FALSE_ALARMS / looked_at) * error
-        gains = [self._gain(name, rows, own, draws, looked_at * len(baselines)) for name, draws in baselines.items()]
+        gains = [self._gain(name, rows, own, draws, looked_at) for name, draws in baselines.items()]
         return replace(
             found,
             value=value,
@@ -146,7 +146,7 @@ class SubgroupScorer:
         """The gain on the mean of the draws.
 
         Its error has the luck of the rows, from a bootstrap that is paired with the first draw, and
-        the luck of a draw, from their spread.
+        the luck of the draws, from their spread.
         """
         values = np.array([self.value(rows, draw) for draw in draws])
         rival = float(values.mean())
@@ -154,8 +154,8 @@ class SubgroupScorer:
         if not np.isfinite(gain):
             return Gain(name, np.nan, np.nan, np.nan, np.nan, "too little data to tell")
         luck_of_rows = standard_error(own - self._bootstrap(rows, draws[0]))
-        luck_of_a_draw = values.std(ddof=1) if len(values) > 1 else luck_of_rows
-        error = float(np.hypot(luck_of_rows, luck_of_a_draw))
+        luck_of_draws = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 0
+        error = float(np.hypot(luck_of_rows, luck_of_draws))
         half_width = self._student(1 - FALSE_ALARMS / 2) * error
 
         verdict: Verdict = "too little data to tell"
