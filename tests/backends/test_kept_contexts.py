@@ -16,6 +16,13 @@ PREDICT = "/tabpfn/predict"
 UPLOAD = "/tabpfn/prepare_train_set_upload"
 
 
+async def until(condition):
+    """Deletions go on in the background."""
+    async with asyncio.timeout(10):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
 async def require_right_answers(session, rows, context=0):
     """Each row is a call of its own, and all are made at once."""
     answers = await asyncio.gather(*(ask(session, [row], context) for row in rows))
@@ -86,9 +93,23 @@ async def test_the_least_recent_context_makes_room(monkeypatch):
             for start in (0, 1, 0, 2, 0, 3):
                 await require_right_answers(session, [50], context=start)
             assert cloud.log.count(FIT) == 4
-            async with asyncio.timeout(10):
-                while len(cloud.uploads) > 2:  # noqa: ASYNC110
-                    await asyncio.sleep(0.01)
+            await until(lambda: len(cloud.uploads) == 2)
+    assert not cloud.uploads
+
+
+async def test_uploads_whose_replies_were_lost_do_not_pile_up_in_a_long_session():
+    def lose_every_other(request):
+        if request.path == UPLOAD and cloud.log.count(UPLOAD) % 2:
+            cloud.route(request)
+            return Outgoing(drop=True)
+        return None
+
+    with Cloud(script=lose_every_other) as cloud:
+        async with session_on(cloud.connect()) as session:
+            for row in range(50, 54):
+                cloud.forget(uploads=True)
+                await require_right_answers(session, [row])
+            await until(lambda: len(session.journal.uploads.ids()) == 2)
     assert not cloud.uploads
 
 

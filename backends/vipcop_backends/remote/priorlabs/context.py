@@ -49,7 +49,7 @@ class CloudContext:
         self._is_kept = is_kept
         self._lock = asyncio.Lock()
         self._upload_id = ""  # set once all its files have arrived
-        self._remembered = ""  # what the runtime will hand to `delete`
+        self._remembered: list[str] = []  # what the runtime will hand to `delete`
         self._fit: Fit | None = None
 
     async def fitted(self, request: Request, call: Call) -> Fit:
@@ -83,22 +83,23 @@ class CloudContext:
 
     def release(self, call: Call) -> None:
         """Have the upload deleted when this call ends."""
-        if self._remembered and self._is_kept:
-            call.remember(self._remembered)
+        if self._is_kept:
+            for upload in self._remembered:
+                call.remember(upload)
         self._clear()
 
     def note_deletion(self, uploads: Collection[str]) -> None:
         """Start afresh if the upload is among these."""
-        if self._remembered in uploads:
+        if any(upload in uploads for upload in self._remembered):
             self._clear()
 
     def _clear(self) -> None:
         self._upload_id = ""
-        self._remembered = ""
+        self._remembered = []
         self._fit = None
 
     def _give_up_upload(self, call: Call) -> None:
-        if self._remembered:
+        if self._remembered:  # it is ours, and so will be deleted
             self._api.lost_uploads.add(self._upload_id)
         self.release(call)
 
@@ -116,6 +117,7 @@ class CloudContext:
         async def prepare() -> Any:
             nonlocal attempts
             if attempts == 0:
+                self._remembered.append(tag)
                 call.remember(tag, until_the_end=True)
             attempts += 1
             response = await self._api.send("POST", path, body, allow=[409])
@@ -123,12 +125,14 @@ class CloudContext:
                 reply = response.json("train_set_upload_id")
                 return {"train_set_upload_id": reply["train_set_upload_id"]}
             reply = response.json("train_set_upload_id", "x_train_info", "y_train_info")
-            self._remembered = f"{reply['train_set_upload_id']} {tag}"
-            call.remember(self._remembered, until_the_end=self._is_kept)
+            upload = f"{reply['train_set_upload_id']} {tag}"
+            self._remembered.append(upload)
+            call.remember(upload, until_the_end=self._is_kept)
             return reply
 
         reply = await call.step("upload", prepare)
         if attempts == 1:  # no reply was lost
+            self._remembered = [each for each in self._remembered if each != tag]
             call.forget(tag)
         if "x_train_info" in reply:
             files = [(x, reply["x_train_info"]), (y, reply["y_train_info"])]
