@@ -103,18 +103,22 @@ def test_a_gated_version_never_opens_a_browser(monkeypatch):
 
 
 def test_what_the_model_cannot_take_is_refused_before_any_call(checkpoint):
-    backend = connect("tabpfn", model_path=checkpoint("tabpfn"))
-    with pytest.raises(VipcopError, match=r"at most 10 classes.* 12"):
-        optimize(*table(classes=12), backend=backend, max_rows=100, task="classification")
+    backend = connect("tabpfn", model_path=checkpoint("tabpfn"), n_estimator=1)
     with pytest.raises(VipcopError, match="no option 'n_estimator'"):
-        optimize(
-            *table(),
-            backend=connect("tabpfn", model_path=checkpoint("tabpfn"), n_estimator=1),
-            max_rows=100,
-        )
+        optimize(*table(), backend=backend, max_rows=100)
     with pytest.raises(VipcopError, match="no checkpoint file"):
         connect("tabpfn", model_path="nowhere.ckpt")
     assert backend.calls == 0
+
+
+async def test_more_classes_than_tabpfn_takes_cost_two_calls(checkpoint):
+    x, _ = table(150)
+    y = np.arange(150) % 12
+    backend = connect("tabpfn", model_path=checkpoint("tabpfn"))
+    async with Scorer(x[:96], y[:96], validation=(x[96:], y[96:]), task="classification", backend=backend) as scorer:
+        (score,) = await scorer.score([Context(range(96), range(4))])
+    assert (score.answer.shape, scorer.calls) == ((54, 12), 2)
+    assert np.allclose(score.answer.sum(1), 1)
 
 
 def test_a_pool_of_local_models_is_known_by_their_weights(checkpoint, tmp_path):
