@@ -48,7 +48,7 @@ def _what_needs_no_search(search: Search, max_rows: int) -> list[str]:
         reason = "The table is barely larger than the context"
         return [f"{reason}, so its rows are sampled and not searched."]
     if search.everything_fits:
-        return ["The whole table fits the context, so it is sent whole and no search is paid for."]
+        return [f"All {rows:,} rows fit, so the whole table is sent and no search is paid for."]
     return [f"All {rows:,} rows fit the context, so no row search is paid for."]
 
 
