@@ -16,9 +16,10 @@ T = TypeVar("T")
 
 JSON = {"Content-Type": "application/json"}
 CACHED_QUERY_SETS = 4  # enough for the few rounds that are in flight at once
-CELLS_ON_THE_LOOP = 100_000  # a few milliseconds, which is little more than a thread would add
+# So small a table is encoded in a few milliseconds, and a thread would only add to its wait.
+CELLS_ON_THE_LOOP = 5_000
+COLUMNS_ON_THE_LOOP = 200
 _ROWS_WORTH_COMPRESSING = 32  # each column is compressed alone, and a short one only grows
-_CELLS_FOR_A_COLUMN = 500  # starting a column of a Parquet file takes as long as this many cells
 
 
 def to_json(body: Any) -> bytes:
@@ -61,7 +62,7 @@ class RequestEncoder:
 
     async def run(self, encode: Callable[[], T], *tables: np.ndarray) -> T:
         """Run `encode`, in a thread unless its `tables` are small."""
-        if sum(map(_work_in_cells, tables)) <= CELLS_ON_THE_LOOP:
+        if all(map(_is_small, tables)):
             return encode()
         return await self.in_thread(encode)
 
@@ -84,9 +85,8 @@ class RequestEncoder:
         return encoded
 
 
-def _work_in_cells(table: np.ndarray) -> int:
-    columns = table.size // max(1, len(table))
-    return table.size + _CELLS_FOR_A_COLUMN * columns
+def _is_small(table: np.ndarray) -> bool:
+    return table.size <= min(CELLS_ON_THE_LOOP, COLUMNS_ON_THE_LOOP * len(table))
 
 
 def model_config(config: Mapping[str, Any] | None, n_estimators: int | None) -> dict[str, Any]:
