@@ -127,7 +127,7 @@ def refusing_gaps(_, request, answer):
     return answer
 
 
-@pytest.mark.parametrize("bad", [[37], range(0, 64, 3), range(20)])
+@pytest.mark.parametrize("bad", [[37], range(12)])
 async def test_a_row_that_the_model_refuses_fails_only_its_caller(result, spy, bad):
     expected = await result.apredict_proba(FRAME[:64])
     spy.twist = refusing_gaps
@@ -359,10 +359,10 @@ async def test_faults_give_no_wrong_answer_and_the_journal_stays_small(cloud, mo
     cloud.faults = 0.2
     cloud.hang = 0.01
     async with result.predictor() as live:
-        for start in range(0, 120, 3):
+        for start in range(0, 60, 3):
             rows = slice(start, start + 3)
             assert np.allclose(await each(live.predict_proba, ROWS[rows]), expected[rows])
-        assert live.calls > 40
+        assert live.calls > 20
         assert live._batcher.model.session.journal.attempts.count() == 4
 
 

@@ -10,6 +10,7 @@ through `encode_inputs`, which defines the answer.
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -19,9 +20,10 @@ import pandas as pd
 
 from vipcop_remote.core.schema.categories import normalize
 from vipcop_remote.core.schema.columns import Column
+from vipcop_remote.core.schema.dates import DATE_LIKE
 from vipcop_remote.core.schema.numbers import DECIMAL_POINT
 from vipcop_remote.core.schema.offsets import FLOAT32_MAX, FLOAT64_WHOLE
-from vipcop_remote.core.schema.text import word_for
+from vipcop_remote.core.schema.text import MISSING, word_for
 from vipcop_remote.errors import InputError, VipcopError, VipcopWarning
 from vipcop_remote.workflows.queries import encode_inputs
 
@@ -31,7 +33,9 @@ LONGEST_REMEMBERED = 100  # characters, so that a caller's long text is not held
 _NUMBER_TYPES = frozenset([int, float, np.int32, np.int64, np.float64])
 _WORD_TYPES = _NUMBER_TYPES | {str, bool, np.str_, np.bool_}
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
-_ISO_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?", re.ASCII)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?", re.ASCII)
+_PLAIN_DATE_FORMAT = re.compile(r"(%[dmYHMS]|[-/.: ])+")  # pandas and Python read these alike
+_ORDINARY_YEARS = range(1700, 2200)  # what pandas does with others depends on its version
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
 
@@ -109,14 +113,22 @@ class CategoryEncoder(CellEncoder):
 
 
 class DateEncoder(CellEncoder):
-    """A `datetime`, or one in ISO 8601, is its seconds since 1970, less the column's offset."""
+    """A date is its seconds since 1970, less the offset. Text is in ISO 8601, or as in training."""
 
     def __init__(self, column: Column, warn: Warn) -> None:
         super().__init__(column, warn)
         self._zones_met: set[tuple[bool, bool, bool]] = set()
+        is_plain = _PLAIN_DATE_FORMAT.fullmatch(column.spelling or "")
+        self._format = column.spelling if is_plain else None
+
+    def may_be_slow(self, value: Any) -> bool:
+        """Whether every known format may be tried on it, which takes up to half a second."""
+        if not isinstance(value, str) or MISSING.fullmatch(value):
+            return False
+        return self._as_datetime(value) is None
 
     def encode(self, value: Any) -> float:
-        moment = _as_datetime(value)
+        moment = self._as_datetime(value)
         if moment is None:
             return super().encode(value)
         zone = (moment.tzinfo is None, bool(moment.utcoffset()), ":" in str(value))
@@ -128,6 +140,24 @@ class DateEncoder(CellEncoder):
             moment = moment.replace(tzinfo=UTC)
         return (moment - _EPOCH) / _SECOND - self._column.offset
 
+    def _as_datetime(self, value: Any) -> datetime | None:
+        moment = self._parse(value)
+        return moment if moment and moment.year in _ORDINARY_YEARS else None
+
+    def _parse(self, value: Any) -> datetime | None:
+        if type(value) is datetime:
+            return value
+        if type(value) is pd.Timestamp:
+            return value.to_pydatetime(warn=False)
+        if type(value) is not str:
+            return None
+        with suppress(ValueError):  # such as a 30th of February
+            if _ISO_DATE.fullmatch(value):
+                return datetime.fromisoformat(value)
+            if self._format and value.isascii() and DATE_LIKE.match(value):
+                return datetime.strptime(value, self._format)
+        return None
+
 
 def cell_encoder(column: Column, warn: Warn) -> CellEncoder:
     """The quickest encoder that is right for this column."""
@@ -135,16 +165,3 @@ def cell_encoder(column: Column, warn: Warn) -> CellEncoder:
         return CellEncoder(column, warn)
     kinds = {"number": NumberEncoder, "category": CategoryEncoder, "date": DateEncoder}
     return kinds[column.kind](column, warn)
-
-
-def _as_datetime(value: Any) -> datetime | None:
-    if type(value) is datetime:
-        return value
-    if type(value) is pd.Timestamp:
-        return value.to_pydatetime(warn=False)
-    if type(value) is str and _ISO_DATE.fullmatch(value):
-        try:
-            return datetime.fromisoformat(value)
-        except ValueError:  # such as a 30th of February
-            return None
-    return None

@@ -1,6 +1,7 @@
 """What one caller passes, as the encoded input columns of a saved run."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from vipcop_remote.data.frames import folded, matching, some
 from vipcop_remote.data.warning import warn_every_time
 from vipcop_remote.errors import InputError
 from vipcop_remote.runs.summary import Summary
-from vipcop_remote.workflows.live.cells import cell_encoder
+from vipcop_remote.workflows.live.cells import DateEncoder, cell_encoder
 from vipcop_remote.workflows.queries import encode_inputs
 
 ROWS_ON_THE_LOOP = 200  # more are encoded in a thread, so that other callers need not wait
@@ -30,27 +31,46 @@ class RowEncoder:
         self._summary = summary
         self._names = [column.name for column in summary.predictor.inputs]
         self._table_names = set(summary.table_columns)
-        self._encoders = [cell_encoder(each, self._warn).encode for each in summary.predictor.inputs]
+        self._encoders = {column.name: cell_encoder(column, self._warn) for column in summary.predictor.inputs}
+        self._dates = {name: encoder for name, encoder in self._encoders.items() if isinstance(encoder, DateEncoder)}
+        self._one_thread = asyncio.Lock()
         self._warned: set[str] = set()
 
     async def encode(self, rows: Any) -> Floats:
         """A row of numbers for each row. Raises `InputError` if any cannot be read."""
+        encode: Callable[[Any], Floats]
+        if self._is_one_plain_row(rows):  # pandas would take milliseconds over it
+            rows = dict(zip(rows.columns, rows.to_numpy(object)[0], strict=True))
         if is_one_row(rows):
-            return np.array([self._row(rows)])
-        if isinstance(rows, str | bytes) or not hasattr(rows, "__len__"):
+            encode = self._one
+            is_quick = not self._may_be_slow(rows)
+        elif isinstance(rows, str | bytes) or not hasattr(rows, "__len__"):
             given = type(rows).__name__
             raise InputError(f"Pass a dict, a list of dicts or a DataFrame, not a {given}.")
-        is_list = isinstance(rows, list | tuple) and (not rows or any(map(is_one_row, rows)))
-        encode = self._list if is_list else self._table
-        if len(rows) <= ROWS_ON_THE_LOOP:
+        elif isinstance(rows, list | tuple) and (not rows or any(map(is_one_row, rows))):
+            encode = self._list
+            is_quick = len(rows) <= ROWS_ON_THE_LOOP and not any(map(self._may_be_slow, rows))
+        else:
+            encode = self._table
+            is_quick = len(rows) <= ROWS_ON_THE_LOOP
+        if is_quick:
             return encode(rows)
-        return await off_loop(encode, rows)
+        async with self._one_thread:
+            return await off_loop(encode, rows)
+
+    def _may_be_slow(self, row: Any) -> bool:
+        if not self._dates or not is_one_row(row):
+            return False
+        return any(encoder.may_be_slow(row.get(name)) for name, encoder in self._dates.items())
+
+    def _one(self, row: Any) -> Floats:
+        return np.array([self._row(row)])
 
     def _row(self, row: Any) -> list[float]:
         row = row.to_dict() if isinstance(row, pd.Series) else row
         if not all(map(row.__contains__, self._names)):
             row = self._renamed(row)
-        return [encode(row[name]) for name, encode in zip(self._names, self._encoders, strict=True)]
+        return [encoder.encode(row[name]) for name, encoder in self._encoders.items()]
 
     def _renamed(self, row: Mapping[Any, Any]) -> dict[str, Any]:
         """The row under the training table's names, whose case and spaces it need not match."""
@@ -75,9 +95,6 @@ class RowEncoder:
         return x
 
     def _table(self, table: Any) -> Floats:
-        if self._is_one_plain_row(table):  # pandas would take milliseconds over it
-            cells = table.to_numpy(object)[0]
-            return np.array([self._row(dict(zip(table.columns, cells, strict=True)))])
         summary = self._summary
         frame = matching(table, summary.table_columns, self._names, "The table to predict")
         x, messages = encode_inputs(summary.predictor.inputs, frame)
