@@ -13,6 +13,7 @@ from vipcop_remote import VipcopError, connect
 
 FIT = "/tabpfn/fit"
 PREDICT = "/tabpfn/predict"
+SUBMIT = "/tabpfn/submit_predict_job"
 UPLOAD = "/tabpfn/prepare_train_set_upload"
 
 
@@ -35,6 +36,7 @@ async def test_after_the_first_a_row_is_one_request_and_the_upload_goes_at_the_e
         async with session_on(cloud.connect()) as session:
             await require_right_answers(session, range(50, 60))
             assert cloud.log.count(FIT) == len(cloud.uploads) == 1
+            assert (SUBMIT in cloud.log) == bool(quirks)
             cloud.log.clear()
             await require_right_answers(session, [60])
             assert cloud.log == [PREDICT]

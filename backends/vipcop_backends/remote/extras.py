@@ -56,7 +56,7 @@ class Extras:
 
     @asynccontextmanager
     async def turn(self, request: Request) -> AsyncIterator[None]:
-        """A block for one call. While one sends a context to be kept, the others wait for its id."""
+        """A block for one call. While one sends a context to keep, the others wait for its id."""
         if self._needs_fit(request):
             async with self._locks.setdefault(request.context_key, asyncio.Lock()):
                 if self._needs_fit(request):

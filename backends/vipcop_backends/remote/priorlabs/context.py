@@ -52,6 +52,10 @@ class CloudContext:
         self._remembered: list[str] = []  # what the runtime will hand to `delete`
         self._fit: Fit | None = None
 
+    @property
+    def is_fitted(self) -> bool:
+        return self._fit is not None
+
     async def fitted(self, request: Request, call: Call) -> Fit:
         """The fit, which is made now unless there is one. A call that fails leaves it to the next.
 

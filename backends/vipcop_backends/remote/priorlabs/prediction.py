@@ -2,7 +2,7 @@
 
 There are three routes, and the request to predict is the only one that is billed.
 
-    inline    One request, for a few rows and a context that is kept. Somebody is waiting for them.
+    inline    One request, for a few rows and a context that is kept. A caller is waiting.
     job       The queries are uploaded, and the service names the prediction at once. So it can be
               fetched after a kill or a lost reply, and is not paid for twice.
     direct    The queries are uploaded, and the reply is the prediction. Every service has this.
@@ -25,7 +25,7 @@ from vipcop_remote.core.context import Floats
 from vipcop_remote.errors import BackendError, ModelFailed, Throttled, Transient
 
 MOST_REFITS = 5  # a service that forgets so often in one call cannot hold this context
-FEW_QUERIES = 5_000  # rows; a larger batch takes long enough that polling adds little
+FEW_QUERIES = 5_000  # rows; a live service gathers fewer while one call is under way
 
 _PREDICT = "/tabpfn/predict"
 _SUBMIT = "/tabpfn/submit_predict_job"
@@ -62,11 +62,13 @@ class CloudPrediction:
         encoder = self._api.encoder
         encode = partial(encoder.queries, self._request, to_parquet)
         queries = await encoder.run(encode, self._request.queries)
+        # Polling adds little to a call that waits for a fit, or for many rows.
+        is_quick = context.is_fitted and len(self._request.queries) <= FEW_QUERIES
         for refits in range(MOST_REFITS + 1):
             fit = None
             try:
                 fit = await context.fitted(self._request, self._call)
-                return await self._predict(fit, queries)
+                return await self._predict(fit, queries, is_quick)
             except Forgotten as error:
                 reason = str(error)
                 if fit:  # if a new fit has not helped, the upload itself may be gone
@@ -78,13 +80,14 @@ class CloudPrediction:
         job = await self._wait_for({PREDICTION.id_field: prediction_id})
         return await self._read(job) if job["status"] == "completed" else None
 
-    async def _predict(self, fit: Fit, queries: bytes) -> Floats:
-        is_urgent = self._request.context_key and len(self._request.queries) <= FEW_QUERIES
-        if is_urgent and len(queries) <= self._settings.largest_inline_file:
+    async def _predict(self, fit: Fit, queries: bytes, is_quick: bool) -> Floats:
+        as_job = self._settings.has_prediction_jobs and not is_quick
+        fits_inline = len(queries) <= self._settings.largest_inline_file
+        if self._request.context_key and fits_inline and not as_job:
             with suppress(_RouteRefused):
                 return await self._pay(_PREDICT, fit, {_INLINE_FIELD: b64encode(queries).decode()})
         upload = {"test_set_upload_id": await self._upload_queries(fit, queries)}
-        if not is_urgent and self._settings.has_prediction_jobs:
+        if as_job:
             with suppress(_RouteRefused):
                 return await self._pay(_SUBMIT, fit, upload)
         return await self._pay(_PREDICT, fit, upload)
