@@ -80,6 +80,7 @@ def test_the_script_needs_only_pandas_and_numpy_for_text_dates_gaps_and_made_col
 
     result = optimize(*shops(900, 0), max_rows=210, max_columns=8, augment="learned", budget=Budget(calls=8))
     assert result.summary.predictor.boosted
+    assert any(column.encoding for column in result.summary.predictor.inputs)
     result.export("out")
     new, _ = shops(300, 1)
     pd.testing.assert_frame_equal(predicted_elsewhere(new), result.predict_table(new), rtol=0, atol=1e-6)

@@ -163,8 +163,13 @@ def _change(profile: Profile, before: Floats, after: Floats) -> str:
         shares = {"missing": (before[-1], after[-1])}
         word = "after" if column.kind == "date" else "above"
         for at, edge in enumerate(column.decode(np.array(profile.edges))):
-            text = f"{edge:%Y-%m-%d}" if column.kind == "date" else f"{edge:.6g}"
-            shares[f"{word} {text}"] = (before[at + 1 : -1].sum(), after[at + 1 : -1].sum())
+            shares[f"{word} {_text(edge)}"] = (before[at + 1 : -1].sum(), after[at + 1 : -1].sum())
     values = max(shares, key=lambda each: abs(shares[each][1] - shares[each][0]))
     old, new = shares[values]
     return f"{values} in {new:.0%} of rows, against {old:.0%} at the search"
+
+
+def _text(edge: pd.Timestamp | float) -> str:
+    if isinstance(edge, pd.Timestamp):
+        return f"{edge:%Y-%m-%d}"
+    return f"{edge:.6g}" if abs(edge) < 1e6 else f"{int(edge):,}"
