@@ -101,10 +101,12 @@ class SavedContext:
 
     def tables(self, queries: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """Fresh copies of the context and of these queries, since a model may write into them."""
-        x = self._saved.x
-        is_whole = np.array_equal(self.columns, np.arange(x.shape[1]))
-        context = x[self.rows] if is_whole else x[np.ix_(self.rows, self.columns)]
-        return np.ascontiguousarray(context), queries[np.ix_(rows, self.columns)]
+        return self._x.copy(), queries[np.ix_(rows, self.columns)]
+
+    @cached_property
+    def _x(self) -> Floats:
+        """Gathering the cells takes several times as long as copying them."""
+        return np.ascontiguousarray(self._saved.x[np.ix_(self.rows, self.columns)])
 
 
 class Batch(NamedTuple):
