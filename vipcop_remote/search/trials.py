@@ -58,7 +58,7 @@ async def try_out(search: Search, plans: list[Plan]) -> list[PlanAnswers | Vipco
         for plan, route in zip(plans, routes, strict=True)
         for index, positions in route.items()
     ]
-    outcomes = iter(await search.outcomes(pairs))
+    outcomes = iter(await search.outcomes(pairs, search.check_levels))
     results = []
     for plan, route in zip(plans, routes, strict=True):
         plan_outcomes = [next(outcomes) for _ in route]
