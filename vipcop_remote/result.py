@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.core.context import Context, Floats, Ints, Task, digest
+from vipcop_remote.core.context import Context, Floats, Ints, Task
 from vipcop_remote.core.metrics import Labels, MetricLike
 from vipcop_remote.core.threads import blocking, off_loop
 from vipcop_remote.errors import InputError, StopReason, VipcopWarning
@@ -23,8 +23,9 @@ from vipcop_remote.runs.pickling import from_plain, to_plain
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.budget import Budget, as_budget
 from vipcop_remote.scoring.connection import Connection, connect, portable
-from vipcop_remote.search.spread import MODEL_LEVELS, Spread, fit_spread, means_of
+from vipcop_remote.search.spread import Spread, means_of
 from vipcop_remote.workflows import intervals
+from vipcop_remote.workflows.answering import Answerer, numeric_labels
 from vipcop_remote.workflows.decision_notes import never_predicted
 from vipcop_remote.workflows.evaluate import Evaluation, Evaluator
 from vipcop_remote.workflows.export.folder import export
@@ -41,14 +42,6 @@ class Made(NamedTuple):
 
     rows: np.ndarray
     columns: np.ndarray
-
-
-class _Answered(NamedTuple):
-    """The model's answer for the last table, and the quantile levels that were asked."""
-
-    key: str
-    levels: tuple[float, ...]
-    answer: Floats
 
 
 class Result:
@@ -74,7 +67,6 @@ class Result:
         stop_reason: Why the search ended.
         summary: Everything else, such as `summary.check` and `summary.notes`.
         run_dir: The run folder, if there is one.
-        prediction_calls: What this object's predictions have cost so far.
 
     Example:
         >>> from sklearn.datasets import load_breast_cancer
@@ -103,7 +95,6 @@ class Result:
         self.classes = saved.classes
         self.calls = summary.spend.calls
         self.stop_reason: StopReason = summary.stop_reason
-        self.prediction_calls = 0
 
         all_columns = pd.Index(summary.table_columns + summary.made_columns)
         self.column_names = summary.column_names
@@ -124,8 +115,12 @@ class Result:
 
         self._connection = connection
         self._any_model = any_model
-        self._last_answers: _Answered | None = None
-        self._spread = summary.predictor.spread
+        self._answerer = Answerer(summary)
+
+    @property
+    def prediction_calls(self) -> int:
+        """What this object's predictions have cost so far."""
+        return self._answerer.calls
 
     @property
     def model_name(self) -> str:
@@ -256,7 +251,8 @@ class Result:
         """
         levels = intervals.checked_levels(quantiles)
         if not calibrated:
-            return await self._own_quantiles(X, levels, as_budget(budget))
+            prediction = await self.prediction(X, warn=True)
+            return await self._answerer.own_quantiles(prediction, levels, as_budget(budget))
         spread, answer = await self._spread_and_answers(X, levels, budget)
         return await off_loop(spread.quantiles, answer, levels)
 
@@ -299,14 +295,10 @@ class Result:
             VipcopError: The run is for classification, there are under 10 labels, the context
                 holds the rows, or for any of the reasons of `predict`.
         """
-        intervals.require_regression(self.summary)
-        rows, labels = await off_loop(intervals.numeric_labels, self.summary, X, y)
-        prediction = await self.prediction(X, rows, warn=True)
-        await off_loop(intervals.require_new_rows, prediction, labels)
-        answer = await self._ask(replace(prediction, levels=MODEL_LEVELS), as_budget(budget))
-        spread = await off_loop(fit_spread, labels, answer)
-        summary = replace(self.summary, predictor=replace(self.summary.predictor, spread=spread))
-        return Result(replace(self.saved, summary=summary), None, self._connection, self._any_model)
+        labels = await off_loop(numeric_labels, self.summary, X, y)
+        prediction = await self.prediction(X, warn=True)
+        spread = await self._answerer.new_spread(prediction, labels, as_budget(budget))
+        return Result(self._saved_with(spread), None, self._connection, self._any_model)
 
     async def aevaluate(
         self,
@@ -421,8 +413,8 @@ class Result:
             max_wait=max_wait,
             max_queue=max_queue,
             budget=budget,
-            count_calls=self._count_calls,
-            spread=self._spread,
+            count_calls=self._answerer.count,
+            spread=self._answerer.spread,
         )
 
     def using(self, backend: Any) -> "Result":
@@ -448,19 +440,12 @@ class Result:
         earlier_rows: int = 0,
     ) -> CostEstimate:
         """`Prediction.estimate_cost` for quantiles. The first counts any calibrating call too."""
-        intervals.require_regression(self.summary)
-        if self._spread is None and earlier is None:
-            earlier = await intervals.HeldOut.of(prediction).estimate_cost()
-        levels = tuple(self._spread.model_levels) if self._spread else MODEL_LEVELS
-        return await replace(prediction, levels=levels).estimate_cost(earlier, earlier_rows)
+        return await self._answerer.estimate_with_spread(prediction, earlier, earlier_rows)
 
     def _connected(self) -> Connection:
         summary = self.summary
         self._connection = connect(self._connection or summary.model.reconnect(summary.run_id))
         return self._connection
-
-    def _count_calls(self, calls: int) -> None:
-        self.prediction_calls += calls
 
     async def _answers(
         self,
@@ -469,19 +454,9 @@ class Result:
         rows: Ints | slice = ALL_ROWS,
     ) -> Floats:
         """The model's own probabilities or means."""
-        answer = await self._ask(await self.prediction(table, rows, warn=True), as_budget(budget))
+        prediction = await self.prediction(table, rows, warn=True)
+        answer = await self._answerer.ask(prediction, as_budget(budget))
         return means_of(answer) if self.classes is None else answer
-
-    async def _ask(self, prediction: Prediction, budget: Budget) -> Floats:
-        """The last table's answers are kept, so `predict` and then `predict_proba` pay once."""
-        key = await off_loop(digest, prediction.queries.T, prediction.connection.backend.identity)
-        last = self._last_answers
-        if last and last.key == key and prediction.levels in ((), last.levels):
-            return last.answer
-        answer, calls = await prediction.answers(budget)
-        self._last_answers = _Answered(key, prediction.levels, answer)
-        self.prediction_calls += calls
-        return answer
 
     async def _spread_and_answers(
         self,
@@ -489,23 +464,12 @@ class Result:
         levels: Sequence[float],
         budget: Budget | None,
     ) -> tuple[Spread, Floats]:
-        intervals.require_regression(self.summary)
-        budget = as_budget(budget)
         prediction = await self.prediction(table, warn=True)
-        if self._spread is None:
-            held_out = intervals.HeldOut.of(prediction)
-            self._spread, calls, budget = await held_out.fit_before(prediction, budget)
-            self.prediction_calls += calls
-        intervals.warn_of_far_levels(self._spread, levels)
-        asking = replace(prediction, levels=tuple(self._spread.model_levels))
-        return self._spread, await self._ask(asking, budget)
+        return await self._answerer.ask_with_spread(prediction, levels, as_budget(budget))
 
-    async def _own_quantiles(self, table: Any, levels: Sequence[float], budget: Budget) -> Floats:
-        intervals.require_regression(self.summary)
-        asked = tuple(sorted(set(levels)))
-        prediction = replace(await self.prediction(table, warn=True), levels=asked)
-        await intervals.require_own_quantiles(prediction, budget)
-        return intervals.own_quantiles(await self._ask(prediction, budget), asked, levels)
+    def _saved_with(self, spread: Spread | None) -> SavedRun:
+        predictor = replace(self.summary.predictor, spread=spread)
+        return replace(self.saved, summary=replace(self.summary, predictor=predictor))
 
     async def _warn_of_unused_classes(self, answer: Floats) -> None:
         calibration = self.summary.predictor.calibration
@@ -516,7 +480,7 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "files": to_files(self.saved),
+            "files": to_files(self._saved_with(self._answerer.spread)),
             "run_dir": str(self.run_dir) if self.run_dir else None,
             "backend": to_plain(portable(self._connection)) if self._connection else None,
             "any_model": self._any_model,
@@ -527,7 +491,7 @@ class Result:
         saved = from_files(state["files"])
         run_dir = Path(state["run_dir"]) if state["run_dir"] else None
         Result.__init__(self, saved, run_dir, from_plain(state["backend"]), state["any_model"])
-        self.prediction_calls = state["prediction_calls"]
+        self._answerer.count(state["prediction_calls"])
 
     def __str__(self) -> str:
         return describe(self.summary, self.run_dir)

@@ -1,6 +1,7 @@
 """Quantiles and intervals cover what they say, and cost no call that the user is not told of."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from scipy.stats import norm
 
-from vipcop_remote import Budget, ContextRegressor, VipcopError, VipcopWarning, load, optimize
+from vipcop_remote import Budget, ContextRegressor, Ensemble, VipcopError, VipcopWarning, load, optimize
 from vipcop_remote.backend import Backend
 from vipcop_remote.errors import Stopped
 from vipcop_remote.search.spread import MODEL_LEVELS, fit_spread
@@ -143,6 +144,7 @@ def test_a_whole_table_pays_one_announced_call_once():
     assert [request.shape[:2] for request in model.requests] == [(2000, 1000), (3000, 5000)]
     result.predict_interval(X_NEW[:9])
     assert result.prediction_calls == 3
+    assert pickle.loads(pickle.dumps(result)).summary.predictor.spread
 
 
 @pytest.mark.parametrize("role", ["group", "time"])
@@ -195,3 +197,22 @@ def test_bad_requests_are_refused_before_any_call():
     with pytest.raises(VipcopError, match="classification run"):
         optimize(X_NEW[:90], Y_NEW[:90] > 5, backend=model).predict_interval(X_NEW)
     assert not model.requests
+
+
+def test_a_services_own_quantiles_are_used_with_several_contexts(fake):
+    with fake() as service:
+        options = {"strategy": Ensemble(contexts=2), "max_rows": 60, "budget": Budget(calls=4)}
+        result = optimize(*table(2500, 0), backend=service.connect(), **options)
+        assert result.summary.predictor.spread.model_levels
+        assert service.billed == result.calls
+        hits = covered(result.predict_interval(X_NEW[:1000]), Y_NEW[:1000])
+    assert hits.mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_an_old_folder_of_chosen_rows_is_refused_until_it_is_conformalized():
+    result = load(Path(__file__).parents[1] / "assets" / "format-2-numbers")
+    rows = result.context_table()
+    labels = rows.pop(result.summary.target)
+    with pytest.raises(VipcopError, match="older version"):
+        result.predict_interval(rows)
+    assert result.conformalize(rows, labels + 1).predict_interval(rows, 0.5).shape == (len(rows), 2)

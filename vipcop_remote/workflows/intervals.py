@@ -14,25 +14,19 @@ import numpy as np
 import pandas as pd
 
 from vipcop_remote.core.context import Floats, Ints
-from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.folds import Folds
-from vipcop_remote.data.frames import as_labels
-from vipcop_remote.data.overlap import rows_in_context
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.data.target import parse_numeric_labels
 from vipcop_remote.errors import InputError, VipcopWarning
 from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.report.words import counted
 from vipcop_remote.runs.summary import Part, Summary
 from vipcop_remote.scoring.budget import Budget, Ledger
-from vipcop_remote.search.spread import FEWEST_ROWS, MODEL_LEVELS, Spread, fit_spread, has_quantiles
+from vipcop_remote.search.spread import FEWEST_ROWS, MODEL_LEVELS, Spread, fit_spread
 from vipcop_remote.workflows.predict import Prediction, fitting_once
-from vipcop_remote.workflows.saved_model import open_model
 
 FEWEST_FOLDS = 3  # one is held out; a smaller context would make the intervals too wide
 MOST_HELD_OUT = 3000  # with these, coverage is right to about half a point
-MOST_SHARE_IN_CONTEXT = 0.05  # so few cost a 90% interval half a point at most
 CONFORMALIZE = "pass labelled rows that the context does not hold to result.conformalize(X, y)"
 DRIFT_NOTE = (
     "Quantiles and intervals hold only while new rows are like the latest ones here. After a change, "
@@ -77,26 +71,6 @@ def require_regression(summary: Summary) -> None:
     if summary.classes is not None:
         problem = "This is a classification run, so there are no quantiles or intervals."
         raise InputError(f"{problem} Use predict_proba.")
-
-
-async def spread_for(
-    prediction: Prediction,
-    levels: Sequence[float],
-    budget: Budget,
-) -> tuple[Spread, int]:
-    """The run's spread, and the calls that it cost just now. Keep it, so as to pay only once.
-
-    Raises:
-        VipcopError: The run is for classification, or nothing can tell how far off it is.
-    """
-    summary = prediction.saved.summary
-    require_regression(summary)
-    spread = summary.predictor.spread
-    calls = 0
-    if spread is None:
-        spread, calls = await HeldOut.of(prediction).fit(budget)
-    warn_of_far_levels(spread, levels)
-    return spread, calls
 
 
 def warn_of_far_levels(spread: Spread, levels: Sequence[float]) -> None:
@@ -198,56 +172,11 @@ def _held_out(summary: Summary) -> Ints:
         return np.sort(order[:: _fold_count(count)])
 
     # Chosen rows are cleaner than new ones, so they would give intervals that are too narrow.
-    cause = "it is from an older version, or had too few validation rows"
-    if not summary.ran_its_course or not summary.spend.calls:
-        cause = "it was stopped before its final check, or is from an older version"
     raise InputError(
-        f"This run has no validation answers to calibrate intervals on: {cause}. "
-        f"Resume it with more calls (vipcop resume RUN --calls N), or {CONFORMALIZE}."
+        "This run has no validation answers to calibrate intervals on: it is from an older version, "
+        "or it ended before its final check. Resume it with more calls (vipcop resume RUN --calls N), "
+        f"or {CONFORMALIZE}."
     )
-
-
-def numeric_labels(summary: Summary, table: Any, labels: Any) -> tuple[Ints, Floats]:
-    """The rows that have a label, and those labels. It raises if they are too few to conformalise."""
-    column = summary.target_column or Column(summary.target, "number")
-    numbers, messages = parse_numeric_labels(column, as_labels(labels, table))
-    for message in messages:
-        warnings.warn(message, VipcopWarning, stacklevel=1)
-    rows = np.flatnonzero(np.abs(numbers) <= FLOAT32_MAX)
-    if len(rows) < FEWEST_ROWS:
-        raise InputError(f"Intervals need {FEWEST_ROWS} labelled rows, and there are {len(rows)}.")
-    return rows, numbers[rows]
-
-
-def require_new_rows(prediction: Prediction, y: Floats) -> None:
-    """A model is too good on the rows of its own context, so they would narrow the intervals."""
-    saved = prediction.saved
-    context = np.column_stack([saved.x, saved.y])
-    held = rows_in_context(context, np.column_stack([prediction.queries, y]))
-    if held > MOST_SHARE_IN_CONTEXT * len(y):
-        problem = f"The context itself holds {held:,} of these {len(y):,} rows"
-        raise InputError(f"{problem}, so intervals would be too narrow. Use rows that the search never had.")
-
-
-async def require_own_quantiles(prediction: Prediction, budget: Budget) -> None:
-    """Refuse a model that is known to have no quantiles, before it is paid."""
-    opening = open_model(prediction.saved, prediction.connection, prediction.any_model, budget.seconds)
-    async with opening as backend:
-        if not backend.has_quantiles:
-            raise _no_quantiles()
-
-
-def own_quantiles(answer: Floats, asked: Sequence[float], levels: Sequence[float]) -> Floats:
-    """These levels, from an answer to the levels that were `asked`."""
-    if not len(answer):
-        return np.zeros((0, len(levels)))
-    if not has_quantiles(answer):
-        raise _no_quantiles()
-    return answer[:, [1 + asked.index(level) for level in levels]]
-
-
-def _no_quantiles() -> InputError:
-    return InputError("This model gives no quantiles of its own, so leave out calibrated=False.")
 
 
 def quantile_table(spread: Spread, answer: Floats, levels: Sequence[float]) -> pd.DataFrame:
