@@ -28,7 +28,7 @@ def test_every_form_of_the_report_says_that_boosting_wins_and_what_to_do():
     fields = as_json(result.saved, None)
     page = result.report(share=True).partition('class="figures"')[0]
     for text in (first_lines(result), fields["verdict"] + fields["next_step"], page):
-        assert "Gradient boosting on the whole table does better" in text
+        assert "But gradient boosting on the whole table does better" in text
         assert "Do not pay for this model" in text
 
 
@@ -74,7 +74,7 @@ def test_the_largest_context_costs_one_call_within_the_budget_and_the_dry_run():
     assert result.summary.spend.tokens <= quote.tokens
     assert len(result.rows) == 40
     assert result.summary.check.largest.verdict == "worse"
-    assert "The largest context at the same price" in first_lines(result).splitlines()[1]
+    assert "But the largest context at the same price does better" in first_lines(result)
     assert "Send the whole table, with max_rows=2000 and max_columns=12" in first_lines(result)
 
 

@@ -1,18 +1,32 @@
 """What a user could do in place of the search's context, in words: how it compares, and what to do."""
 
-from vipcop_remote.report.words import interval, score, signed
+from vipcop_remote.report.words import interval, signed
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.search.verdicts import Check, ContextSize, Gain
 
+_OUTCOMES = {"worse": "does better", "the same": "does as well", "better": "does worse"}
+"""What a rival does, by the verdict on the chosen context."""
+
 
 def rival_sentences(summary: Summary) -> list[str]:
-    """A sentence for each rival that has a verdict, with a winner first."""
+    """What the rivals with a verdict did, with a winner first."""
     check = summary.check
     if check is None:
         return []
-    rivals = sorted(check.rivals, key=lambda rival: rival.gain)
-    sentences = [_sentence(summary, check, rival) for rival in rivals]
-    return [sentence[0].upper() + sentence[1:] for sentence in sentences if sentence]
+    rivals = sorted(check.rivals, key=lambda rival: (rival.verdict != "worse", rival.gain))
+    booster_alone = check.boosting if check.has_learned_columns else None
+    decided = [each for each in rivals if each.verdict in _OUTCOMES and each is not booster_alone]
+    clauses = [f"{description(check, rival)} {_OUTCOMES[rival.verdict]}" for rival in decided]
+
+    sentences = []
+    if decided:
+        sentence = ", and ".join(clauses)
+        if decided[0].verdict == "worse":
+            sentence = f"but {sentence}"
+        sentences.append(f"{sentence[0].upper()}{sentence[1:]}.")
+    if booster_alone:
+        sentences.append(_what_the_model_adds(summary, booster_alone))
+    return sentences
 
 
 def next_step(summary: Summary) -> str | None:
@@ -34,27 +48,12 @@ def next_step(summary: Summary) -> str | None:
 def description(check: Check, rival: Gain) -> str:
     """What this rival is, as a noun phrase."""
     if rival.baseline == "largest":
-        return f"the largest context at the same price ({check.largest_size})"
+        return "the largest context at the same price"
     if check.has_learned_columns:
         return "the booster alone"
     if check.boosting_sample:
         return f"gradient boosting on {check.boosting_sample:,} of the table's rows"
     return "gradient boosting on the whole table"
-
-
-def _sentence(summary: Summary, check: Check, rival: Gain) -> str | None:
-    if rival.baseline == "boosting" and check.has_learned_columns:
-        return _what_the_model_adds(summary, rival)
-    name = description(check, rival)
-    figures = f"{summary.metric} {score(rival.value)}, against {score(check.value)}"
-    price = ", with no calls" if rival.baseline == "boosting" else ""
-    if rival.verdict == "worse":
-        return f"{name} does better{price}: {figures}."
-    if rival.verdict == "the same":
-        return f"{name} does as well{price}."
-    if rival.verdict == "better":
-        return f"{name} does worse: {figures}."
-    return None
 
 
 def _what_the_model_adds(summary: Summary, booster: Gain) -> str:
@@ -80,6 +79,8 @@ def _use_boosting(summary: Summary, check: Check, boosting: Gain) -> str:
         advice = "Do not pay for this model on this table: use boosting."
     if check.has_learned_columns or boosting.verdict == "the same":
         return advice
+    if check.largest and check.largest_size and check.largest.verdict == "worse":
+        return f"{advice} To keep the model, give it {check.largest_size.as_options()}."
     options = 'augment="learned"'
     if len(summary.predictor.parts) == 1 and 2 * len(summary.rows) <= summary.table_rows:
         options += ', or strategy="routed" with about 128 calls'

@@ -44,10 +44,10 @@ def baseline_name(summary: Summary, baseline: str) -> str:
 
 def verdict(summary: Summary) -> str:
     """The outcome against the baselines, and then against what needs no search."""
-    return " ".join([against_baselines(summary), *rival_sentences(summary)])
+    return " ".join([_against_baselines(summary), *rival_sentences(summary)])
 
 
-def against_baselines(summary: Summary) -> str:
+def _against_baselines(summary: Summary) -> str:
     """The outcome against contexts of the same size, in a sentence or two."""
     if summary.stop_reason == "fits" and len(summary.rows) == summary.table_rows:
         return "No search was needed. The whole table fits the model, and is the context."
@@ -157,7 +157,7 @@ def _size_line(summary: Summary, tried: Size) -> str:
 
 def describe(summary: Summary, folder: Path | None) -> str:
     """The report for a terminal."""
-    lines = [against_baselines(summary), *rival_sentences(summary)]
+    lines = [verdict(summary)]
     step = next_step(summary)
     lines += [f"Next step: {step}", ""] if step else [""]
     check = summary.check
