@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from vipcop_remote.report.words import counted, interval, score, signed
+from vipcop_remote.report.words import counted, score
 from vipcop_remote.search.verdicts import Check, Subgroup
 
 MOST_ALARMS = 3  # in a terminal; the page has them all
@@ -34,16 +34,18 @@ def _cells(subgroup: Subgroup) -> dict[str, str]:
     cells["Score"] = "none" if subgroup.value is None else score(subgroup.value)
     if subgroup.low is not None and subgroup.high is not None:
         cells["95% interval"] = f"{score(subgroup.low)} to {score(subgroup.high)}"
-    for gain in subgroup.comparisons:
-        cells[f"Gain on {gain.baseline} (95%)"] = f"{signed(gain.gain)} ({interval(gain)})"
 
-    remarks = [f"worse than {gain.baseline}" for gain in subgroup.comparisons if gain.verdict == "worse"]
-    if subgroup.is_weak:
-        remarks.append("clearly worse than the whole")
+    remarks = alarms(subgroup)
     if not subgroup.has_enough_rows:
         remarks.append("too little data to rely on")
     cells["Remark"] = "; ".join(remarks)
     return cells
+
+
+def alarms(subgroup: Subgroup) -> list[str]:
+    """What it is clearly worse than, in words."""
+    found = [f"worse than {gain.baseline}" for gain in subgroup.comparisons if gain.verdict == "worse"]
+    return [*found, "clearly worse than the whole"] if subgroup.is_weak else found
 
 
 def subgroup_facts(check: Check | None) -> list[tuple[str, str]]:
