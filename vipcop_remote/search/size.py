@@ -47,7 +47,7 @@ async def size_for_models(
         may_grow: Whether to go beyond the default. It is always cut down to the models' limits.
     """
     table = table_size(problem)
-    sizes = []
+    sizes: list[ContextSize] = []
     for session in sessions:
         limits = session.backend.limits
         width = columns or min(DEFAULT_SIZE.columns, limits.columns or DEFAULT_SIZE.columns)
