@@ -51,6 +51,7 @@ def test_a_runs_page_says_what_the_terminal_and_json_say_and_keeps_text_as_text(
     assert [title.split()[0] for title in page.locator("h2").all_inner_texts()] == [
         "Score",
         "Gain",
+        "Subgroups",
         "Column",
         "Why",
         "Class",
