@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import Ridge
 
 from tests.fakes.models import table
+from vipcop_backends.local.cloning import Cloner
 from vipcop_backends.local.fitted import FittedModels
 from vipcop_backends.local.ridge import fitting
 from vipcop_remote import Request, connect
@@ -134,3 +135,29 @@ async def test_a_network_is_shared_between_calls_unless_it_is_trained(monkeypatc
         for _ in range(4):
             assert np.array_equal(await opened.predict(asked), expected)
     assert len(copies) == expected_copies
+
+
+class Trained:
+    """A plain object, whose optimizer holds its network's weights."""
+
+    def __init__(self, network):
+        self.network = network
+        self.optimizer = torch.optim.SGD(network.parameters(), lr=0.5)
+
+    def fit(self, x, y):
+        self.network.bias.grad = torch.ones(1)
+        self.optimizer.step()
+
+    def predict(self, x):
+        return np.full(len(x), self.network.bias.item())
+
+
+async def test_an_optimizer_still_reaches_its_network():
+    estimator = Trained(torch.nn.Linear(4, 1))
+    async with connect(estimator, identity="trained").backend.open("regression", None) as opened:
+        answers = [await opened.predict(request()) for _ in range(2)]
+    assert np.allclose(answers, estimator.network.bias.item() - 0.5)
+
+
+def test_a_network_without_weights_yet_is_left_to_be_copied():
+    assert Cloner(Shifted(torch.nn.LazyLinear(1), None)).network_bytes == 0

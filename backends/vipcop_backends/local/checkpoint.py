@@ -23,7 +23,6 @@ from vipcop_remote.errors import Fatal, InputError, missing_extra
 
 # These options do not change the predictions, so they are no part of the model's identity.
 _SPEED_ONLY = (
-    "allow_auto_download",
     "device",
     "memory_saving_mode",
     "n_jobs",

@@ -108,16 +108,20 @@ def _itself(network: Any, memo: object) -> Any:
 
 
 def _networks(estimator: Any) -> list[Any]:
-    """The torch modules among an estimator's attributes, at any depth."""
-    torch = sys.modules.get("torch")  # if it was never imported, there are none
+    """The torch modules among an estimator's attributes, at any depth, if they can be shared."""
+    torch = sys.modules.get("torch")
+    if torch is None:  # it was never imported
+        return []
     networks = []
     pending = [estimator]
     seen: set[int] = set()
-    while torch and pending:
+    while pending:
         value = pending.pop()
         if id(value) in seen or isinstance(value, type | ModuleType):
             continue
         seen.add(id(value))
+        if isinstance(value, torch.nn.Parameter):
+            return []  # an optimizer's copy of it would be cut off from the shared network
         if isinstance(value, torch.nn.Module) and not hasattr(value, "fit"):
             networks.append(value)
         elif isinstance(value, list | tuple):
@@ -126,7 +130,15 @@ def _networks(estimator: Any) -> list[Any]:
             pending += value.values()
         else:
             pending += getattr(value, "__dict__", {}).values()
-    return networks
+    return networks if all(map(_has_plain_bits, _weights(networks))) else []
+
+
+def _has_plain_bits(tensor: Any) -> bool:
+    """Whether `_checksums` can read it, unlike a lazy, sparse or quantised tensor."""
+    import torch
+
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and not (tensor.is_meta or tensor.is_quantized)
 
 
 def _weights(networks: list[Any]) -> list[Any]:
