@@ -1,6 +1,6 @@
 """The journal of a live predictor, which stays the same size however long it runs."""
 
-import itertools
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +32,12 @@ class LiveJournal(CacheJournal):
     @classmethod
     def first_free(cls, backend: Backend) -> "LiveJournal":
         """Predictors that are open at once, such as a server's workers, each need their own."""
-        for number in itertools.count():
+        number = 0
+        while True:
             key = digest("live", backend.identity, str(number))
-            try:
+            with suppress(JournalBusy):
                 return cls(cache_journal_path(key) if backend.host else None)
-            except JournalBusy:
-                continue
-        raise AssertionError("unreachable")
+            number += 1
 
     def record_answer(
         self,
