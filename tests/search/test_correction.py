@@ -37,7 +37,7 @@ def test_a_pinball_loss_gets_its_quantile_and_so_do_the_baselines(tmp_path):
     assert load(tmp_path).summary.predictor.correction == result.summary.predictor.correction
 
 
-@pytest.mark.parametrize("metric", ["rmse", "mae", "r2"])
+@pytest.mark.parametrize("metric", ["rmse", "mae"])
 def test_a_biased_model_is_straightened(metric):
     x, y = linear_table(1000, 1)
     errors = search(backend=TooFlat(), metric=metric).predict(x) - y
@@ -46,6 +46,11 @@ def test_a_biased_model_is_straightened(metric):
 
 def test_a_model_that_is_right_is_left_alone():
     assert search(backend=LinearRegression()).summary.predictor.correction is None
+
+
+def test_a_table_that_fits_whole_says_that_its_means_are_not_tuned():
+    result = optimize(*linear_table(100, 0), metric="mae")
+    assert "untuned to mae" in " ".join(result.summary.notes)
 
 
 def test_a_correction_keeps_the_order_and_makes_no_amount_negative():

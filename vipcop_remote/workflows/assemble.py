@@ -27,6 +27,8 @@ from vipcop_remote.workflows.intervals import DRIFT_NOTE, EXTRA_CALL_NOTE, rows_
 # How far the local forest must lead a context before the report suggests routing.
 CLEAR_LEAD_IN_A_SCORE = 0.02
 CLEAR_LEAD_IN_A_LOSS = 0.05  # as a share of the loss
+# A model's own answer is the mean, which is the best prediction for these.
+METRICS_OF_THE_MEAN = ("rmse", "r2", "neg_root_mean_squared_error", "neg_mean_squared_error")
 
 
 def assemble(
@@ -188,7 +190,13 @@ def _notes_on_predictions(search: Search, outcome: SearchOutcome) -> list[str]:
     calibration = outcome.calibration
     answer = outcome.check_answer
     if _can_hold_out_later(problem, outcome):
-        return [EXTRA_CALL_NOTE]
+        if problem.metric.name in METRICS_OF_THE_MEAN:
+            return [EXTRA_CALL_NOTE]
+        uncorrected = (
+            f"With no validation answers, predict gives the model's means, untuned to {problem.metric.name}. "
+            "For a median or another quantile, use predict_quantiles."
+        )
+        return [uncorrected, EXTRA_CALL_NOTE]
     if problem.classes is None and problem.times is not None:
         return [DRIFT_NOTE]
     if problem.classes is None or answer is None or not isinstance(calibration, Calibration):
