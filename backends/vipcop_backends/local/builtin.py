@@ -26,6 +26,7 @@ class Builtin(Backend):
 
     Example:
         >>> import asyncio
+        >>> import numpy as np
         >>> x = np.array([[0.0], [1.0]])
         >>> request = Request("classification", x, np.array([0, 1]), queries=x)
         >>> asyncio.run(Builtin().predict(request)).argmax(axis=1).tolist()
