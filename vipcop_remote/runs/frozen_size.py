@@ -27,7 +27,7 @@ def _is_same_call(recorded: RunManifest, manifest: RunManifest) -> bool:
     unset = manifest.sized or []
     was_unset = recorded.sized
     if was_unset is None:
-        was_unset = [name for name, size in _OLD_DEFAULTS.items() if recorded.settings[name] == size]
+        was_unset = [name for name, size in _OLD_DEFAULTS.items() if recorded.settings.get(name) == size]
     if not set(unset) <= set(was_unset):
         return False
     settings = manifest.settings | {name: recorded.settings[name] for name in unset}
