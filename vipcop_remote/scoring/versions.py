@@ -5,7 +5,7 @@ Only a paid reply names the version, so whatever one run learns is kept for the 
 
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import orjson
@@ -18,6 +18,7 @@ from vipcop_remote.scoring.journal.answers import AnswerStore
 
 # In seconds. A service may go back to the old version, and only a paid call would show it.
 BELIEVED_FOR = 3600
+RENEWED_AFTER = 10  # seconds; rewriting the file for each reply would slow a live predictor down
 
 _unsaved: dict[Path, "Sighting"] = {}
 """What could not be written to the cache folder."""
@@ -80,6 +81,9 @@ def _save_sighting(backend: Backend, task: Task, version: str, is_alone: bool) -
         return
     path = _path(backend, task)
     sighting = Sighting(version, time.time(), is_alone)
+    last = _read_sighting(path)
+    if last and replace(last, at=sighting.at) == sighting and sighting.at - last.at < RENEWED_AFTER:
+        return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(orjson.dumps(sighting))
@@ -107,9 +111,10 @@ def warn_if_outdated(backend: Backend, task: Task, version: str | None) -> None:
 
 
 def _last_sighting(backend: Backend, task: Task) -> Sighting | None:
-    if not backend.host:
-        return None
-    path = _path(backend, task)
+    return _read_sighting(_path(backend, task)) if backend.host else None
+
+
+def _read_sighting(path: Path) -> Sighting | None:
     try:
         return _unsaved.get(path) or Sighting(**orjson.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):  # none yet, or damaged: the next reply replaces it
