@@ -113,7 +113,7 @@ def test_the_main_backend_takes_over_from_a_search_backend_that_fails():
 
 def test_full_says_so_when_the_budget_ends_before_the_model_takes_it():
     with (
-        Hosted(script=lambda _: Outgoing(413, {})) as service,
+        Hosted(script=lambda _: Outgoing(400, {"message": "Too many rows"})) as service,
         pytest.raises(VipcopError, match="432 rows as too large"),
     ):
         optimize(X, Y, backend=service.connect(), strategy="full", max_rows=40, budget=Budget(calls=2))
