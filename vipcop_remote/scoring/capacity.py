@@ -77,10 +77,12 @@ class Capacity:
         until = time.time() + (TIMEOUTS_BELIEVED_FOR if from_timeout else REFUSALS_BELIEVED_FOR)
         self._learned = replace(self.learned, until=until, **sizes)
         log.info("Calls will keep to what the service has shown that it takes: %s", sizes)
-        if self._path:
+        # Only what an answer has confirmed is kept. A broken gateway may refuse everything.
+        confirmed = replace(self._learned, refused_context=None)
+        if self._path and (confirmed.queries or confirmed.bytes):
             with suppress(OSError):  # it would only be found out again
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._path.write_bytes(orjson.dumps(asdict(self._learned)))
+                self._path.write_bytes(orjson.dumps(asdict(confirmed)))
 
     def note_answer(self, shape: Shape) -> None:
         self._most_cells_answered = max(self._most_cells_answered, _cells(shape))

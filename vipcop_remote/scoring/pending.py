@@ -74,7 +74,7 @@ class PendingRequest:
     @property
     def classes(self) -> int:
         """The number of classes in the context, or 0 in regression."""
-        return 0 if self._n_classes is None else np.count_nonzero(np.bincount(self._y))
+        return 0 if self._n_classes is None else int(np.count_nonzero(np.bincount(self._y)))
 
     def piece(
         self,
@@ -107,8 +107,9 @@ class PendingRequest:
         request._n_classes = int(groups.max()) + 1
         request.context_key = self.context_key and digest(self.context_key, groups)
         if self.names:
+            texts = self.names.classes
             members = [present[groups == group] for group in range(request._n_classes)]
-            labels = [" or ".join(self.names.classes[code] for code in each) for each in members]
+            labels = [" or ".join(texts[code] for code in each) for each in members]
             request.names = self.names._replace(classes=tuple(labels))
         return request
 
@@ -116,6 +117,7 @@ class PendingRequest:
         """The backend's request, in which the context's classes are numbered from zero."""
         x, queries = self.tables()
         names = self.names if backend.reads_names else None
+        y: Labels
         if self._n_classes is None:
             y = self._y - self._offset
         else:

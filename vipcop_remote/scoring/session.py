@@ -71,6 +71,8 @@ class Session:
         self._cleaner = UploadCleaner(state)
         self._runner = CallRunner(state, self._cleaner)
         self._prices: dict[Shape, int] = {}
+        self.has_learned_limits = False
+        """Whether a refusal in this session has shown a limit that was not known."""
         self.may_start_over = False
         """Whether to raise `LimitsLearned`, as long as no round has an outcome."""
 
@@ -234,6 +236,7 @@ class Session:
             calls = await batch.plan()
             batch.record(round_.number)
             if batch.has_learned and not batch.is_descending:
+                self.has_learned_limits = True
                 self._raise_if_sizes_may_change()
             if not calls and batch.is_settled:
                 break
