@@ -76,13 +76,15 @@ class TimeForecast:
         search = self._search
         tracker = self._session.tracker
         cost = self._strategy.cost(search)
+        # `Search` counts contexts. With many classes, each takes several of the budget's calls.
+        calls_each = max(1, (tracker.budget.calls or 0) // (search.calls + search.check_calls))
         search_calls = 0
         if self._is_searching:
             planned = search.calls if cost.calls is None else cost.calls
             proxy = search.scorer.proxy_session
             made = tracker.calls + (proxy.tracker.calls if proxy else 0)
-            search_calls = max(0, min(planned, search.calls) - made)
-        check_calls = cost.contexts + MOST_DRAWS * len(BASELINES)
+            search_calls = max(0, calls_each * min(planned, search.calls) - made)
+        check_calls = calls_each * (cost.contexts + MOST_DRAWS * len(BASELINES))
         if tracker.budget.calls is not None:
             check_calls = min(check_calls, tracker.budget.calls - tracker.calls - search_calls)
         return search_calls, max(0, check_calls)
