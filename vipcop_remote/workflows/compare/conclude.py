@@ -41,7 +41,8 @@ async def conclude(
         if options.monthly_rows and prices[first.model] and first.plan:
             rows = (options.monthly_rows, options.batch_rows)
             with suppress(Stopped, BackendError):  # a service that has stopped gives no prices
-                use[key] = await monthly_use(sessions[first.model], first.plan, *rows)
+                session = sessions[first.model]
+                use[key] = await monthly_use(session, first.split.problem, first.plan, *rows)
 
     at_chance = {}
     notes = {}

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from vipcop_remote.backend import Backend, Shape
+from vipcop_remote.data.problem import Problem
 from vipcop_remote.runs.findings import Bill
 from vipcop_remote.scoring.pricing import batch_size
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.spanning import context_cost
 from vipcop_remote.workflows.quotes import Price
 
 
@@ -23,6 +25,7 @@ def prices_by_model(
 
 async def monthly_use(
     session: Session,
+    problem: Problem,
     plan: Plan,
     monthly_rows: int,
     batch_rows: int | None,
@@ -34,8 +37,9 @@ async def monthly_use(
     rows = len(plan.contexts[0].rows)
     columns = len(plan.contexts[0].columns)
     size = await batch_size(session, rows, queries, columns)
-    calls = math.ceil(queries / size) * asked * monthly_rows / arriving
-    return calls, calls * await session.price(Shape(rows, size, columns))
+    batches = math.ceil(queries / size) * asked * monthly_rows / arriving
+    each = await context_cost(session, problem, Shape(rows, size, columns))
+    return batches * each.calls, batches * each.tokens
 
 
 def bill(search: float, monthly: float, rivals: dict[str, float] | None) -> Bill:

@@ -1,5 +1,6 @@
 """From the options of a comparison to its trials, each with its cost."""
 
+import math
 from dataclasses import is_dataclass, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from vipcop_remote.search.check import BASELINES
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.learned import with_made_items
 from vipcop_remote.search.sampling import stratified
+from vipcop_remote.search.spanning import context_cost, fitting_rows
 from vipcop_remote.search.start import context_size, query_count
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.strategy import Strategy
@@ -82,7 +84,14 @@ async def plan_trials(
             own += await _trials_of_model(options, split, model, session)
         trials += own + _transfers(own, sessions)
     for trial in trials:
-        trial.price = await sessions[trial.model].price(_largest_call(trial))
+        session = sessions[trial.model]
+        largest = _largest_call(trial)
+        cost = await context_cost(session, trial.split.problem, largest)
+        trial.price = math.ceil(cost.tokens / cost.calls)
+        trial.calls_in_check = cost.calls
+        if cost.calls > 1:
+            in_round = largest._replace(queries=trial.split.queries)
+            trial.calls_in_round = (await context_cost(session, trial.split.problem, in_round)).calls
     return trials
 
 
@@ -97,11 +106,7 @@ async def _split(options: CompareOptions, seed: int, data: Noisy, sessions: list
     problem = data.problem
     rows, columns = context_size(problem, options.max_rows, options.max_columns)
     queries = min([await query_count(session, problem, rows, columns) for session in sessions])
-    holdout_size = queries
-    if options.test is not None:  # as much of it as fits in a call beside the validation rows
-        wanted = queries + len(problem.holdout)
-        limits = [session.backend.limits for session in sessions]
-        holdout_size = min(each.most_queries(wanted, rows, columns) for each in limits) - queries
+    holdout_size = queries if options.test is None else len(problem.holdout)
     rng = np.random.default_rng(0)
     holdout = stratified(problem.holdout, max(holdout_size, 1), problem.strata, rng)
     # Wherever the holdout is the same, so must the bootstrap samples be.
@@ -136,7 +141,8 @@ async def _largest_rows(search: Search, session: Session) -> int:
     available = len(search.problem.train)
     rows = await same_price_rows(session, search.rows, available, search.columns)
     rows = min(rows or LARGEST_WITHOUT_PRICES * search.rows, available)
-    return session.backend.limits.most_rows(rows, search.columns)
+    rows = session.backend.limits.most_rows(rows, search.columns)
+    return await fitting_rows(session, search.problem, rows, search.columns)
 
 
 def _transfers(trials: list[Trial], sessions: list[Session]) -> list[Trial]:

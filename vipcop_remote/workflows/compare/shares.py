@@ -17,11 +17,12 @@ def least_spend(trials: Sequence[Trial], search_calls: int) -> Amount:
     total_tokens = 0
     for trial in trials:
         if trial.is_open_ended:
-            calls = search_calls
+            calls = max(search_calls, trial.calls_in_check)
         elif trial.source:
-            calls = trial.cost.contexts
+            calls = trial.cost.contexts * trial.calls_in_check
         else:
-            calls = trial.cost.contexts + (trial.cost.calls or 0)
+            calls = trial.cost.contexts * trial.calls_in_check
+            calls += (trial.cost.calls or 0) * trial.calls_in_round
         total_calls += calls
         total_tokens += calls * trial.price
     return Amount(total_calls, total_tokens)
@@ -59,11 +60,12 @@ def share(trial: Trial, trials: Sequence[Trial], budget: Budget, spent: Amount) 
     searches that have no fixed cost.
     """
     if not trial.is_open_ended:
-        return Budget(calls=LARGEST_CALLS if trial.label == LARGEST else None)
+        most = LARGEST_CALLS - 1 + trial.calls_in_check
+        return Budget(calls=most if trial.label == LARGEST else None)
     searches = [each for each in trials if each.is_open_ended]
     transfers = least_spend([each for each in trials if each.source], search_calls=0)
 
-    calls = DEFAULT_CALLS
+    calls = (DEFAULT_CALLS - 1) * trial.calls_in_round + trial.calls_in_check
     if budget.calls is not None:
         calls = max(1, (budget.calls - spent.calls - transfers.calls) // len(searches))
     if not budget.tokens or not trial.price:

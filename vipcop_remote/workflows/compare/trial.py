@@ -59,6 +59,10 @@ class Trial:
     cost: Cost = field(default=Cost(None))
     price: int = 0
     """The tokens of its dearest call."""
+    calls_in_round: int = 1
+    """The calls that one context takes in a round of its search."""
+    calls_in_check: int = 1
+    """The same on the holdout."""
     reason: StopReason = "finished"
     plan: Plan | None = None
     raw_value: float = np.nan
