@@ -52,7 +52,7 @@ def optimize(
     caps: dict[str, Any],
     reading: "Reading",
 ) -> None:
-    """Search a table for its best context. With no budget given, it makes at most 32 calls."""
+    """Search a table for its best context. With no budget, 32 calls, or more if they must be small."""
     from vipcop_remote import Budget
     from vipcop_remote.runs.source import Source
     from vipcop_remote.strategies.registry import choose_strategy
@@ -112,7 +112,8 @@ def resume(
         proxy = model.other(search_backend)
         given["search_backend"] = proxy.reconnect(manifest.search_model, manifest.run_id)
     given["backend"] = model.reconnect(manifest.model, manifest.run_id)
-    given["budget"] = replace(manifest.budget, **caps)
+    if caps or not manifest.has_default_budget:
+        given["budget"] = replace(manifest.budget, **caps)
     given["run_dir"] = run
     _search(Options.from_keywords(given), source, dry_run=False, json=json)
 

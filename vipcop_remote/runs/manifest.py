@@ -48,6 +48,8 @@ class RunManifest:
     source: Source | None = None
     sized: list[str] | None = None
     """Those of max_rows and max_columns that the user left to the model's limits and prices."""
+    has_default_budget: bool = False
+    """Whether the user gave no cap. The journal then knows if `budget` has grown."""
 
     @property
     def model(self) -> ModelRecord:
@@ -91,6 +93,7 @@ def write_manifest(folder: Path, kind: RunKind, manifest: RunManifest) -> None:
             "budget": manifest.budget,
             "source": manifest.source,
             "sized": manifest.sized,
+            "has_default_budget": manifest.has_default_budget,
         }
     with replacing(folder / kind.manifest) as scratch:
         scratch.write_bytes(record_bytes(fields))

@@ -12,6 +12,7 @@ from dataclasses import replace
 from vipcop_remote.backend import Limits, Shape
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.scoring.session import Session
+from vipcop_remote.search.spanning import fitting_rows
 from vipcop_remote.search.verdicts import ContextSize
 
 DEFAULT_SIZE = ContextSize(rows=1000, columns=100)  # the paper's, and what a CPU can bear
@@ -55,8 +56,10 @@ async def size_for_models(
         size = ContextSize(rows or limits.most_rows(DEFAULT_SIZE.rows, filled_width), width)
         if may_grow:
             size = await grown(session, size, table, in_rows=not rows, in_columns=not columns)
-            if not sizes and table.within(size) == table:
-                return size  # there will be no search, so only the main model matters
+        if not rows:
+            size = replace(size, rows=await fitting_rows(session, problem, size.rows, size.columns))
+        if may_grow and not sizes and table.within(size) == table:
+            return size  # there will be no search, so only the main model matters
         sizes.append(size)
     return functools.reduce(ContextSize.within, sizes)
 

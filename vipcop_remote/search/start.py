@@ -14,6 +14,7 @@ from vipcop_remote.scoring.scorer import Scorer
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.sampling import stratified
+from vipcop_remote.search.spanning import round_queries, share_budget
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import ContextSize
 
@@ -54,9 +55,12 @@ def require_size(backend: Backend, problem: Problem, max_rows: int, max_columns:
 
 
 async def query_count(session: Session, problem: Problem, max_rows: int, max_columns: int) -> int:
-    """The rows to ask about in a round. Twice as many must fit a call, for the final check."""
+    """The rows to ask about in a round. Where it can, the final check fits a call too."""
     backend = session.backend
     rows, columns = context_size(problem, max_rows, max_columns)
+    under_a_cap = await round_queries(session, problem, rows, columns)
+    if under_a_cap:
+        return under_a_cap
     most_in_check = backend.limits.most_queries(2 * backend.query_rows, rows, columns)
     return max(1, min(most_in_check // 2, await search_queries(session, rows, columns)))
 
@@ -96,12 +100,20 @@ async def start_search(
     validation = _at_most(queries, problem.validation, problem, rng)
     holdout = _at_most(queries, problem.holdout, problem, rng)
 
-    price = await session.price(Shape(rows, queries, columns))
-    affordable = _affordable_calls(session.tracker.budget, price)
-    if check_calls > 1:  # the final check has baselines
-        draws = min(MOST_RESERVED_DRAWS, affordable // CALLS_A_RESERVED_DRAW)
-        check_calls += max(draws, 1 if largest else 0)  # the largest context is the first of them
-    size = session.journal.freeze(SearchSize(queries, max(0, affordable - check_calls)))
+    in_round = Shape(rows, queries, columns)
+    contexts = check_calls + (1 if largest else 0)
+    spanned = await share_budget(session, problem, in_round, holdout, contexts, OPEN_ENDED_CALLS)
+    if spanned:
+        holdout = spanned.holdout
+        check_calls = spanned.check_contexts
+        planned_calls = spanned.search_contexts
+    else:
+        affordable = _affordable_calls(session.tracker.budget, await session.price(in_round))
+        if check_calls > 1:  # the final check has baselines
+            draws = min(MOST_RESERVED_DRAWS, affordable // CALLS_A_RESERVED_DRAW)
+            check_calls += max(draws, 1 if largest else 0)  # the largest context is the first
+        planned_calls = max(0, affordable - check_calls)
+    size = session.journal.freeze(SearchSize(queries, planned_calls))
     proxy_calls = proxy.tracker.budget.calls if proxy else None
     return Search(
         problem=problem,
@@ -116,6 +128,7 @@ async def start_search(
         chance=ChanceWatch(problem),
         check_calls=check_calls,
         largest=largest,
+        notes=spanned.notes if spanned else [],
     )
 
 

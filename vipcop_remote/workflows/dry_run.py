@@ -1,17 +1,23 @@
 """What a search would cost and send, worked out from its budget and the backend's prices."""
 
+import math
 from dataclasses import replace
 
-from vipcop_remote.backend import Shape
+from vipcop_remote.backend import Limits, Shape
 from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
 from vipcop_remote.scoring.budget import NOTHING, Amount
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.check import BASELINES, MOST_DRAWS
 from vipcop_remote.search.plan import Cost
+from vipcop_remote.search.spanning import context_cost
 from vipcop_remote.search.state import Search
 
 _SHRINKING = "If the model refuses a large context for its size, each smaller try is one more call, within the budget."
 _ONLY_TIME = "Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost."
+_UNKNOWN_LIMITS = (
+    "This service's limits are unknown. If it takes only small calls, the default budget grows "
+    "so that the final check can be made. Give its limits or a budget to be sure of the cost."
+)
 
 
 async def estimate_model(
@@ -51,6 +57,8 @@ async def estimate_search(search: Search, cost: Cost) -> CostEstimate:
     is_capped = any(budget.calls or budget.tokens for budget in session.tracker.budgets)
     if cost.calls is None and not is_capped:
         notes.append(_ONLY_TIME)
+    if session.tracker.is_default and session.backend.host and session.backend.limits == Limits():
+        notes.append(_UNKNOWN_LIMITS)
 
     check_calls = cost.contexts + MOST_DRAWS * len(BASELINES)
     if search.earlier:
@@ -72,19 +80,24 @@ async def _most_spent(search: Search, session: Session, cost: Cost, check_calls:
     budgets = session.tracker.budgets
     rows = cost.rows or search.rows
     queries = min(search.queries, len(search.problem.train) + len(search.validation))
-    search_price = await session.price(Shape(rows, queries, search.columns))
-    check_price = await session.price(Shape(rows, len(search.check_queries), search.columns))
+    in_round = await context_cost(session, search.problem, Shape(rows, queries, search.columns))
+    check_shape = Shape(rows, len(search.check_queries), search.columns)
+    in_check = await context_cost(session, search.problem, check_shape)
+    search_price = math.ceil(in_round.tokens / in_round.calls)
+    check_price = math.ceil(in_check.tokens / in_check.calls)
+    check_calls *= in_check.calls
     lowest_price = await session.price(Shape(2 if search.chooses_size else search.rows, 1, 1))
 
     token_caps = [budget.tokens for budget in budgets if budget.tokens]
     call_caps = [budget.calls for budget in budgets if budget.calls]
     call_caps += [tokens // lowest_price for tokens in token_caps]
     if cost.calls is not None:
-        call_caps.append(cost.calls + check_calls)
-    calls = min(call_caps, default=search.calls + check_calls)
+        call_caps.append(cost.calls * in_round.calls + check_calls)
+    calls = min(call_caps, default=search.calls * in_round.calls + check_calls)
     tokens = max(0, calls - check_calls) * search_price + min(calls, check_calls) * check_price
     if search.largest and check_calls:
         rows = min(search.largest.rows, len(search.problem.original_train))
         shape = Shape(rows, len(search.check_queries), search.largest.columns)
-        tokens += max(0, await session.price(shape) - check_price)
+        largest = await context_cost(session, search.problem, shape)
+        tokens += max(0, largest.tokens - in_check.tokens)
     return Amount(calls, min([tokens, *token_caps]))

@@ -43,7 +43,7 @@ from vipcop_remote.scoring.budget import DEFAULT_CALLS, Budget
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.progress import Progress
-from vipcop_remote.scoring.session import Session, open_session
+from vipcop_remote.scoring.session import LimitsLearned, Session, open_session
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
 from vipcop_remote.search.driver import CHECK_CALLS, check_calls, drive, fill_spare_room
 from vipcop_remote.search.learned import with_made_items
@@ -55,6 +55,7 @@ from vipcop_remote.search.size import (
     size_for_models,
     table_size,
 )
+from vipcop_remote.search.spanning import fitting_rows
 from vipcop_remote.search.start import require_size, start_search
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import ContextSize
@@ -72,6 +73,7 @@ from vipcop_remote.workflows.warm_start import EarlierRun
 log = logging.getLogger("vipcop_remote")
 
 DEFAULT_CALLS_AFTER_PROXY = 8 + CHECK_CALLS
+MOST_STARTS = 8  # each follows a refusal that showed a lower limit, and costs at most one call
 SIZES = ("max_rows", "max_columns")
 PROXY_PART = "scout"  # the name of the proxy backend's part of a journal, as it is on disk
 
@@ -86,7 +88,7 @@ class Finished:
 
 @dataclass(frozen=True)
 class LargestSize:
-    """Journalled state: the size that `max_rows="auto"` began with. It follows from the prices."""
+    """Journalled state: the size that a search began with, where it follows from prices or limits."""
 
     rows: int = 0
 
@@ -129,7 +131,8 @@ class SearchRun(Run[SavedRun]):
                 problem = 'search_backend cannot be used with routed or max_rows="auto"'
                 raise InputError(f"{problem}, which need one model.")
         super().__init__(options, connections, runs_under)
-        if self._budget == Budget():
+        self._has_default_budget = self._budget == Budget()
+        if self._has_default_budget:
             self._budget = Budget(DEFAULT_CALLS_AFTER_PROXY if self._has_proxy else DEFAULT_CALLS)
 
         self._earlier = None
@@ -245,6 +248,7 @@ class SearchRun(Run[SavedRun]):
             budget=self._budget,
             source=self._source,
             sized=self._unset_sizes,
+            has_default_budget=self._has_default_budget,
         )
 
     def _latest_versions(self) -> Versions:
@@ -290,7 +294,7 @@ class SearchRun(Run[SavedRun]):
         for model in manifest.models:
             if self.folder and model.recipe:
                 mark_named(manifest.run_id, model.recipe)
-        saved = await self._replay(journal, manifest, before)
+        saved = await self._replay(journal, manifest, before, MOST_STARTS)
         if saved is None:
             log.info("This run cannot be replayed, so it goes on from its best context.")
             saved = await self._search(await self._start_search(stack, journal), manifest)
@@ -302,12 +306,20 @@ class SearchRun(Run[SavedRun]):
         journal: Journal,
         manifest: RunManifest,
         before: RunManifest | None,
+        starts: int,
     ) -> SavedRun | None:
         """Replay what is recorded, and go on. None if that failed, and a new epoch has begun."""
         async with AsyncExitStack() as stack:
             search = await self._start_search(stack, journal)
-            with suppress(Diverged):
-                return await self._finished_result(journal) or await self._search(search, manifest)
+            is_new = not self._has_proxy and not journal.answers.has_any()
+            search.scorer.session.may_start_over = is_new and starts > 1
+            try:
+                with suppress(Diverged):
+                    return await self._finished_result(journal) or await self._search(search, manifest)
+            except LimitsLearned:
+                journal.start_afresh()  # the sizes are chosen again, and the attempts still count
+                await stack.aclose()
+                return await self._replay(journal, manifest, before, starts - 1)
 
             assert self.folder, "only a folder has a journal with earlier rounds"
             saved = await off_loop(SearchStore(self.folder).find)
@@ -328,16 +340,25 @@ class SearchRun(Run[SavedRun]):
         connection = self.connections[0]
         opening = open_session(connection, self._backends[0], journal, self._budget)
         session = await stack.enter_async_context(opening)
+        if self._has_default_budget:
+            session.tracker.take_as_default()
 
         rows = self._max_rows
         columns = min(self._max_columns, len(problem.usable))
         largest = None
         if isinstance(rows, AutoRows):  # it starts from the largest context at the same price
             first_size = await rows.start(session, problem, columns)
+            first_size = await fitting_rows(session, problem, first_size, columns)
             rows = journal.freeze(LargestSize(first_size)).rows
         else:
+            if self._options.max_rows is None:  # a refusal may have shown a limit since it was set
+                fitting = await fitting_rows(session, problem, rows, columns)
+                journal.freeze(LargestSize(fitting))
+            rows = journal.load(LargestSize).rows or rows  # `vipcop resume` gives max_rows a number
             size = ContextSize(rows, columns)
             largest = await largest_at_same_price(session, size, table_size(problem))
+            if largest and await fitting_rows(session, problem, largest.rows, largest.columns) < largest.rows:
+                largest = None
         warm_start = None
         if self._earlier:
             warm_start = await off_loop(self._earlier.warm_start, problem, connection)
