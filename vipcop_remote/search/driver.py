@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vipcop_remote.backend import Shape
 from vipcop_remote.core.context import Context, Floats
 from vipcop_remote.core.threads import interrupted, off_loop
 from vipcop_remote.errors import CAUSE, BackendError, Stopped, StopReason
-from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.tracker import out_of_time
 from vipcop_remote.search.baselines import balanced_context
 from vipcop_remote.search.calibration import Calibrator, calibrate
 from vipcop_remote.search.check import BASELINES, FinalCheck
 from vipcop_remote.search.plan import Plan
+from vipcop_remote.search.spanning import check_cost
 from vipcop_remote.search.state import Search, WarmStart
 from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.search.verdicts import Check
@@ -100,15 +99,13 @@ async def run_strategy(
     """Keep `outcome` at the strategy's latest plan, and hold back the final check's calls."""
     session = search.scorer.session
     rounds = search.scorer.rounds
-    check_price = await session.price(Shape(search.rows, len(search.check_queries), search.columns))
 
-    def hold_back_for_check() -> None:
+    async def hold_back_for_check() -> None:
         further_contexts = max(0, len(outcome.plan.contexts) - 1)
         spare = min(MOST_SPARE_CALLS, session.journal.attempts.count("failed"))
-        calls = search.check_calls + further_contexts + spare
-        rounds.hold_back(Amount(calls, calls * check_price))
+        rounds.hold_back(await check_cost(search, further_contexts, spare))
 
-    hold_back_for_check()
+    await hold_back_for_check()
     # The session ends late calls. This also ends the strategy's own work, unless it is a replay.
     deadline = asyncio.timeout(session.tracker.seconds_left())
     try:
@@ -116,7 +113,7 @@ async def run_strategy(
             async with deadline, aclosing(strategy.search(search)) as plans:
                 async for plan in plans:
                     outcome.plan = plan
-                    hold_back_for_check()
+                    await hold_back_for_check()
                     if report:
                         report("Searching", plan)
     except TimeoutError:
