@@ -133,6 +133,44 @@ async def test_more_classes_than_the_model_takes_are_served_in_several_calls():
     np.testing.assert_allclose(score.answer, neighbours(X[:300, :2], y[:300], X[300:, :2]), atol=0.01)
 
 
+class Interval(Spy):
+    """Its quantiles are the mean less one, and the mean plus one."""
+
+    has_quantiles = True
+    has_drafts = True
+
+    async def predict(self, request):
+        mean = await super().predict(request)
+        return mean[:, None] + [0, -1, 1] if request.quantiles else mean
+
+
+async def test_quantiles_of_labels_far_from_zero_survive_being_split():
+    y = 1e9 + table(rows=1300, classes=0)[1]
+    backend = connect(Interval(), limits="queries=400")
+    async with Scorer(X[:300], y[:300], validation=(X[300:], y[300:]), backend=backend) as scorer:
+        (answer,) = await scorer.answer(CONTEXTS[:1], [scorer.validation], quantiles=(0.1, 0.9))
+    mean = neighbours(X[:50], y[:50] - 1e9, X[300:], classify=False)
+    np.testing.assert_allclose(answer - 1e9, mean[:, None] + [0, -1, 1], atol=1e-5)
+
+
+async def test_a_draft_is_never_taken_for_a_full_answer():
+    model = Interval()
+    async with Scorer(X[:300], Y[:300], validation=(X[300:], Y[300:]), backend=model) as scorer:
+        with scorer.rounds.searching():
+            await scorer.score(CONTEXTS[:1])
+        await scorer.score(CONTEXTS[:1])
+    assert [request.is_draft for request in model.requests] == [True, False]
+
+
+@pytest.mark.parametrize("reads_names", [True, False])
+async def test_names_reach_only_a_backend_that_reads_them(reads_names):
+    spy = Spy()
+    spy.reads_names = reads_names
+    await scores(connect(spy, limits="classes=2"), CONTEXTS[:1], np.array(list("abc"))[np.arange(1300) % 3])
+    classes = [request.names and request.names.classes for request in spy.requests]
+    assert classes[0] == (("a", "b or c") if reads_names else None)
+
+
 @given(st.integers(2, 12), st.integers(1, 150))
 def test_output_codes_give_back_a_sure_class(most_classes, more):
     classes = most_classes + more

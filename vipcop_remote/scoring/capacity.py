@@ -52,6 +52,8 @@ class Capacity:
 
     def __init__(self, stated: Limits) -> None:
         self._reads_cache = not (stated.queries or stated.bytes)
+        self.has_learned = False
+        """Whether it has found a limit itself, which an earlier dry run could not have known."""
         self._path: Path | None = None
         self._learned = Learned()
         self._most_cells_answered = 0
@@ -76,7 +78,10 @@ class Capacity:
         """Replace these fields of `learned`."""
         until = time.time() + (TIMEOUTS_BELIEVED_FOR if from_timeout else REFUSALS_BELIEVED_FOR)
         self._learned = replace(self.learned, until=until, **sizes)
-        log.info("Calls will keep to what the service has shown that it takes: %s", sizes)
+        self.has_learned = True
+        for unit in ("queries", "bytes"):
+            if sizes.get(unit):
+                log.info(f"Larger calls failed, so calls now keep to about {sizes[unit]:,} {unit}.")
         # Only what an answer has confirmed is kept. A broken gateway may refuse everything.
         confirmed = replace(self._learned, refused_context=None)
         if self._path and (confirmed.queries or confirmed.bytes):

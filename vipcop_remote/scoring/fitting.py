@@ -23,12 +23,16 @@ class Body:
     def __init__(self, backend: Backend, request: Request) -> None:
         self._backend = backend
         self._request = request
+        self._sizes: dict[tuple[int, int], int] = {}
         self.least = self.measure(0, 1)
         """With one query."""
 
     def measure(self, start: int, stop: int) -> int:
-        queries = np.ascontiguousarray(self._request.queries[start:stop])
-        return self._backend.body_bytes(replace(self._request, queries=queries, queries_key=""))
+        if (start, stop) not in self._sizes:
+            queries = np.ascontiguousarray(self._request.queries[start:stop])
+            part = replace(self._request, queries=queries, queries_key="")
+            self._sizes[start, stop] = self._backend.body_bytes(part)
+        return self._sizes[start, stop]
 
     def room(self, wanted: int, most_bytes: float) -> int:
         """As many of the `wanted` queries as fit, going by their mean length. It may be 0."""

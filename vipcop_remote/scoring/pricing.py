@@ -10,6 +10,9 @@ SURCHARGE = 1.25  # what a search pays for more queries, relative to the fewest
 # Where there are no prices, a batch is kept to a size that any server takes in one request.
 BATCH_ROWS = 10_000
 BATCH_CELLS = 1_000_000
+# Under a limit on bytes the session cuts each batch, and its last call is seldom full.
+MODEST_BODY = 10_000_000
+BATCHES_AT_ONCE = 10
 MOST_BATCH_CELLS = 20_000_000  # where larger batches are cheaper, memory sets the limit
 PAST_THE_MINIMUM = 1.2  # rounding makes the total price ragged, so a smaller rise proves nothing
 ROWS_TOLERANCE = 1.02  # each further halving of the gap would cost one more price request
@@ -29,9 +32,11 @@ async def search_queries(session: Session, rows: int, columns: int) -> int:
 
 async def batch_size(session: Session, rows: int, queries: int, columns: int) -> int:
     """The batch size that predicts `queries` rows for the fewest tokens, then calls."""
+    limits = session.backend.limits
+    learned = session.connection.capacity.learned
 
     def within_limits(size: int) -> int:
-        return session.backend.limits.most_queries(max(1, size), rows, columns)
+        return limits.most_queries(max(1, min(size, learned.queries or size)), rows, columns)
 
     def evened_out(size: int) -> int:
         """The smallest size that needs no more batches than this one."""
@@ -39,7 +44,10 @@ async def batch_size(session: Session, rows: int, queries: int, columns: int) ->
 
     small_call = Shape(rows, within_limits(min(queries, FEWEST_QUERIES)), columns)
     if not await session.price(small_call):
-        return evened_out(within_limits(min(BATCH_ROWS, BATCH_CELLS // columns)))
+        size = min(BATCH_ROWS, BATCH_CELLS // columns)
+        if (learned.bytes or limits.bytes or math.inf) <= MODEST_BODY:
+            size *= BATCHES_AT_ONCE
+        return evened_out(within_limits(size))
 
     size = evened_out(within_limits(MOST_BATCH_CELLS // columns))
     best_size = size

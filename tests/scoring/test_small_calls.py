@@ -1,0 +1,129 @@
+"""Searches, comparisons and predictions on services that take only small calls."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from tests.fakes.hosted import Hosted
+from tests.fakes.models import Spy, table
+from tests.scoring.test_splitting import Gateway
+from vipcop_remote import (
+    Budget,
+    Limits,
+    VipcopError,
+    VipcopWarning,
+    compare,
+    connect,
+    dry_run,
+    dry_run_compare,
+    load,
+    optimize,
+    read_options,
+)
+from vipcop_remote.cli.app import app
+
+X, Y = table(rows=3000)
+HOLDOUT = 300
+KEY = "gateway-key-7c1e"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, arguments)
+
+
+def test_under_a_cap_the_check_takes_the_whole_holdout_within_the_dry_run():
+    spy = Spy()
+    options = {"backend": connect(spy, limits=Limits(queries=64)), "max_rows": 40}
+    quote = dry_run(X, Y, **options)
+    result = optimize(X, Y, **options)
+    assert result.summary.check.rows == HOLDOUT
+    assert len(result.summary.check.comparisons) == 2
+    assert 32 < len(spy.requests) == result.calls <= quote.calls
+    assert f"default budget is {quote.calls} calls" in str(quote)
+
+
+def test_a_users_budget_is_never_raised_and_the_check_is_cut_to_it():
+    spy = Spy()
+    result = optimize(X, Y, backend=connect(spy, limits="queries=64"), max_rows=40, budget=Budget(calls=16))
+    assert len(spy.requests) <= 16
+    assert len(result.summary.check.comparisons) == 2
+    assert f"on {result.summary.check.rows} of the {HOLDOUT} holdout rows" in str(result)
+
+
+def test_behind_an_unknown_body_limit_a_search_shrinks_its_context_and_then_predicts():
+    with Gateway(lambda size, _: size > 50_000) as service:
+        with pytest.warns(VipcopWarning, match="default budget grows from 32"):
+            result = optimize(X, Y, backend=service.connect(), run_dir="run")
+        assert 200 < len(result.rows) < 500
+        assert result.summary.check.rows == HOLDOUT
+        assert result.calls == service.billed
+
+        service.refusals = service.billed = 0
+        loaded = load("run", backend=service.connect())
+        quote = loaded.dry_run(X)
+        assert len(loaded.predict(X)) == len(X)
+        assert (service.billed, service.refusals) == (quote.calls, 0)
+        assert optimize(X, Y, backend=service.connect(), run_dir="run").contexts == result.contexts
+        assert service.billed == quote.calls
+
+
+def test_output_codes_count_in_the_budget_and_the_dry_runs():
+    x, y = table(rows=900, classes=12, noise=0.05)
+    spy = Spy()
+    options = {"backend": connect(spy, limits="classes=10"), "max_rows": 120, "task": "classification"}
+    result = optimize(x, y, strategy="balanced", **options)
+    assert len(spy.requests) == result.calls <= dry_run(x, y, strategy="balanced", **options).calls
+    assert result.dry_run(x).calls == 2
+    assert result.predict_proba(x).shape == (len(x), 12)
+    assert len(spy.requests) == result.calls + 2
+
+
+def test_a_comparison_under_a_cap_keeps_to_its_dry_run():
+    spy = Spy()
+    options = {"backends": [connect(spy, limits="queries=64")], "max_rows": 40, "seeds": [0], "draws": 1}
+    (quote,) = dry_run_compare(X[:1000], Y[:1000], strategies=["kmeans"], **options)
+    compare(X[:1000], Y[:1000], strategies=["kmeans"], **options)
+    assert 4 < len(spy.requests) <= quote.calls
+
+
+def test_the_commands_keep_limits_and_never_keep_headers(monkeypatch):
+    monkeypatch.setenv("GATEWAY_KEY", KEY)
+    pd.DataFrame(X[:1000], columns=list("abcd")).assign(y=Y[:1000]).to_csv("t.csv", index=False)
+    keys = set()
+    with Gateway(lambda _, queries: queries > 64) as service:
+        service.token = None
+        guard = service.script
+        service.script = lambda request: keys.add(request.headers["x-api-key"]) or guard(request)
+        Path("team.toml").write_text(
+            f'[backends.ours]\nbackend = "{service.url}"\nlimits = {{ queries = 64 }}\n'
+            'headers = { X-Api-Key = "${GATEWAY_KEY}" }\n'
+        )
+        search = "optimize t.csv --target y --max-rows 40 --out run --config team.toml --backend ours"
+        assert run(*search.split()).exit_code == 0
+        billed = service.billed
+        header = ("--http-header", "X-Api-Key: ${GATEWAY_KEY}")
+        assert run("resume", "run", *header).exit_code == 0
+        assert "--http-header" in str(run("predict", "run", "t.csv", "--out", "p.csv").exception)
+        assert service.billed == billed > 32
+        assert run("predict", "run", "t.csv", "--out", "p.csv", *header).exit_code == 0
+        assert (keys, service.refusals) == ({KEY}, 0)
+    assert json.loads(Path("run/run.json").read_text())["model"]["recipe"]["limits"] == {"queries": 64}
+    assert not [path for path in Path().rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+def test_headers_stay_out_of_pickles_and_of_a_local_models_recipe():
+    with Hosted() as service:
+        assert KEY.encode() not in pickle.dumps(service.connect(headers={"X-Api-Key": KEY}))
+    with pytest.warns(VipcopWarning, match="headers are not used"):
+        assert KEY not in repr(connect("tabpfn", headers={"X-Api-Key": KEY}).backend.recipe)
+
+
+def test_a_file_that_holds_a_key_in_a_header_is_refused():
+    Path("team.toml").write_text(f'[backends.a]\nbackend = "https://a.example"\nheaders.X-Api-Key = "{KEY}"')
+    with pytest.raises(VipcopError, match="Keep it in the environment") as refusal:
+        read_options("team.toml")
+    assert KEY not in str(refusal.value)
