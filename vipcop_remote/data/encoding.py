@@ -47,7 +47,7 @@ def with_encodings(problem: Problem, rng: np.random.Generator) -> Problem:
         encodings[source] = Encoding(twin, replace(column, encoding=means.tolist()))
 
     twins = [Column(problem.columns[source].name, "number") for source in sources]
-    return replace(problem, x=x, columns=[*problem.columns, *twins], encodings=encodings, all_categories={})
+    return replace(problem, x=x, columns=[*problem.columns, *twins], encodings=encodings)
 
 
 def encoding_notes(problem: Problem, sent: Ints) -> list[str]:

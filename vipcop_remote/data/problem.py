@@ -75,7 +75,7 @@ class Problem:
     encodings: dict[int, Encoding] = field(default_factory=dict)
     """By the position of the column whose place each may take. No twin is in `usable`."""
     all_categories: dict[int, tuple[Column, Floats]] = field(default_factory=dict)
-    """Until the encodings are made: the columns whose rare categories `x` lacks, and their codes."""
+    """The columns whose rare categories `x` lacks, and their codes."""
 
     def encoded(self, columns: Ints) -> Ints:
         """These columns, with each that has a twin replaced by it."""

@@ -9,8 +9,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from threadpoolctl import ThreadpoolController
 
 from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.metrics import Metric
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.search.baselines import explained_variance
+from vipcop_remote.search.f_scores import explained_variance
 from vipcop_remote.search.sampling import stratified, top
 
 MOST_COLUMNS = 150  # of a wide table, by their F-scores; each one more costs as much as the first
@@ -20,6 +21,7 @@ MOST_ROUNDS = 150
 FEWEST_ROUNDS = 3
 STOPPING_ROWS = 200  # with fewer, none can be spared to tell when to stop
 MOST_TOTAL_WORK = 350_000_000  # over all rounds; a large table takes fewer and longer steps
+PROBED_ROWS = 200
 LEARNING_RATE = 0.15
 MOST_BINS = 127  # finer ones cost time and gain nothing
 
@@ -44,6 +46,7 @@ class Booster:
     Attributes:
         rows: Those that it was given, or the sample of them.
         columns: The positions of the columns that it sees.
+        quantile: The one that it predicts, where the metric wants that and not the mean.
         model: The fitted estimator.
     """
 
@@ -73,7 +76,10 @@ class Booster:
         kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
         wanted_rounds = int(np.clip(MOST_TREES // trees_a_round, FEWEST_ROUNDS, MOST_ROUNDS))
         rounds = min(wanted_rounds, max(FEWEST_ROUNDS, MOST_TOTAL_WORK // (x.size * trees_a_round)))
+        self.quantile = None if classes else wanted_quantile(problem.metric, y)
+        loss = {} if self.quantile is None else {"loss": "quantile", "quantile": self.quantile}
         self.model = kind(
+            **loss,
             learning_rate=LEARNING_RATE * wanted_rounds / rounds,
             max_iter=rounds,
             max_bins=int(np.clip(len(rows) // 40, 16, MOST_BINS)),  # on few rows, finer bins only cost time
@@ -110,6 +116,24 @@ class Booster:
                 return self.model.decision_function(x).reshape(len(rows), -1)
         logs = np.log(self.answer(rows)[:, classes] + 1 / len(self.rows))  # it never saw a rare class
         return logs - logs.mean(1, keepdims=True)
+
+
+def wanted_quantile(metric: Metric, y: Floats) -> float | None:
+    """For a metric that grows in step with the errors, such as a pinball loss, its best quantile.
+
+    A metric is known only by calling it. This one gives an error twice the size, on half of the
+    rows, the same value. What too low an answer costs, against too high a one, is then the level.
+    """
+    sample = y[:: 1 + len(y) // PROBED_ROWS]
+    truth = np.tile(sample, 2)
+    step = np.abs(sample - sample.mean()).mean()
+    errors = (0, step, -step, np.repeat([0, 2 * step], len(sample)))
+    with np.errstate(all="ignore"):
+        exact, *values = (metric(truth, truth + error) for error in errors)
+        too_high, too_low, uneven = metric.sign * (exact - np.array(values))
+    if not (too_high > 0 and too_low > 0 and np.isclose(uneven, too_high, rtol=0.01, atol=0)):
+        return None
+    return float(np.clip(too_low / (too_low + too_high), 0.01, 0.99))
 
 
 def boost(problem: Problem, rows_to_fit: Ints, rows_to_predict: Ints, seed: int) -> Floats:

@@ -18,8 +18,8 @@ from vipcop_remote.data.folds import Folds
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.projection import Projection
 from vipcop_remote.errors import InputError
-from vipcop_remote.search.baselines import explained_variance
 from vipcop_remote.search.booster import MOST_COLUMNS, Booster
+from vipcop_remote.search.f_scores import explained_variance
 from vipcop_remote.search.labels import Labelling
 from vipcop_remote.search.sampling import stratified, top
 
@@ -45,7 +45,7 @@ def _with_learned_columns(problem: Problem, rng: np.random.Generator) -> Problem
         found = f"this table has {len(problem.classes):,}"
         raise InputError(f'augment="learned" takes up to {MOST_CLASSES} classes, and {found}.')
     folds = Folds.of(problem, problem.train, FOLDS, rng)
-    seed = int(rng.integers(2**31))
+    seed = 0  # as for `Search.booster`, which is then this very booster alone
 
     booster = Booster(problem, problem.train, seed)
     trees = BoostedTrees.of(booster.model, problem.sources(booster.columns))

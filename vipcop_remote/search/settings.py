@@ -38,8 +38,10 @@ class Settings:
     """A tree of a tall table draws this many rows, since its beliefs hardly improve beyond."""
     slight_importance: float = 0.1
     """Columns are tried without only while they hold less than this share of the importance."""
-    sharpening: float = 3
-    """The forest's beliefs are raised to this power, since a vote is less sure than it should be."""
+    confidence: float = 0.8
+    """Under a metric of ranking, the local models' beliefs are sharpened to this mean certainty."""
+    outlier_penalty: float = 3
+    """A row that alone would double a column's variance in the context is disfavoured by this log factor."""
     recency: float = 3
     """In a table with a time order, the last row is favoured over the first by this log factor."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import Stopped, VipcopError
 from vipcop_remote.scoring.scorer import Score, Scorer
 from vipcop_remote.scoring.session import Outcome, Session
+from vipcop_remote.search.booster import Booster
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.plan import Step
 from vipcop_remote.search.sampling import top
@@ -90,6 +92,11 @@ class Search:
     def everything_fits(self) -> bool:
         has_a_choice = self.chooses_size or self.problem.has_learned_columns
         return self.all_rows_fit and self.all_columns_fit and not has_a_choice
+
+    @cached_property
+    def booster(self) -> Booster:
+        """Boosting on all the training rows: a guide to the search, and a rival in the check. It blocks."""
+        return Booster(self.problem, self.problem.original_train, seed=0)
 
     @property
     def check_queries(self) -> Ints:

@@ -39,7 +39,8 @@ async def begin_epoch(search: Search, saved: Summary | None) -> None:
     journal = search.scorer.session.journal
     epoch = Epoch(journal.load(Epoch).epoch + 1, await _calls_left(search))
     if saved:
-        names = {column.name: position for position, column in enumerate(search.problem.columns)}
+        columns_of_result = search.problem.columns[: search.problem.width]
+        names = {column.name: position for position, column in enumerate(columns_of_result)}
         columns = np.array([names[name] for name in saved.column_names])
         epoch = replace(epoch, epoch_rows=pack_positions(np.array(saved.rows)))
         epoch = replace(epoch, epoch_columns=pack_positions(columns))
@@ -66,7 +67,7 @@ async def in_present_epoch(search: Search) -> Search:
     warm_start = search.earlier  # a `start_from` that the user gave stays
     if start and not warm_start:
         rows = np.intersect1d(start.rows, problem.train)
-        warm_start = WarmStart(rows, start.columns, calls=0, answer=None, is_whole=False)
+        warm_start = WarmStart(rows, problem.sources(start.columns), calls=0, answer=None, is_whole=False)
     search.notes.append(
         "This run was begun by another version of the search. It went on from what that had "
         "found, with what was left of the budget."

@@ -173,7 +173,9 @@ class VipRegression:
             slopes = scoring.slopes(mean)
             left = scores - scores.mean(0) - (terms.update(influence, held, matrices) * slopes).sum(2)
             if columns:
-                self.columns.update([context.columns for context in contexts], queries, left, slopes, mean)
+                self.columns.update(
+                    [self._problem.sources(each.columns) for each in contexts], queries, left, slopes, mean
+                )
             if uniform:
                 self._update_own_terms(influence, contexts, held, left)
 
@@ -223,7 +225,9 @@ class VipRegression:
             member[np.isin(self._candidates, rows, kind="table")] = 1
         members -= members.mean(0)
         if len({context.columns.tobytes() for context in contexts}) > 1:
-            by_columns = np.array([self.column_values().values[each.columns].sum() for each in contexts])
+            by_columns = np.array(
+                [self.column_values().values[self._problem.sources(each.columns)].sum() for each in contexts]
+            )
             left = left - (by_columns - by_columns.mean())[:, None] / left.shape[1]
         nearby = influence.around(self._candidates, left.T).T
         self._nearby.update(members, nearby)

@@ -103,7 +103,8 @@ class RowSearch:
 
     def context(self, candidate: Candidate | None = None) -> Context:
         rows, columns = candidate or self.best
-        return Context(np.sort(self.pool.rows[rows]), np.sort(columns))
+        in_place = np.argsort(self._problem.sources(columns))
+        return Context(np.sort(self.pool.rows[rows]), columns[in_place])
 
     def start(self, clean: float, hard: float, extra: np.ndarray | float = 0) -> Ints:
         """A draw that favours clean rows and hard rows by these powers."""
@@ -167,7 +168,20 @@ class RowSearch:
         outside = np.ones(len(self.pool.rows), bool)
         outside[np.concatenate([each.rows for each in candidates])] = False
         available = self.pool.askable & (outside | self._is_rare)
+        if self._problem.roles.group is not None:
+            available = self._of_other_groups(available, ~outside)
         return QueryBatch(self._problem, self.pool, count, available, self._is_rare, self._validation, self._rng)
+
+    def _of_other_groups(self, available: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """A context is for groups that it does not hold, so those are the fair queries.
+
+        With a few large groups it holds them all. The queries' targets are then still fair, as the
+        forest judges each group without having seen it.
+        """
+        groups = self._problem.groups_of(self.pool.rows)
+        assert groups is not None
+        fair = available & ~np.isin(groups, groups[held])
+        return fair if fair.sum() >= min(self.size, available.sum()) else available
 
     def learn(self, candidates: list[Candidate], batch: QueryBatch, answers: list[Floats | None]) -> None:
         """Move to the best of these, unless it is clearly worse than the last round's."""
@@ -188,7 +202,7 @@ class RowSearch:
         self.best = candidates[winner]
         held = self.terms.tally(self.pool.rows[self.best.rows])
         influence = Influence(self.terms, batch.queries, answered[winner], held)
-        alike = [at for at in answered if len(candidates[at].columns) == len(self.best.columns)]
+        alike = [at for at in answered if np.array_equal(candidates[at].columns, self.best.columns)]
         if len(alike) > 1:
             rows = [self.pool.rows[candidates[at].rows] for at in alike]
             self.terms.update(influence, rows, np.array([answered[at] for at in alike]))
@@ -215,7 +229,8 @@ class RowSearch:
 
         def rank(at: int) -> tuple[float, float]:
             value = None
-            if problem.metric.custom and len(eligible) > 1:
+            # In regression the answers are corrected later, so a raw one's bias says nothing.
+            if problem.metric.custom and problem.classes is not None and len(eligible) > 1:
                 answer = self.terms.labelling.plain(answered[at])
                 value = problem.measure(batch.queries[is_validation], answer[is_validation])
             return np.inf if value is None else -problem.metric.sign * value, losses[at].sum()

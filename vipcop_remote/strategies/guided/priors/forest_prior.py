@@ -5,22 +5,25 @@ import numpy as np
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.splitting import lateness
+from vipcop_remote.search.booster import Booster
 from vipcop_remote.search.labels import MOST_LABEL_CELLS, Labelling, features
 from vipcop_remote.search.settings import SETTINGS
 from vipcop_remote.search.vip.neighbourhoods import Trees
 from vipcop_remote.search.vip.pool import CandidatePool
 from vipcop_remote.strategies.guided.priors.density_ratio import density_ratio
 from vipcop_remote.strategies.guided.priors.forest import Forest
+from vipcop_remote.strategies.guided.priors.outliers import outlyingness
+from vipcop_remote.strategies.guided.priors.teacher import boosted_answer, share_of_booster, sharpened
 
+MOST_PENALTY = 30  # a log weight; an earlier context's head start must still outweigh it
 IMPORTANCE_CELLS = 40_000  # rows times columns, in measuring what each column is worth
 
 
 class ForestPrior:
     """Judges each candidate's label, ranks some columns, and says which rows are neighbours.
 
-    The forest learns from the original rows alone, since synthetic ones would only echo them.
-    Where rows depend on each other, by time or by group, a training row is no test of a context,
-    so the validation rows are asked about instead.
+    The forest learns from the original rows alone, since synthetic ones would only echo them. It
+    sees every column of many categories target-encoded. Its beliefs are blended with the booster's.
 
     Attributes:
         rows: The candidates, and then the validation rows.
@@ -30,7 +33,13 @@ class ForestPrior:
     """
 
     def __init__(
-        self, problem: Problem, candidates: Ints, validation: Ints, columns: Ints, rng: np.random.Generator
+        self,
+        problem: Problem,
+        candidates: Ints,
+        validation: Ints,
+        columns: Ints,
+        booster: Booster,
+        rng: np.random.Generator,
     ) -> None:
         self.rows = np.concatenate([candidates, validation])
         self.columns = columns
@@ -44,7 +53,7 @@ class ForestPrior:
 
         original = candidates[candidates < problem.original_rows]
         self._original_count = len(original)
-        x = features(problem, self.rows, columns)
+        x = features(problem, self.rows, problem.encoded(columns))
         self._forest = self._grow(x[: len(original)], original)
         self.column_importances = np.zeros(len(problem.columns))
         self.column_importances[columns] = self._forest.importances
@@ -53,11 +62,14 @@ class ForestPrior:
         self._misfit = float(np.mean((votes - self._labels) ** 2)) + 1e-12
 
         self._weights = labelling.weights(self.rows, self.class_weights)
-        self._belief = labelling.reweighed(votes, self.class_weights)
+        self._belief = self._blend(votes, booster)
         best = self._belief.max(1) if labelling.classes else 1
         # The small additions keep every row possible.
         self._clean = np.log(self._agreement(self._belief, self._labels) / best + 1e-3)
         self._hard = np.log(1.02 - best if labelling.classes else spread + 0.01)
+        self._outlyingness = outlyingness(x, self._weights, np.random.default_rng(self._seed))
+        if problem.times is not None:
+            self._favour_recent_rows(problem.times[candidates])
         if problem.validation_may_differ:
             self._favour_rows_like(x[len(candidates) :], x[: len(original)])
 
@@ -74,6 +86,7 @@ class ForestPrior:
         """Every candidate, with what the forest says of it, for a context of this size."""
         position = np.arange(len(self.rows))
         is_candidate = position < self._candidate_count
+        penalty = np.minimum(SETTINGS.outlier_penalty * self._outlyingness / size, MOST_PENALTY)
         return CandidatePool(
             rows=self.rows,
             strata=self._problem.strata[self.rows],
@@ -81,13 +94,13 @@ class ForestPrior:
             clean=self._clean,
             hard=self._hard,
             target=self._target(size),
-            favour=np.where(is_candidate, 0, -np.inf),
-            askable=position < self._original_count if self._problem.groups is None else ~is_candidate,
+            favour=np.where(is_candidate, -penalty, -np.inf),
+            askable=position < self._original_count,
         )
 
     def answer(self, rows: Ints) -> Floats:
         """The forest's answer for rows that it has not seen, in the form of labels."""
-        return self._forest.answer(features(self._problem, rows, self.columns))
+        return self._forest.answer(features(self._problem, rows, self._problem.encoded(self.columns)))
 
     def column_effects(self) -> Floats:
         """For every column of the problem, what the forest's metric loses when it is shuffled."""
@@ -96,7 +109,7 @@ class ForestPrior:
         rng = np.random.default_rng(self._seed)
         cells = min(IMPORTANCE_CELLS, MOST_LABEL_CELLS // 2 // (self.labelling.classes or 1))
         rows = rng.permutation(self.rows[self._candidate_count :])[: cells // len(self.columns) + 1]
-        x = features(problem, rows, self.columns)
+        x = features(problem, rows, problem.encoded(self.columns))
         tables = np.repeat(x[None], len(self.columns) + 1, 0)
         for at in range(len(self.columns)):
             tables[at, :, at] = np.roll(x[:, at], 1)
@@ -132,27 +145,47 @@ class ForestPrior:
             chances = np.exp(SETTINGS.recency * lateness(problem.times[rows]))
         return Forest(x, y, self.labelling.classes, problem.groups_of(rows), chances, self._seed)
 
+    def _blend(self, votes: Floats, booster: Booster) -> Floats:
+        """The forest's and the booster's answers as one, with the class weights of the metric."""
+        problem = self._problem
+        labelling = self.labelling
+        boosted = labelling.matrix(boosted_answer(problem, booster, self.rows))
+        if booster.quantile is not None:  # the forest knows only means
+            return boosted
+        forest = labelling.reweighed(votes, self.class_weights)
+        # The booster has seen all the training rows, and the candidates may have other class shares.
+        boosted = labelling.reweighed(boosted, labelling.class_weights(booster.rows))
+        judged = slice(self._candidate_count, None)
+        weights = labelling.weights(self.rows[judged], labelling.class_weights(self.rows[judged]))
+        share = share_of_booster(forest[judged], boosted[judged], self._labels[judged], weights)
+        return share * boosted + (1 - share) * forest
+
+    def _favour_recent_rows(self, times: Floats) -> None:
+        recency = np.exp(SETTINGS.recency * lateness(times))
+        self._weights[: len(times)] *= recency / recency.mean()
+
     def _favour_rows_like(self, validation: np.ndarray, train: np.ndarray) -> None:
         ratio = density_ratio(train, validation, self._forest.columns_a_split, self._seed)
         self._weights[: len(train)] *= ratio / ratio.mean()
         self._clean[: len(train)] += np.log(ratio) / SETTINGS.greed  # swaps then follow the ratio itself
 
     def _target(self, size: int) -> Floats:
-        """A blend of the forest's belief and the row's own label.
+        """A blend of the local models' belief and the row's own label.
 
-        The forest is trusted as far as it has seen more rows of a class than a context can hold.
+        They are trusted as far as they have seen more rows of a class than a context can hold.
+        A number is noisier than a class, and gains nothing from the blend.
         """
         problem = self._problem
-        if problem.times is not None:  # the forest knows only the past
-            return self._labels
+        metric = problem.metric
         if problem.classes is None:
-            return (self._belief + self._labels) / 2
-        wants_probabilities = not (problem.metric.balance or problem.metric.on_labels)
-        sharp = self._belief if wants_probabilities else self._belief**SETTINGS.sharpening
+            return self._belief
+        sharp = self._belief
+        if metric.on_labels or metric.balance:
+            sharp = sharpened(self._belief, self._weights, 1 if metric.on_labels else SETTINGS.confidence)
         class_sizes = self._labels[: self._original_count].sum(0)
         share_held = size * self.class_weights / (class_sizes @ self.class_weights)
         trust = (1 - np.sqrt(np.minimum(share_held, 1)))[problem.y[self.rows], None]
-        return trust * sharp / sharp.sum(1, keepdims=True) + (1 - trust) * self._labels
+        return trust * sharp + (1 - trust) * self._labels
 
     def _judge_every_label(self, votes: Floats) -> Floats:
         quality = np.full(len(self._problem.y), np.nan)

@@ -75,7 +75,7 @@ class _LocalModels:
         self._y = labels.argmax(1) if self._classes else labels[:, 0]
         self._targets = labels[:, 1:] if self._classes == 2 else labels
 
-        x = features(search.problem, rows, search.problem.usable, "F")
+        x = features(search.problem, rows, search.problem.encoded(search.problem.usable), "F")
         self._for_trees = x
         # Trees grow faster on a sparse matrix, once it holds fewer cells than they would try.
         if np.count_nonzero(x) < SETTINGS.split_share * x.size:
