@@ -27,7 +27,7 @@ DIRECTION_ROWS = 100_000  # enough to find the main contrast between the classes
 def with_encodings(problem: Problem, rng: np.random.Generator) -> Problem:
     """The same split problem, with a twin after its columns for each one of many categories."""
     sources = [at for at in problem.usable.tolist() if _has_many_categories(problem.columns[at])]
-    sources = [at for at in sources if at not in problem.kept]
+    sources = [at for at in sources if at not in problem.kept]  # those are sent as they are
     if not sources:
         return problem
     folds = Folds.of(problem, problem.train, FOLDS, rng)
@@ -37,7 +37,7 @@ def with_encodings(problem: Problem, rng: np.random.Generator) -> Problem:
 
     encodings = {}
     for twin, source in enumerate(sources, width):
-        column, cells = problem.all_categories.get(source, (problem.columns[source], problem.x[:, source]))
+        column, cells = problem.whole_column(source)
         missing = len(column.categories)  # missing values are one more category, the last
         codes = np.nan_to_num(cells, nan=missing).astype(np.int64)
         target = _one_number(problem, codes[problem.train])

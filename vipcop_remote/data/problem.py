@@ -87,6 +87,10 @@ class Problem:
         """The reverse of `encoded`."""
         return np.array([*range(self.width), *self.encodings], np.int64)[columns]
 
+    def whole_column(self, position: int) -> tuple[Column, Floats]:
+        """A column and its cells, with its rare categories too."""
+        return self.all_categories.get(position, (self.columns[position], self.x[:, position]))
+
     def cells(self, rows: Ints, columns: Ints, dtype: type = float) -> np.ndarray:
         """A copy of part of `x`, gathered a column at a time, which is how `x` is stored."""
         table: np.ndarray = np.empty((len(rows), len(columns)), dtype, order="F")

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from vipcop_remote.core.context import Ints
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.boosted_trees import BoostedTrees
 from vipcop_remote.data.problem import Problem
@@ -38,3 +39,27 @@ class ColumnRecipe:
             projection=projection.only(projected - problem.original_columns, inputs) if projection else None,
             boosted=boosted.only(logits - first_boosted, inputs) if boosted else None,
         )
+
+
+def hash_rows(x: Floats) -> np.ndarray:
+    """Equal for rows with the same cells, in single precision."""
+    cells = np.nan_to_num(x, nan=np.inf).astype(np.float32)
+    return pd.util.hash_pandas_object(pd.DataFrame(cells), index=False).to_numpy()
+
+
+def hashes_of_inputs(problem: Problem, inputs: list[Column]) -> np.ndarray | None:
+    """Where a result holds what all the labels taught, a hash of each row's `inputs` as a new row's.
+
+    A later search knows by them which rows are no fair test of this result.
+    """
+    if not problem.has_learned_columns and not any(column.encoding for column in inputs):
+        return None
+    positions = {column.name: at for at, column in enumerate(problem.columns[: problem.width])}
+    x = np.empty((problem.original_rows, len(inputs)), np.float32, order="F")
+    for at, column in enumerate(inputs):
+        cells = problem.x[:, positions[column.name]]
+        if column.encoding:
+            _, codes = problem.whole_column(positions[column.name])
+            cells = np.take(column.encoding, np.nan_to_num(codes, nan=-1).astype(np.int64))
+        x[:, at] = cells[: problem.original_rows]
+    return hash_rows(x)

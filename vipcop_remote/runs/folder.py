@@ -38,6 +38,8 @@ class SavedRun:
     column_searched: np.ndarray | None
     """None for a folder of format 1, which did not record it."""
     ids: pd.Series | None
+    row_hashes: np.ndarray | None = None
+    """One for each of the table's rows, if the predictor has columns that were fitted to their labels."""
 
     @property
     def classes(self) -> Labels | None:
@@ -122,6 +124,8 @@ def _row_table(saved: SavedRun) -> pd.DataFrame:
     table: dict[str, Any] = {"row": rows}
     if saved.ids is not None:
         table["id"] = saved.ids.reindex(rows).array
+    if saved.row_hashes is not None:
+        table["hash"] = saved.row_hashes
     table["value"] = saved.row_values
     table["error"] = saved.row_errors
     table["label_quality"] = saved.label_quality
@@ -175,4 +179,5 @@ def _with_tables(summary: Summary, read_table: Callable[[str], pd.DataFrame]) ->
         column_errors=_errors(columns),
         column_searched=columns["searched"].to_numpy() if "searched" in columns else None,
         ids=rows["id"][: summary.table_rows] if "id" in rows else None,
+        row_hashes=rows["hash"].to_numpy() if "hash" in rows else None,
     )

@@ -10,6 +10,7 @@ from vipcop_remote.core.schema.columns import fill_missing
 from vipcop_remote.data.problem import Problem
 
 MOST_LABEL_CELLS = 10_000_000  # rows times classes; keeps a matrix of labels or answers to 80 MB
+MOST_ANSWER_CELLS = MOST_LABEL_CELLS // 2  # for answers that are held beside the labels
 MOST_FILLING_ROWS = 5000  # enough to tell what a column's missing values should be filled with
 
 

@@ -13,6 +13,7 @@ from vipcop_remote.core.schema.columns import as_words
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.frames import find_name, some
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.data.recipe import hash_rows
 from vipcop_remote.data.roles import Roles
 from vipcop_remote.data.target import codes_among
 from vipcop_remote.errors import InputError, VipcopWarning
@@ -21,7 +22,7 @@ from vipcop_remote.scoring.connection import Connection
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.state import WarmStart
 from vipcop_remote.workflows.predict import Prediction, require_fit
-from vipcop_remote.workflows.queries import encode_queries
+from vipcop_remote.workflows.queries import encode_inputs, with_made_columns
 
 ENOUGH_NEW_ROWS = 200  # to judge on rows that the earlier run never had
 UNSEEN_CLASS = 1e-9  # the probability of a class that the earlier run lacks; 0 has no logarithm
@@ -43,6 +44,7 @@ class EarlierRun:
             raise InputError(f"{problem} Give the new run another.")
         self._saved = run.saved if isinstance(run, HasSavedRun) else read(Path(run).expanduser())
         self.fingerprint = self._saved.fingerprint
+        self._is_comparable = True
 
     def complete_roles(self, given: dict[str, Any], columns: list[str]) -> dict[str, Any]:
         """The roles that the user gave, and for each of the others the earlier run's.
@@ -105,7 +107,16 @@ class EarlierRun:
         columns = [each for each in problem.usable if problem.columns[each].name in inputs]
         rows = np.intersect1d(self._rows, problem.train)
         contexts = len(self._saved.summary.predictor.parts)
-        is_whole = contexts == 1 and (len(rows), len(columns)) == self._saved.x.shape
+        if not self._is_comparable:
+            warnings.warn(
+                "The earlier run's encodings learned from nearly all of these rows, so none is a fair "
+                "test of it. The search starts from its context, and is not compared with it.",
+                VipcopWarning,
+                stacklevel=1,
+            )
+            return WarmStart(rows, np.array(columns, np.int64), calls=0, answer=None, is_whole=False)
+        is_plain = contexts == 1 and self._saved.row_hashes is None
+        is_whole = is_plain and (len(rows), len(columns)) == self._saved.x.shape
         return WarmStart(rows, np.array(columns, np.int64), contexts, answer, is_whole)
 
     def _match_columns(self, problem: Problem) -> None:
@@ -125,26 +136,41 @@ class EarlierRun:
     def _match_rows(self, problem: Problem) -> Ints:
         """Find the rows of the earlier context, and return those to keep out of the holdout."""
         saved = self._saved
-        if saved.ids is None or problem.ids is None:
-            hashes = _row_hashes(self._queries(problem, np.arange(problem.original_rows)))
-            self._rows = np.flatnonzero(hashes.isin(_row_hashes(saved.x)) & ~hashes.duplicated())
-            return self._rows
-        ids = as_words(problem.ids)
-        earlier_ids = as_words(saved.ids)
-        chosen_ids = earlier_ids[earlier_ids.index.isin(saved.summary.rows)]
-        self._rows = np.flatnonzero(ids.isin(chosen_ids.dropna()))
-        known = np.flatnonzero(ids.isin(earlier_ids.dropna()) | ids.isna())
-        has_enough_new_rows = problem.original_rows - len(known) >= ENOUGH_NEW_ROWS
-        return known if has_enough_new_rows else self._rows
+        if saved.ids is not None and problem.ids is not None:
+            ids = as_words(problem.ids)
+            earlier_ids = as_words(saved.ids)
+            chosen_ids = earlier_ids[earlier_ids.index.isin(saved.summary.rows)]
+            self._rows = np.flatnonzero(ids.isin(chosen_ids.dropna()))
+            known = np.flatnonzero(ids.isin(earlier_ids.dropna()) | ids.isna())
+        else:
+            inputs = self._inputs(problem, np.arange(problem.original_rows))
+            if saved.row_hashes is None:
+                hashes = pd.Series(hash_rows(with_made_columns(saved.summary, inputs)))
+                chosen_hashes = hash_rows(saved.x)
+            else:
+                hashes = pd.Series(hash_rows(inputs))
+                chosen_hashes = saved.row_hashes[saved.summary.rows]
+            self._rows = np.flatnonzero(hashes.isin(chosen_hashes) & ~hashes.duplicated())
+            known = self._rows if saved.row_hashes is None else np.flatnonzero(hashes.isin(saved.row_hashes))
+
+        if problem.original_rows - len(known) >= ENOUGH_NEW_ROWS:
+            return known
+        # Its encodings hold the labels of the very rows that it would be judged on.
+        self._is_comparable = saved.row_hashes is None
+        return self._rows
 
     def _queries(self, problem: Problem, rows: Ints) -> Floats:
+        """These rows, as the earlier run would send them."""
+        return with_made_columns(self._saved.summary, self._inputs(problem, rows))
+
+    def _inputs(self, problem: Problem, rows: Ints) -> Floats:
         """These rows, encoded as the earlier run encodes them."""
-        positions = {column.name: position for position, column in enumerate(problem.columns)}
+        positions = {column.name: at for at, column in enumerate(problem.columns[: problem.width])}
         cells = {}
         for old_name, new_name in self._new_names.items():
-            position = positions[new_name]
-            cells[old_name] = problem.columns[position].decode(problem.x[rows, position])
-        return encode_queries(self._saved.summary, pd.DataFrame(cells), warn=False)
+            column, codes = problem.whole_column(positions[new_name])
+            cells[old_name] = column.decode(codes[rows])
+        return encode_inputs(self._saved.summary.predictor.inputs, pd.DataFrame(cells))[0]
 
     def _in_new_classes(self, problem: Problem, answer: Floats) -> Floats:
         if problem.classes is None:
@@ -153,8 +179,3 @@ class EarlierRun:
         probabilities = np.full((len(answer), len(problem.classes)), UNSEEN_CLASS)
         probabilities[:, self._classes[is_shared]] += answer[:, is_shared]
         return probabilities / probabilities.sum(1, keepdims=True)
-
-
-def _row_hashes(x: Floats) -> pd.Series:
-    cells = np.nan_to_num(x, nan=np.inf).astype(np.float32)
-    return pd.util.hash_pandas_object(pd.DataFrame(cells), index=False)

@@ -9,6 +9,7 @@ import numpy as np
 from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.errors import Stopped
 from vipcop_remote.scoring.scorer import Score
+from vipcop_remote.search.labels import MOST_ANSWER_CELLS
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.settings import SETTINGS
@@ -190,7 +191,7 @@ class GuidedOptimizer(VipOptimizer):
         """Two where there are rows enough: twice the queries gain more than twice the contexts do."""
         queries = self._search.queries
         has_rows = self.rows.pool.askable.sum() >= 2 * (queries + self.rows.size)
-        has_memory = 2 * queries * (self.prior.labelling.classes or 1) <= MOST_LABEL_CELLS // 2
+        has_memory = 2 * queries * (self.prior.labelling.classes or 1) <= MOST_ANSWER_CELLS
         has_calls = count >= SETTINGS.batch and count % 2 == 0 and not self._with_fewer_encodings()
         return 2 if has_rows and has_memory and has_calls else 1
 

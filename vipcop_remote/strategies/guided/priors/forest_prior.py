@@ -6,7 +6,7 @@ from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.booster import Booster
-from vipcop_remote.search.labels import MOST_LABEL_CELLS, Labelling, features
+from vipcop_remote.search.labels import MOST_ANSWER_CELLS, Labelling, features
 from vipcop_remote.search.settings import SETTINGS
 from vipcop_remote.search.vip.neighbourhoods import Trees
 from vipcop_remote.search.vip.pool import CandidatePool
@@ -107,7 +107,7 @@ class ForestPrior:
         problem = self._problem
         effects = np.zeros(len(problem.columns))
         rng = np.random.default_rng(self._seed)
-        cells = min(IMPORTANCE_CELLS, MOST_LABEL_CELLS // 2 // (self.labelling.classes or 1))
+        cells = min(IMPORTANCE_CELLS, MOST_ANSWER_CELLS // (self.labelling.classes or 1))
         rows = rng.permutation(self.rows[self._candidate_count :])[: cells // len(self.columns) + 1]
         x = features(problem, rows, problem.encoded(self.columns))
         tables = np.repeat(x[None], len(self.columns) + 1, 0)
