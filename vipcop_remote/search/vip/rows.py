@@ -14,6 +14,7 @@ from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.sampling import gumbel_keys, top, top_covering
 from vipcop_remote.search.settings import SETTINGS
+from vipcop_remote.search.vip.fairness import FairQueries
 from vipcop_remote.search.vip.influence import Influence, SharedTerms
 from vipcop_remote.search.vip.pool import CandidatePool
 from vipcop_remote.search.vip.queries import QueryBatch
@@ -80,6 +81,8 @@ class RowSearch:
         self._query_count = query_count
         self._rng = rng
         self._open = np.flatnonzero(np.isfinite(pool.favour))
+        most_kept_back = query_count if pool.askable.any() else 0
+        self._fair = FairQueries(self._problem, pool.rows, np.isfinite(pool.favour), size, most_kept_back)
 
         classes = terms.labelling.classes if class_floors else None
         # A metric that weighs rows equally needs little of a rare class.
@@ -165,23 +168,16 @@ class RowSearch:
     def queries_for(self, candidates: list[Candidate], calls: int = 1) -> QueryBatch:
         """Rows to fill so many calls: from outside these contexts, but for classes too rare for that."""
         count = calls * self._query_count - len(self._validation)
-        outside = np.ones(len(self.pool.rows), bool)
-        outside[np.concatenate([each.rows for each in candidates])] = False
-        available = self.pool.askable & (outside | self._is_rare)
-        if self._problem.roles.group is not None:
-            available = self._of_other_groups(available, ~outside)
+        available = self.fresh_rows(np.concatenate([each.rows for each in candidates]))
         return QueryBatch(self._problem, self.pool, count, available, self._is_rare, self._validation, self._rng)
 
-    def _of_other_groups(self, available: np.ndarray, held: np.ndarray) -> np.ndarray:
-        """A context is for groups that it does not hold, so those are the fair queries.
-
-        With a few large groups it holds them all. The queries' targets are then still fair, as the
-        forest judges each group without having seen it.
-        """
-        groups = self._problem.groups_of(self.pool.rows)
-        assert groups is not None
-        fair = available & ~np.isin(groups, groups[held])
-        return fair if fair.sum() >= min(self.size, available.sum()) else available
+    def fresh_rows(self, held: Ints) -> np.ndarray:
+        """Marks what may be asked about, besides the validation rows of every round, if contexts hold these."""
+        outside = np.ones(len(self.pool.rows), bool)
+        outside[held] = False
+        available = self.pool.askable & (outside | self._is_rare) & self._fair.of(held)
+        available[self._validation] = False
+        return available
 
     def learn(self, candidates: list[Candidate], batch: QueryBatch, answers: list[Floats | None]) -> None:
         """Move to the best of these, unless it is clearly worse than the last round's."""
@@ -247,11 +243,12 @@ class RowSearch:
     def _starts(self, count: int) -> list[Ints]:
         starts = [self.best.rows] if self._has_start else []
         times = self._problem.times
+        kept_back = self._fair.kept_back(self.rounds)
         if times is not None:
             # A context is judged on later rows, so it leans on recent ones more than the forest does.
-            starts.append(self.start(0, 0, SETTINGS.recency**2 * lateness(times[self.pool.rows])))
+            starts.append(self.start(0, 0, kept_back + SETTINGS.recency**2 * lateness(times[self.pool.rows])))
         while len(starts) < max(count, 1):
-            starts.append(self.start(*STARTS[len(starts) % len(STARTS)]))
+            starts.append(self.start(*STARTS[len(starts) % len(STARTS)], kept_back))
         return starts[:count]
 
     def _swaps(self, measured: Measured, count: int) -> list[Ints]:
@@ -265,7 +262,7 @@ class RowSearch:
         share = SETTINGS.first_swap / (1 + (self.rounds - 1) / 2) / self._caution
         step_size = max(1, int(share * min(self.size, spare) / steps))
 
-        luck = gumbel_keys(pool.favour + SETTINGS.greed * pool.clean, self._rng)
+        luck = gumbel_keys(pool.favour + self._fair.kept_back(self.rounds) + SETTINGS.greed * pool.clean, self._rng)
         keys = _draw_keys(self._values + self.own_values, luck)
         keys[self.best.rows] = -np.inf
         shortlist = np.concatenate([self.best.rows, top(keys, min(SHORTLIST * steps * step_size, spare))])

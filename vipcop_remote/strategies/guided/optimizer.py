@@ -190,7 +190,7 @@ class GuidedOptimizer(VipOptimizer):
     def _calls_a_context(self, count: int) -> int:
         """Two where there are rows enough: twice the queries gain more than twice the contexts do."""
         queries = self._search.queries
-        has_rows = self.rows.pool.askable.sum() >= 2 * (queries + self.rows.size)
+        has_rows = self.rows.fresh_rows(self.rows.best.rows).sum() >= 2 * queries + self.rows.size
         has_memory = 2 * queries * (self.prior.labelling.classes or 1) <= MOST_ANSWER_CELLS
         has_calls = count >= SETTINGS.batch and count % 2 == 0 and not self._with_fewer_encodings()
         return 2 if has_rows and has_memory and has_calls else 1

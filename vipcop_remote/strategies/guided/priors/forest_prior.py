@@ -13,7 +13,7 @@ from vipcop_remote.search.vip.pool import CandidatePool
 from vipcop_remote.strategies.guided.priors.density_ratio import density_ratio
 from vipcop_remote.strategies.guided.priors.forest import Forest
 from vipcop_remote.strategies.guided.priors.outliers import outlyingness
-from vipcop_remote.strategies.guided.priors.teacher import boosted_answer, share_of_booster, sharpened
+from vipcop_remote.strategies.guided.priors.teacher import boosted_answer, latest_rows, share_of_second, sharpened
 
 MOST_PENALTY = 30  # a log weight; an earlier context's head start must still outweigh it
 IMPORTANCE_CELLS = 40_000  # rows times columns, in measuring what each column is worth
@@ -49,6 +49,7 @@ class ForestPrior:
         self._candidate_count = len(candidates)
         # Zeros and ones are exact in half the memory.
         self._labels = labelling.of(self.rows).astype(np.float32 if labelling.classes else float)
+        self._is_quantile = booster.quantile is not None
         self._seed = int(rng.integers(2**31))
 
         original = candidates[candidates < problem.original_rows]
@@ -86,6 +87,7 @@ class ForestPrior:
         """Every candidate, with what the forest says of it, for a context of this size."""
         position = np.arange(len(self.rows))
         is_candidate = position < self._candidate_count
+        are_scarce = self._problem.groups is not None  # fair queries, so validation rows are drawn as fresh ones
         penalty = np.minimum(SETTINGS.outlier_penalty * self._outlyingness / size, MOST_PENALTY)
         return CandidatePool(
             rows=self.rows,
@@ -95,7 +97,7 @@ class ForestPrior:
             hard=self._hard,
             target=self._target(size),
             favour=np.where(is_candidate, -penalty, -np.inf),
-            askable=position < self._original_count,
+            askable=(position < self._original_count) | (~is_candidate & are_scarce),
         )
 
     def answer(self, rows: Ints) -> Floats:
@@ -149,20 +151,28 @@ class ForestPrior:
         """The forest's and the booster's answers as one, with the class weights of the metric."""
         problem = self._problem
         labelling = self.labelling
-        boosted = labelling.matrix(boosted_answer(problem, booster, self.rows))
-        if booster.quantile is not None:  # the forest knows only means
-            return boosted
-        forest = labelling.reweighed(votes, self.class_weights)
-        # The booster has seen all the training rows, and the candidates may have other class shares.
-        boosted = labelling.reweighed(boosted, labelling.class_weights(booster.rows))
         judged = slice(self._candidate_count, None)
         weights = labelling.weights(self.rows[judged], labelling.class_weights(self.rows[judged]))
-        share = share_of_booster(forest[judged], boosted[judged], self._labels[judged], weights)
-        return share * boosted + (1 - share) * forest
+
+        def weighed(answer: Floats, seen: Ints) -> Floats:
+            return labelling.reweighed(labelling.matrix(answer), labelling.class_weights(seen))
+
+        def blended(first: Floats, second: Floats) -> Floats:
+            share = share_of_second(first[judged], second[judged], self._labels[judged], weights)
+            return (1 - share) * first + share * second
+
+        belief = weighed(boosted_answer(problem, booster, self.rows), booster.rows)
+        if booster.quantile is not None:  # the forest knows only means
+            return belief
+        belief = blended(labelling.reweighed(votes, self.class_weights), belief)
+        latest = latest_rows(problem)
+        if problem.can_measure(latest):
+            belief = blended(belief, weighed(Booster(problem, latest, self._seed).answer(self.rows), latest))
+        return belief
 
     def _favour_recent_rows(self, times: Floats) -> None:
         recency = np.exp(SETTINGS.recency * lateness(times))
-        self._weights[: len(times)] *= recency / recency.mean()
+        self._weights[: len(times)] *= recency / recency.max()  # the latest count as validation rows do
 
     def _favour_rows_like(self, validation: np.ndarray, train: np.ndarray) -> None:
         ratio = density_ratio(train, validation, self._forest.columns_a_split, self._seed)
@@ -177,14 +187,16 @@ class ForestPrior:
         """
         problem = self._problem
         metric = problem.metric
+        # A label says nothing of a quantile until the metric weighs its error.
+        trust: Floats | float = 1 if problem.times is None or self._is_quantile else 1 - SETTINGS.drift_doubt
         if problem.classes is None:
-            return self._belief
+            return trust * self._belief + (1 - trust) * self._labels
         sharp = self._belief
         if metric.on_labels or metric.balance:
             sharp = sharpened(self._belief, self._weights, 1 if metric.on_labels else SETTINGS.confidence)
         class_sizes = self._labels[: self._original_count].sum(0)
         share_held = size * self.class_weights / (class_sizes @ self.class_weights)
-        trust = (1 - np.sqrt(np.minimum(share_held, 1)))[problem.y[self.rows], None]
+        trust = trust * (1 - np.sqrt(np.minimum(share_held, 1)))[problem.y[self.rows], None]
         return trust * sharp + (1 - trust) * self._labels
 
     def _judge_every_label(self, votes: Floats) -> Floats:

@@ -9,9 +9,10 @@ from scipy.special import expit, softmax
 
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.data.problem import Problem
+from vipcop_remote.data.splitting import lateness
 from vipcop_remote.search.booster import Booster
 
-PRIOR_DEVIATION = 0.3  # of the booster's share, around a half
+PRIOR_DEVIATION = 0.3  # of a model's share in a blend, around a half
 POWERS = 2 ** np.arange(0, 2.1, 0.25)
 SAMPLE_ROWS = 2000  # enough to tell how sure the answers are on average
 
@@ -26,14 +27,20 @@ def boosted_answer(problem: Problem, booster: Booster, rows: Ints) -> Floats:
     return softmax(logits, 1) if logits.shape[1] > 1 else expit(logits * [-1, 1])
 
 
-def share_of_booster(forest: Floats, boosted: Floats, labels: Floats, weights: Floats) -> float:
+def latest_rows(problem: Problem) -> Ints:
+    """The last quarter of the training rows, if they have times. After drift, only they still hold."""
+    rows = problem.original_train
+    return rows[:0] if problem.times is None else rows[lateness(problem.times[rows]) >= 3 / 4]
+
+
+def share_of_second(first: Floats, second: Floats, labels: Floats, weights: Floats) -> float:
     """The blend of two answers about validation rows that is nearest the labels, shrunk to a half.
 
-    The booster is usually the better. It is not after drift, on groups that it has learned by
+    A booster usually beats a forest. It does not after drift, on groups that it has learned by
     heart, or on a wide table whose columns matter only together.
     """
-    difference = boosted - forest
-    agreements = weights * (difference * (labels - (forest + boosted) / 2)).sum(1)
+    difference = second - first
+    agreements = weights * (difference * (labels - (first + second) / 2)).sum(1)
     spread = weights @ np.square(difference).sum(1)
     if spread <= 0:
         return 0.5
