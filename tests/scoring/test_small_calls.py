@@ -127,3 +127,13 @@ def test_a_file_that_holds_a_key_in_a_header_is_refused():
     with pytest.raises(VipcopError, match="Keep it in the environment") as refusal:
         read_options("team.toml")
     assert KEY not in str(refusal.value)
+
+
+def test_a_limit_that_only_the_final_check_meets_still_ends_in_a_verdict():
+    x, y = table(rows=1000)
+    validation = table(rows=9000, seed=1)
+    with Gateway(lambda _, queries: queries > 5000, 422, "At most 5000 queries") as service:
+        result = optimize(x, y, validation=validation, backend=service.connect(), max_rows=20, strategy="kmeans")
+    assert service.refusals > 0
+    assert result.summary.check.rows > 4000
+    assert len(result.summary.check.comparisons) == 2

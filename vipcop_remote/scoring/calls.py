@@ -70,7 +70,10 @@ class CallRunner:
         try:
             await self._wait_for(list(tasks.values()))
         finally:
-            await _cancel([self._tasks.pop(key) for key in own_keys])
+            for key in own_keys:
+                if self._tasks.get(key) is tasks[key]:
+                    del self._tasks[key]
+            await _cancel([tasks[key] for key in own_keys])
         self._raise_if_cut_short(tasks.values())
         outcomes = {key: task.result() for key, task in tasks.items() if not task.cancelled()}
         return {key: outcome for key, outcome in outcomes.items() if outcome is not None}
@@ -97,6 +100,7 @@ class CallRunner:
                 if isinstance(recorded, np.ndarray):
                     return recorded
                 if not batch.wants(pending):
+                    self._tasks.pop(key, None)  # another caller may want it, with a task of its own
                     return None
                 borrowed = answers.borrow(key)
                 if borrowed is not None:

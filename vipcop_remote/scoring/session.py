@@ -10,6 +10,7 @@ Scorer, prediction or server
 
 import asyncio
 import time
+import warnings
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -30,6 +31,7 @@ from vipcop_remote.errors import (
     RunFolderError,
     TooLarge,
     VipcopError,
+    VipcopWarning,
 )
 from vipcop_remote.scoring.batch import Batch, Outcome as Outcome
 from vipcop_remote.scoring.budget import Amount, Budget, Ledger
@@ -147,6 +149,18 @@ class Session:
             outcome = outcomes[request.key]
             answers.append(outcome if isinstance(outcome, VipcopError) else request.decode(outcome))
         return answers
+
+    def raise_default_budget(self, calls: int) -> None:
+        """Let a default budget cover this many calls, and warn if no dry run could have said so."""
+        before = self.tracker.budget.calls
+        self.tracker.raise_default(calls)
+        if self.tracker.budget.calls != before and self.connection.capacity.has_learned:
+            warnings.warn(
+                f"{self.backend.name} takes only small calls, so the default budget grows from "
+                f"{before:,} calls to {calls:,}. To spend less, stop and give a budget.",
+                VipcopWarning,
+                stacklevel=1,
+            )
 
     def resume(self) -> None:
         """Go on after a stop, as a long-lived session must once its service is back."""
@@ -267,7 +281,7 @@ class Session:
         prices = {key: await self.price(call.shape) for key, call in calls.items()}
         cost = self._runner.cost(prices)
         if batch.has_learned or batch.is_descending:
-            self.tracker.stretch(cost.calls + round_.held_back.calls)
+            self.raise_default_budget(self.tracker.calls + cost.calls + round_.held_back.calls)
         self.tracker.require(cost, round_.held_back, seconds_needed)
         return await self._runner.run(batch, calls, prices, round_)
 

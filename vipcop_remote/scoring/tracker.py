@@ -124,10 +124,6 @@ class BudgetTracker:
             self.budget = self._own.budget = Budget(calls)
             self._journal.save(Stretched(calls))
 
-    def stretch(self, calls: int) -> None:
-        """Raise a default budget, if need be, so that it covers this many more calls."""
-        self.raise_default(self.calls + calls)
-
     def charge(self, tokens: int, held_back: Amount) -> int:
         """Count an attempt against all the budgets or none, and return its id in the journal."""
         charged: list[Ledger] = []

@@ -5,7 +5,6 @@ table. Strategies go on counting contexts. Here the budget, which counts calls, 
 """
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +15,6 @@ from vipcop_remote.core.context import Ints
 from vipcop_remote.core.schema.columns import categorical_positions
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.errors import VipcopWarning
 from vipcop_remote.scoring.budget import Amount, Budget
 from vipcop_remote.scoring.fitting import body_of, may_exceed
 from vipcop_remote.scoring.pending import PendingRequest, names_of
@@ -173,20 +171,11 @@ def _raise_default_budget(session: Session, ask: Amount, check: Amount, check_co
     if not tracker.is_default or check.calls == 1:
         return
     first_round = check_contexts * check.calls
-    capacity = session.connection.capacity
-    before = tracker.budget.calls or 0
-    short_search = USEFUL_CONTEXTS // 2 * ask.calls
-    if (capacity.learned.bytes or capacity.learned.queries) and short_search + first_round < before:
+    learned = session.connection.capacity.learned
+    short_search = USEFUL_CONTEXTS // 2 * ask.calls + first_round
+    if (learned.bytes or learned.queries) and short_search < (tracker.budget.calls or 0):
         return
-    calls = USEFUL_CONTEXTS * ask.calls + first_round + SPARE_DRAWS * check.calls
-    if capacity.has_learned and calls > before:
-        warnings.warn(
-            f"{session.backend.name} takes only small calls, so the default budget grows from "
-            f"{before:,} calls to {calls:,}. To spend less, stop and give a budget.",
-            VipcopWarning,
-            stacklevel=1,
-        )
-    tracker.raise_default(calls)
+    session.raise_default_budget(USEFUL_CONTEXTS * ask.calls + first_round + SPARE_DRAWS * check.calls)
 
 
 @dataclass(frozen=True)
