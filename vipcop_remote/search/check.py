@@ -20,7 +20,6 @@ from vipcop_remote.core.context import Context, Floats
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import CAUSE, BudgetSpent, ModelFailed, VipcopError
 from vipcop_remote.search.baselines import balanced_context, random_context
-from vipcop_remote.search.booster import Booster
 from vipcop_remote.search.breakdown import break_down
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Plan
@@ -242,7 +241,7 @@ class FinalCheck:
     def _boost(self) -> PlanAnswers:
         search = self._search
         train = search.problem.original_train
-        booster = Booster(search.problem, train, self._judge.seed)
+        booster = search.booster
         if len(booster.rows) < len(train):
             self._boosting_sample = len(booster.rows)
         return PlanAnswers.of(search, booster.rows, booster.answer(search.check_queries))
