@@ -32,5 +32,5 @@ from .strategies.guided.routed import Routed as Routed
 from .strategies.guided.search import Guided as Guided
 from .strategies.guided.sizing import AutoRows as AutoRows
 from .strategies.vipcop.strategy import Vipcop as Vipcop
-from .workflows.quotes import Price as Price
 from .workflows.live import LivePredictor as LivePredictor, QueueFull as QueueFull
+from .workflows.quotes import Price as Price
