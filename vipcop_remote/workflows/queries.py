@@ -43,7 +43,7 @@ def encode_inputs(columns: Sequence[Column], frame: pd.DataFrame) -> tuple[Float
 def with_made_columns(summary: Summary, x: Floats) -> Floats:
     """From the predictor's encoded `inputs` to its `columns`."""
     predictor = summary.predictor
-    makers = [maker for maker in (predictor.projection,) if maker]
+    makers = [maker for maker in (predictor.projection, predictor.boosted) if maker]
     if not makers:
         return x
     wanted = set(summary.column_names)
