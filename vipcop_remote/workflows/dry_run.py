@@ -9,7 +9,7 @@ from vipcop_remote.scoring.budget import NOTHING, Amount
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.check import BASELINES, MOST_DRAWS
 from vipcop_remote.search.plan import Cost
-from vipcop_remote.search.spanning import context_cost
+from vipcop_remote.search.spanning import capped_queries, context_cost
 from vipcop_remote.search.state import Search
 
 _SHRINKING = "If the model refuses a large context for its size, each smaller try is one more call, within the budget."
@@ -29,7 +29,8 @@ async def estimate_model(
 ) -> CostEstimate:
     """One model's estimate, in a search or a comparison. It would spend `most` at most."""
     problem = search.problem
-    queries = max(search.queries, len(search.check_queries))
+    queries = await capped_queries(session, problem, search.rows, search.columns)
+    queries = queries or max(search.queries, len(search.check_queries))
     sends = (
         f"in each call, up to {cost.rows or search.rows:,} of the {len(problem.train):,} training "
         f"rows with their labels, and up to {queries:,} rows without. Those come from the "
