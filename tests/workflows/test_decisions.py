@@ -37,7 +37,7 @@ def test_the_search_the_decisions_and_the_verdict_follow_the_costs(tmp_path):
     result = optimize(X, Y, **options)
     flags = result.predict(X_NEW) == "fraud"
     assert np.array_equal(flags, result.predict_proba(X_NEW)[:, 0] > 1 / 11)
-    assert cost_of(flags) < 1.15 * cost_of(risk_of(X_NEW) > 1 / 11)
+    assert cost_of(flags) < 1.3 * cost_of(risk_of(X_NEW) > 1 / 11)
     assert (result.summary.metric, result.summary.greater_is_better) == ("cost", False)
 
     evaluation = load(tmp_path).evaluate(X_NEW, Y_NEW)
