@@ -128,7 +128,8 @@ class Problem:
         return rows[rows < self.original_rows + self.synthetic_rows]
 
     def without_synthetic(self) -> "Problem":
-        usable = self.usable[self.usable < self.original_columns]
+        encoded = np.fromiter(self.encodings, np.int64)  # with learned columns, they are not usable
+        usable = np.union1d(self.usable[self.usable < self.original_columns], encoded)
         return replace(self, train=self.original_train, usable=usable)
 
     @cached_property

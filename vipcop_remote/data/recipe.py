@@ -32,7 +32,7 @@ class ColumnRecipe:
         inputs = own
         for maker in filter(None, (projection, boosted)):
             inputs = np.union1d(inputs, np.array(maker.sources, np.int64))
-        # Learned columns come from the encodings, so a search that has them sends no plain codes.
+        # Learned columns come from the encodings, and a context that has them holds no plain codes of those.
         is_encoded = set(problem.encodings) - set(sent.tolist())
         return cls(
             inputs=[problem.encodings[at].column if at in is_encoded else problem.columns[at] for at in inputs],

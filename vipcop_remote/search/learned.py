@@ -55,7 +55,10 @@ def _with_learned_columns(problem: Problem, rng: np.random.Generator) -> Problem
         projection = _ridge(problem, problem.train, seed)
         projected = _out_of_fold(problem, folds, lambda rows: _projector(problem, projection, rows, seed))
         cells = {"projection": projected, **cells}
-    return replace(with_columns(problem, cells), projection=projection, boosted=trees)
+    problem = with_columns(problem, cells)
+    # These speak through the learned columns alone, so that a new row's cell is read in one way.
+    usable = np.setdiff1d(problem.usable, list(problem.encodings)).astype(np.int64)
+    return replace(problem, usable=usable, projection=projection, boosted=trees)
 
 
 Summarise = Callable[[Ints], Floats]

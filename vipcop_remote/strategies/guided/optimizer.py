@@ -9,6 +9,8 @@ import numpy as np
 from vipcop_remote.core.context import Context, Floats, Ints
 from vipcop_remote.errors import Stopped
 from vipcop_remote.scoring.scorer import Score
+from vipcop_remote.search.booster import MOST_COLUMNS
+from vipcop_remote.search.f_scores import explained_variance
 from vipcop_remote.search.labels import MOST_ANSWER_CELLS
 from vipcop_remote.search.plan import Plan
 from vipcop_remote.search.sampling import stratified
@@ -20,6 +22,7 @@ from vipcop_remote.search.vip.optimizer import VipOptimizer
 from vipcop_remote.search.vip.rows import Candidate, RowSearch
 from vipcop_remote.strategies.guided.columns import ColumnSearch, Round
 from vipcop_remote.strategies.guided.priors.forest_prior import ForestPrior
+from vipcop_remote.strategies.guided.variants import ColumnVariants
 
 ROWS_TO_DROP_COLUMNS = 2000  # with fewer to judge on, a column may seem useless by chance
 
@@ -42,16 +45,12 @@ class GuidedOptimizer(VipOptimizer):
         self._validation_share = 0.5 if picks_winners else validation_share
         self._on_proxy = search.on_proxy
         self._column_round: Round | None = None
-        self._columns_to_drop = 0.25
-        """The share of the columns to try without. It is quartered each time that does not help."""
+        self._variants = ColumnVariants(self.problem, self._size)
 
-        self._plain: set[int] = set()
-        """The columns that have a target encoding, and that the model does better on as they are."""
-        # Learned columns come from the encodings, and a new row's cell can be read only one way.
-        self._encodings_are_open = bool(self.problem.encodings) and not self.problem.has_learned_columns
-
-        has_choice = len(self.problem.kept) < search.columns
-        is_wide = not search.all_columns_fit or self.problem.original_columns < self.problem.width
+        problem = self.problem
+        has_choice = len(problem.kept) < search.columns
+        is_wide = not search.all_columns_fit or problem.projection is not None
+        is_wide &= not problem.has_learned_columns  # they sum the table up, so a few own columns will do
         self._wide = ColumnSearch(search, self.regression.columns) if has_choice and is_wide else None
 
     @property
@@ -62,7 +61,7 @@ class GuidedOptimizer(VipOptimizer):
     @property
     def best(self) -> Context:
         if self._wide and not self._wide.rounds:
-            return Context(self._wide.some_rows(self.problem.train), self._as_sent(self._wide.best))
+            return Context(self._wide.some_rows(self.problem.train), self._variants.as_sent(self._wide.best))
         return self.rows.context()
 
     @cached_property
@@ -72,6 +71,9 @@ class GuidedOptimizer(VipOptimizer):
         columns = problem.kept if len(problem.kept) == self._width else problem.usable
         if self._wide:
             columns = self._wide.shortlist
+        elif problem.has_learned_columns and len(columns) > MOST_COLUMNS:
+            relevance = explained_variance(problem, columns, self._rng)
+            columns = columns[self._search.top_columns(relevance, MOST_COLUMNS)]
         return ForestPrior(problem, self.candidates, self._validation, columns, self._search.booster, self._rng)
 
     @cached_property
@@ -89,7 +91,7 @@ class GuidedOptimizer(VipOptimizer):
             validation = stratified(self._validation, min(count, search.queries), self.problem.strata, self._rng)
 
         terms = SharedTerms(self.problem, Neighbourhoods(prior.rows, [prior.trees(size)]))
-        columns = self._as_sent(self._wide.best if self._wide else self._by_importance())
+        columns = self._variants.as_sent(self._wide.best if self._wide else self._by_importance())
         earlier = search.earlier.rows if search.earlier else None
         return RowSearch(terms, prior.pool(size), size, columns, validation, search.queries, self._rng, earlier=earlier)
 
@@ -115,8 +117,8 @@ class GuidedOptimizer(VipOptimizer):
         if self._wide and self._columns_are_due(self._wide):
             self._column_round = self._wide.propose()
             self.queries = self._column_round.queries
-            return [Context(each.rows, self._as_sent(each.columns)) for each in self._column_round.contexts]
-        if self._with_fewer_encodings():
+            return [Context(each.rows, self._variants.as_sent(each.columns)) for each in self._column_round.contexts]
+        if self._opening():
             return self.ask_rows(count)
         if self.rows.is_spent and self._on_proxy:
             self._search.leave_proxy()  # what has stopped paying on one model may pay on the other
@@ -129,7 +131,7 @@ class GuidedOptimizer(VipOptimizer):
         """A round of `rows` in `count` calls. Up to half of its contexts try other columns."""
         calls = self._calls_a_context(count)
         count //= calls
-        other_columns = (self._with_fewer_encodings() or self._narrower())[: count // 2]
+        other_columns = (self._opening() or self._narrower())[: count // 2]
         candidates = self.rows.propose(count - len(other_columns))
         return self._race(candidates + [Candidate(candidates[0].rows, each) for each in other_columns], calls)
 
@@ -161,17 +163,13 @@ class GuidedOptimizer(VipOptimizer):
         mean_answer = wide.learn(asked, [score.answer for score in scores])
         if mean_answer is not None:
             self.prior.update(asked.queries, mean_answer)
-        self.rows.use_columns(self._as_sent(wide.best))
+        self.rows.use_columns(self._variants.as_sent(wide.best))
 
     def _learn_rows(self, scores: list[Score]) -> None:
         rows = self.rows
-        width = len(rows.best.columns)
         before = rows.measured
         self._finish_race(scores)
-        self._encodings_are_open = False
-        self._plain |= self.problem.encodings.keys() & rows.best.columns.tolist()
-        if any(len(score.context.columns) < width for score in scores) and len(rows.best.columns) == width:
-            self._columns_to_drop /= 4
+        self._variants.learn([score.context.columns for score in scores], rows.best.columns)
         if rows.measured and rows.measured is not before:
             queries = rows.measured.batch.queries
             outside = ~np.isin(queries, rows.context().rows)
@@ -185,47 +183,29 @@ class GuidedOptimizer(VipOptimizer):
 
     def _columns_are_due(self, wide: ColumnSearch) -> bool:
         """After the race for the width, swapping rows gains more than swapping columns does."""
-        return not wide.has_its_width or (self.rows.is_spent and not wide.is_spent and not self._with_fewer_encodings())
+        return not wide.has_its_width or (self.rows.is_spent and not wide.is_spent and not self._opening())
 
     def _calls_a_context(self, count: int) -> int:
         """Two where there are rows enough: twice the queries gain more than twice the contexts do."""
         queries = self._search.queries
         has_rows = self.rows.fresh_rows(self.rows.best.rows).sum() >= 2 * queries + self.rows.size
         has_memory = 2 * queries * (self.prior.labelling.classes or 1) <= MOST_ANSWER_CELLS
-        has_calls = count >= SETTINGS.batch and count % 2 == 0 and not self._with_fewer_encodings()
+        has_calls = count >= SETTINGS.batch and count % 2 == 0 and not self._opening()
         return 2 if has_rows and has_memory and has_calls else 1
 
-    def _as_sent(self, columns: Ints) -> Ints:
-        """Columns are target-encoded, unless the model has done better without."""
-        return np.where(np.isin(columns, list(self._plain)), columns, self.problem.encoded(columns))
-
-    def _with_fewer_encodings(self) -> list[Ints]:
-        """For the first round: no column encoded, and only those of more categories than a context can learn."""
-        if not self._encodings_are_open:
-            return []
-        problem = self.problem
-        sent = self.rows.best.columns
-        plain = problem.sources(sent)
-        categories = np.array([len(problem.columns[at].categories) for at in plain])
-        some = np.where(categories > np.sqrt(self._size), sent, plain)
-        choices = {each.tobytes(): each for each in (plain, some) if not np.array_equal(each, sent)}
-        return list(choices.values())
+    def _opening(self) -> list[Ints]:
+        return self._variants.opening(self.rows.best.columns)
 
     def _narrower(self) -> list[Ints]:
-        """Where all columns fit, choices that leave out some which the forest hardly uses."""
         rows = self.rows
         if self._wide or not rows.rounds or rows.pool.askable.sum() < ROWS_TO_DROP_COLUMNS:
             return []
-        columns = rows.best.columns
-        least_first = self.prior.column_importances[self.problem.sources(columns[::-1])]
-        slight = int((least_first.cumsum() < SETTINGS.slight_importance).sum())
-        counts = {min(slight, round(times * self._columns_to_drop * len(columns))) for times in (1, 2)}
-        widths = [len(columns) - count for count in sorted(counts) if count]
-        return [columns[:width] for width in widths if width >= max(2, len(self.problem.kept))]
+        return self._variants.narrower(rows.best.columns, self.prior.column_importances)
 
     def _by_importance(self) -> Ints:
         usable = self.problem.usable
-        keys = self._search.kept_first(self.prior.column_importances[usable])
+        is_learned = usable >= self.problem.original_columns
+        keys = self._search.kept_first(self.prior.column_importances[usable] + is_learned)
         return usable[np.argsort(-keys, kind="stable")[: self._width]]
 
     def _neighbourhoods(self) -> Neighbourhoods:
@@ -236,7 +216,7 @@ class GuidedOptimizer(VipOptimizer):
         prior = self.prior
         families = [prior.trees(self._size)]
         if not self._wide:
-            families.append(self._random_trees(prior.rows, self._as_sent(prior.columns)))
+            families.append(self._random_trees(prior.rows, self._variants.as_sent(prior.columns)))
             self.regression.columns.use_prior(prior.column_effects(), in_metric_units=True)
         return Neighbourhoods(prior.rows, families)
 
