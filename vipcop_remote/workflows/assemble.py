@@ -161,7 +161,7 @@ def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunMani
     notes = [*problem.notes, *search.notes]
     if outcome.plan.sizes:
         tolerance = manifest.settings["max_rows"]["tolerance"]
-        notes.append(_size_note(problem, outcome.plan.sizes, tolerance))
+        notes.append(_size_note(problem, outcome.plan.sizes, len(rows), tolerance))
 
     notes += _notes_on_predictions(search, outcome)
     forest = outcome.check.forest if outcome.check else None
@@ -206,11 +206,18 @@ def _notes_on_predictions(search: Search, outcome: SearchOutcome) -> list[str]:
     return [note] if note else []
 
 
-def _size_note(problem: Problem, sizes: list[Size], tolerance: float) -> str:
+def _size_note(problem: Problem, sizes: list[Size], chosen: int, tolerance: float) -> str:
     if len(sizes) == 1 and sizes[0].tokens:
         reason = "No smaller context that was tried costs less at these prices"
         return f"{reason}, so the size was not cut."
     within = f"{tolerance:g}" if problem.metric.is_score else f"{100 * tolerance:g}%"
+    values = {size.rows: problem.metric.sign * size.value for size in sizes}
+    best = max(values.values())
+    if values.get(chosen, best) < best - tolerance * (1 if problem.metric.is_score else abs(best)):
+        return (
+            f"A call holds too few rows to tell whether this size's {problem.metric.name} is within "
+            f"{within} of the largest's. It was kept because it halves the price of predicting."
+        )
     cheapest = f"the cheapest whose {problem.metric.name} is within {within} of the best"
     return f"Of the sizes tried, this is {cheapest}."
 
