@@ -2,18 +2,23 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from vipcop_remote.backend import Shape
+from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import InputError, Stopped, positive_number, whole_number
 from vipcop_remote.scoring.pricing import same_price_rows
 from vipcop_remote.scoring.session import Session
-from vipcop_remote.search.calibration import calibrated_score
+from vipcop_remote.search.calibration import as_delivered, calibrate
+from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Cost, Plan, Size
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.strategy import Strategy
+from vipcop_remote.search.verdicts import margin
 from vipcop_remote.search.vip.rounds import play_round
 from vipcop_remote.search.vip.rows import RowSearch
 from vipcop_remote.strategies.guided.optimizer import GuidedOptimizer
@@ -97,9 +102,23 @@ def sized(strategy: Strategy, max_rows: int | AutoRows) -> Strategy:
     return Sizing(max_rows, strategy.batch)
 
 
+class _Measured(NamedTuple):
+    """A size's best context on some validation rows: its calibrated answers, and their metric."""
+
+    rows: Ints
+    answer: Floats
+    value: float
+
+
 @dataclass(frozen=True)
 class Sizing:
-    """The guided search at several sizes. Spare calls go to the chosen one and the next below."""
+    """The guided search at several sizes. Spare calls go to the chosen one and the next below.
+
+    Where a priced call holds few queries, its validation rows may be too few to show a loss as
+    small as the tolerance, and the choice would be luck. Quality falls slowly at first, so the
+    size that halves the price of predicting is tried second. If the rows cannot show that it is
+    worse, it is kept, and gets all the remaining calls.
+    """
 
     name: ClassVar[str] = "guided"
     auto: AutoRows
@@ -119,7 +138,9 @@ class Sizing:
         width = len(optimizer.rows.best.columns)
         prices = await _prices_by_size(search, self.auto.least(problem), width)
         searches = {search.rows: optimizer.rows}
-        measured: dict[int, Size] = {}
+        half_price = _half_price_size(search, prices, width)
+        is_settled = False
+        measured: dict[int, _Measured] = {}
         chosen = search.rows
         size = search.rows
         while True:
@@ -127,22 +148,39 @@ class Sizing:
                 searches[size] = await off_loop(optimizer.row_search, size)
             optimizer.rows = searches[size]
             await play_round(search, optimizer, lambda: optimizer.ask_rows(self.batch))
-            value = await off_loop(_calibrated_value, problem, searches[size])
-            if value is not None:
-                measured[size] = Size(size, value, prices[size])
-                chosen = self._smallest_good(problem, list(measured.values()))
+            measurement = await off_loop(_measure, problem, searches[size])
+            if measurement:
+                measured[size] = measurement
+            if measurement and not is_settled:
+                is_trial = size == half_price and searches[size].rounds <= ROUNDS_A_SIZE
+                is_settled = is_trial and await off_loop(self._cannot_tell, problem, measured, size)
+                chosen = size if is_settled else self._smallest_good(problem, measured)
 
             optimizer.rows = searches[chosen]
             plan = await off_loop(optimizer.plan)
-            yield replace(plan, sizes=[measured[rows] for rows in sorted(measured)])
-            if searches[size].rounds >= ROUNDS_A_SIZE or searches[size].is_spent:
-                size = _next_size(searches, chosen, list(prices))
+            sizes = [Size(rows, measured[rows].value, prices[rows]) for rows in sorted(measured)]
+            yield replace(plan, sizes=sizes)
+            if half_price and half_price not in searches:
+                size = half_price
+            elif searches[size].rounds >= ROUNDS_A_SIZE or searches[size].is_spent:
+                size = _next_size(searches, chosen, [chosen] if is_settled else list(prices))
 
-    def _smallest_good(self, problem: Problem, sizes: list[Size]) -> int:
+    def _smallest_good(self, problem: Problem, measured: dict[int, _Measured]) -> int:
         sign = problem.metric.sign
-        best = max(sign * size.value for size in sizes)
-        allowed = self.auto.tolerance * (1 if problem.metric.is_score else abs(best))
-        return min(size.rows for size in sizes if sign * size.value >= best - allowed)
+        best = max(sign * each.value for each in measured.values())
+        least = best - self._allowed_loss(problem, best)
+        return min(size for size, each in measured.items() if sign * each.value >= least)
+
+    def _cannot_tell(self, problem: Problem, measured: dict[int, _Measured], size: int) -> bool:
+        """Whether this size may well be as good as the largest, but the rows are too few to say."""
+        largest = measured[max(measured)]
+        loss = problem.metric.sign * (largest.value - measured[size].value)
+        doubt = _margin_of_difference(problem, largest, measured[size])
+        allowed = self._allowed_loss(problem, largest.value)
+        return doubt > allowed and loss - doubt <= allowed
+
+    def _allowed_loss(self, problem: Problem, value: float) -> float:
+        return self.auto.tolerance * (1 if problem.metric.is_score else abs(value))
 
 
 def _next_size(searches: dict[int, RowSearch], chosen: int, sizes: list[int]) -> int:
@@ -173,10 +211,30 @@ async def _prices_by_size(search: Search, least: int, columns: int) -> dict[int,
     return prices
 
 
-def _calibrated_value(problem: Problem, rows: RowSearch) -> float | None:
-    """The metric of this search's best context on its validation rows, if it has been measured."""
-    evidence = rows.evidence
+def _half_price_size(search: Search, prices: dict[int, int], columns: int) -> int | None:
+    """The largest size at which predicting costs at most half, if calls are priced and small."""
+    if search.scorer.limits.most_queries(PRICED_QUERIES, search.rows, columns) == PRICED_QUERIES:
+        return None
+    cheap = [size for size, price in prices.items() if 0 < price <= prices[search.rows] / 2]
+    return max(cheap, default=None)
+
+
+def _measure(problem: Problem, search: RowSearch) -> _Measured | None:
+    """None until this search's best context has a value on its validation rows."""
+    evidence = search.evidence
     if evidence is None:
         return None
-    _, value = calibrated_score(problem, rows.context().rows, evidence)
-    return value
+    rows, answer = evidence
+    calibration = calibrate(problem, search.context().rows, evidence)
+    answer = as_delivered(problem.metric, calibration, answer)
+    value = problem.measure(rows, answer)
+    return None if value is None else _Measured(rows, answer, value)
+
+
+def _margin_of_difference(problem: Problem, one: _Measured, other: _Measured) -> float:
+    """Half the width of a paired 95% interval, or 0 if the two share too few rows to have one."""
+    rows, in_one, in_other = np.intersect1d(one.rows, other.rows, return_indices=True)
+    if not problem.can_measure(rows):
+        return 0.0
+    judge = Judge(problem, rows, seed=0)
+    return margin(judge.score(one.answer[in_one]) - judge.score(other.answer[in_other]))
