@@ -54,6 +54,7 @@ def test_a_users_metric_is_never_given_a_single_class():
 def test_a_model_that_takes_two_queries_at_a_time(options):
     spy = Spy()
     spy.limits = Limits(queries=2)
-    assert optimize(*table(), backend=spy, run_dir="run", **options).calls == len(spy.requests) <= 32
+    result = optimize(*table(), backend=spy, run_dir="run", budget=Budget(calls=32), **options)
+    assert result.calls == len(spy.requests) <= 32
     with pytest.raises(VipcopError, match="need one model"):
         optimize(*table(), search_backend="builtin", **options)
