@@ -46,6 +46,12 @@ def test_under_a_cap_the_check_takes_the_whole_holdout_within_the_dry_run():
     assert f"default budget is {quote.calls} calls" in str(quote)
 
 
+def test_a_default_budget_grows_only_so_far():
+    quote = dry_run(X, Y, backend=connect(Spy(), limits="queries=2"), max_rows=40)
+    assert quote.calls == 320
+    assert f"of the {HOLDOUT} holdout rows" in str(quote)
+
+
 def test_a_users_budget_is_never_raised_and_the_check_is_cut_to_it():
     spy = Spy()
     result = optimize(X, Y, backend=connect(spy, limits="queries=64"), max_rows=40, budget=Budget(calls=16))

@@ -157,7 +157,8 @@ class Session:
         if self.tracker.budget.calls != before and self.connection.capacity.has_learned:
             warnings.warn(
                 f"{self.backend.name} takes only small calls, so the default budget grows from "
-                f"{before:,} calls to {calls:,}. To spend less, stop and give a budget.",
+                f"{before:,} calls to {self.tracker.budget.calls:,}. "
+                "To spend less, stop and give a budget.",
                 VipcopWarning,
                 stacklevel=1,
             )

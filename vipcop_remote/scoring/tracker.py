@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from vipcop_remote.errors import BudgetSpent, Stopped
-from vipcop_remote.scoring.budget import Amount, Budget, Ledger
+from vipcop_remote.scoring.budget import MOST_DEFAULT_CALLS, Amount, Budget, Ledger
 from vipcop_remote.scoring.journal import Journal
 
 
@@ -119,7 +119,8 @@ class BudgetTracker:
         self.raise_default(self._journal.load(Stretched).default_calls)
 
     def raise_default(self, calls: int) -> None:
-        """Raise a default budget to this many calls. A user's own is never raised."""
+        """Raise a default budget to this many calls, within its bound. A user's own is never raised."""
+        calls = min(calls, MOST_DEFAULT_CALLS)
         if self.is_default and calls > (self.budget.calls or calls):
             self.budget = self._own.budget = Budget(calls)
             self._journal.save(Stretched(calls))

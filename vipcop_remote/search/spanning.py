@@ -15,7 +15,7 @@ from vipcop_remote.core.context import Ints
 from vipcop_remote.core.schema.columns import categorical_positions
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.scoring.budget import Amount, Budget
+from vipcop_remote.scoring.budget import MOST_DEFAULT_CALLS, Amount, Budget
 from vipcop_remote.scoring.fitting import body_of, may_exceed
 from vipcop_remote.scoring.pending import PendingRequest, names_of
 from vipcop_remote.scoring.pricing import search_queries
@@ -24,7 +24,7 @@ from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.state import Search
 
 ROUND_QUERIES = 500  # the validation rows are as many, and fewer would calibrate poorly
-CALLS_A_PIECE = 32  # a round's queries get one more call for each this many in a user's budget
+CALLS_A_PIECE = 32  # a round's queries get one more call for each this many in the budget
 USEFUL_CONTEXTS = 16  # four rounds, which is what a default budget leaves the search
 FEWEST_CONTEXTS = 4  # one round; the holdout is cut before the search gets less
 SPARE_DRAWS = 2  # one more of each baseline, without which few leads become a verdict
@@ -75,7 +75,7 @@ async def round_queries(session: Session, problem: Problem, rows: int, columns: 
     if in_a_call < room:
         return in_a_call
     calls = round(ROUND_QUERIES / room)
-    for budget in _users_budgets(session):
+    for budget in _hard_caps(session):
         calls = min(calls, budget.calls // CALLS_A_PIECE if budget.calls else calls)
     return room * max(1, calls)
 
@@ -197,7 +197,7 @@ class _Costs:
         return USEFUL_CONTEXTS * ask.calls + contexts * check.calls
 
     async def affordable_holdout(self, whole: int, ask: Amount, contexts: int) -> int:
-        budgets = _users_budgets(self.session)
+        budgets = _hard_caps(self.session)
         check_share = contexts * _share(await self.check(whole), budgets)
         if check_share + FEWEST_CONTEXTS * _share(ask, budgets) <= 1:
             return whole
@@ -224,9 +224,10 @@ def _holdout_size(problem: Problem) -> int:
     return min(len(problem.holdout), Backend.query_rows)
 
 
-def _users_budgets(session: Session) -> list[Budget]:
-    budgets = session.tracker.budgets
-    return budgets[1:] if session.tracker.is_default else budgets
+def _hard_caps(session: Session) -> list[Budget]:
+    """The budgets that cannot grow, and the most that a default one can grow to."""
+    own, *shared = session.tracker.budgets
+    return [Budget(MOST_DEFAULT_CALLS) if session.tracker.is_default else own, *shared]
 
 
 def _share(cost: Amount, budgets: list[Budget]) -> float:
