@@ -4,7 +4,7 @@ python -m benchmarks.reliability [--contexts 100] [--official]
 
 Each cell scores the same contexts in a process of its own, and starts that again on the same run
 folder after a kill, a spent quota or a spent budget. Most of a cell's time is spent waiting for a
-rate limit or a timeout, so the protocols run side by side. The exit status is 1 if our client
+rate limit or a timeout, so cells run side by side. The exit status is 1 if our client
 lost an answer, gave a wrong one, overspent or left an upload behind.
 """
 
@@ -19,6 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 os.environ["TABPFN_CLIENT_TIMEOUT"] = os.environ["TABPFN_CLIENT_UPLOAD_TIMEOUT"] = "4"
@@ -37,6 +38,7 @@ from vipcop_remote import Budget, Context, Scorer, VipcopError, connect
 
 WORKERS = 16
 TIMEOUT = 4.0  # seconds, where requests may hang; with less, a busy machine causes timeouts of its own
+CELLS_AT_ONCE = 8
 RATE = 20  # calls a second
 TOKEN_LIFE = 10  # seconds, so that SAP's token is renewed during a cell
 X, Y = table(1100)
@@ -55,6 +57,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 class Scene:
     """What goes wrong. The quota, the budget and the moments of the kills are shares of the contexts."""
 
+    latency: float = 0.05
     faults: float = 0.0
     rate: int | None = None
     is_told_rate: bool = False
@@ -70,7 +73,7 @@ SCENES = {
     "rate, told": Scene(rate=RATE, is_told_rate=True),
     "rate, untold": Scene(rate=RATE),
     "rate, no Retry-After": Scene(rate=RATE, retry_after=False),
-    "kills": Scene(kills=(0.2, 0.5, 0.8)),
+    "kills": Scene(kills=(0.2, 0.5, 0.8), latency=1.0),  # so that a kill finds calls under way
     "quota": Scene(quota=0.5),
 }
 
@@ -106,7 +109,7 @@ def score(arguments, contexts, folder, budget, pipe):
 
 
 def attempt(service, scene, contexts, folder, *, budget=None, kill_at=None):
-    """Run `score` to its end, or kill it once the service has billed `kill_at` calls."""
+    """Run `score` to its end, or kill it while it waits for answer number `kill_at`."""
     receiver, sender = PROCESSES.Pipe(duplex=False)
     arguments = arguments_for(service, scene)
     process = PROCESSES.Process(target=score, args=(arguments, contexts, folder, budget, sender))
@@ -117,6 +120,7 @@ def attempt(service, scene, contexts, folder, *, budget=None, kill_at=None):
             return receiver.recv()
         while service.billed < kill_at and not receiver.poll(0.002):
             pass
+        time.sleep(scene.latency / 2)
         process.kill()
         return None
     finally:
@@ -168,7 +172,7 @@ def measure(protocol, client, scene_name, contexts):
     scene = SCENES[scene_name]
     quota = scene.quota and int(scene.quota * len(contexts))
     options = {"faults": scene.faults, "rate": scene.rate, "quota": quota}
-    with PROTOCOLS[protocol](latency=0.05, hang=TIMEOUT + 1, **options) as service:
+    with PROTOCOLS[protocol](latency=scene.latency, hang=TIMEOUT + 1, **options) as service:
         service.retry_after = scene.retry_after
         began = time.perf_counter()
         answers, overspent = client(service, scene, contexts)
@@ -203,15 +207,13 @@ def main():
     rng = np.random.default_rng(0)
     contexts = [Context(rng.permutation(1000)[:100], range(4)) for _ in range(args.contexts)]
 
-    def every_scene(protocol):
-        rows = [measure(protocol, ours, name, contexts) for name in args.scenes]
-        if args.official and protocol in ("self-hosted", "priorlabs"):
-            names = [name for name in args.scenes if name in ("faults", "rate, untold")]
-            rows += [measure(protocol, official, name, contexts) for name in names]
-        return pd.DataFrame(rows)
-
-    with ThreadPoolExecutor(len(args.protocols)) as pool:
-        rows = pd.concat(pool.map(every_scene, args.protocols))
+    cells = [(protocol, ours, scene) for scene in args.scenes for protocol in args.protocols]
+    with ThreadPoolExecutor(CELLS_AT_ONCE) as pool:
+        records = list(pool.map(lambda cell: measure(*cell, contexts), cells))
+    if args.official:  # one at a time, since it keeps its address in a global
+        for protocol, scene in product(("self-hosted", "priorlabs"), ("faults", "rate, untold")):
+            records.append(measure(protocol, official, scene, contexts))
+    rows = pd.DataFrame(records)
     print(rows.to_string(index=False))
     sys.exit(int(rows.loc[rows["client"] == "ours", MUST_BE_ZERO].to_numpy().any()))
 
