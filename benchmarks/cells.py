@@ -1,6 +1,6 @@
 """What `max_rows="auto"` saves on a service that bills by the cell.
 
-python -m benchmarks.cells FOLDER [--tables bank credit] [--seeds 3] [--calls 32]
+python -m benchmarks.cells FOLDER [--tables bank credit] [--seeds 3] [--calls N]
 
 The service is the tests' imitation of SAP RPT 1.6, with kernel ridge regression behind it, so the
 scores are not RPT's. A full context has 2,048 rows and every column. The cells are those that the
@@ -49,7 +49,7 @@ def measure(path, seed, calls, context):
     x, x_test, y, y_test = train_test_split(frame, labels, test_size=0.2, stratify=labels, random_state=seed)
     with Rpt(model=kernel_ridge) as service, tempfile.TemporaryDirectory() as cache:
         os.environ["VIPCOP_CACHE_DIR"] = cache
-        options = {"budget": Budget(calls=calls), "seed": seed, **CONTEXTS[context]}
+        options = {"budget": Budget(calls=calls) if calls else None, "seed": seed, **CONTEXTS[context]}
         result = optimize(x, y, backend=service.connect(), **options)
         search_cells = service.cells
         auroc = roc_auc_score(y_test == result.classes[1], result.predict_proba(x_test)[:, 1])
@@ -74,7 +74,7 @@ def main():
     parser.add_argument("--tables", nargs="+", default=["bank", "credit"])
     parser.add_argument("--contexts", nargs="+", default=list(CONTEXTS), choices=CONTEXTS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--calls", type=int, default=32)
+    parser.add_argument("--calls", type=int, help="by default, the budget that a search sets itself")
     args = parser.parse_args()
     warnings.simplefilter("ignore", VipcopWarning)
     rows = pd.DataFrame(
