@@ -47,11 +47,11 @@ def test_one_reply_from_a_stale_replica_loses_no_paid_answer():
 
     backend = Replicas()
     result = search(backend, calls=3)
-    backend.stale = 3 + 9
+    backend.stale = result.calls + 9
     with pytest.raises(VipcopError, match="model changed"):
         result.predict(X)
     assert len(result.predict(X)) == 600
-    assert len(backend.requests) == 3 + 10 + 1
+    assert len(backend.requests) == result.calls + 10 + 1
 
 
 async def test_a_scorer_that_has_given_old_answers_refuses_new_ones_but_only_once():
