@@ -23,7 +23,7 @@ STOPPING_ROWS = 200  # with fewer, none can be spared to tell when to stop
 MOST_TOTAL_WORK = 350_000_000  # over all rounds; a large table takes fewer and longer steps
 PROBED_ROWS = 200
 LEARNING_RATE = 0.15
-MOST_BINS = 127  # finer ones cost time and gain nothing
+MOST_BINS = 255  # scikit-learn's limit; a map's coordinates need them all
 
 _THREAD_POOLS = ThreadpoolController()
 

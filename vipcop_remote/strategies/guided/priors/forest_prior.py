@@ -192,7 +192,8 @@ class ForestPrior:
         if problem.classes is None:
             return trust * self._belief + (1 - trust) * self._labels
         sharp = self._belief
-        if metric.on_labels or metric.balance:
+        # A logit ranks the rows already, and a surer model would only blur the ends of that ranking.
+        if metric.on_labels or (metric.balance and not problem.has_learned_columns):
             sharp = sharpened(self._belief, self._weights, 1 if metric.on_labels else SETTINGS.confidence)
         class_sizes = self._labels[: self._original_count].sum(0)
         share_held = size * self.class_weights / (class_sizes @ self.class_weights)
