@@ -43,6 +43,8 @@ class GuidedOptimizer(VipOptimizer):
         # A user's metric picks each round's winner, and can be measured only on true labels.
         picks_winners = self.problem.metric.custom and self.problem.classes is not None
         self._validation_share = 0.5 if picks_winners else validation_share
+        self._validation_by_count = {0: self._validation[:0]}
+        """Searches of several sizes get the same validation rows, so that they can be compared."""
         self._on_proxy = search.on_proxy
         self._column_round: Round | None = None
         self._variants = ColumnVariants(self.problem, self._size)
@@ -86,9 +88,11 @@ class GuidedOptimizer(VipOptimizer):
         prior = self.prior
         fresh_rows = len(self.candidates) - size
         count = max(2, round(search.queries * self._validation_share), search.queries - fresh_rows)
-        validation = self._validation[:0]
-        if count:
-            validation = stratified(self._validation, min(count, search.queries), self.problem.strata, self._rng)
+        count = min(count, search.queries)
+        if count not in self._validation_by_count:
+            drawn = stratified(self._validation, count, self.problem.strata, self._rng)
+            self._validation_by_count[count] = drawn
+        validation = self._validation_by_count[count]
 
         terms = SharedTerms(self.problem, Neighbourhoods(prior.rows, [prior.trees(size)]))
         columns = self._variants.as_sent(self._wide.best if self._wide else self._by_importance())
