@@ -170,7 +170,7 @@ def _forest_values(search: Search) -> tuple[Floats, Floats]:
         wide = ColumnSearch(search, ColumnEffects(problem, search.rng))
     candidates = choose_candidates(problem, search.rows, search.rng)
     columns = wide.best if wide else problem.usable
-    prior = ForestPrior(problem, candidates, search.validation, columns, search.rng)
+    prior = ForestPrior(problem, candidates, search.validation, columns, search.booster, search.rng)
     return prior.starting_values(), wide.values if wide else prior.column_importances
 
 

@@ -49,7 +49,6 @@ class ForestPrior:
         self._candidate_count = len(candidates)
         # Zeros and ones are exact in half the memory.
         self._labels = labelling.of(self.rows).astype(np.float32 if labelling.classes else float)
-        self._is_quantile = booster.quantile is not None
         self._seed = int(rng.integers(2**31))
 
         original = candidates[candidates < problem.original_rows]
@@ -161,10 +160,12 @@ class ForestPrior:
             share = share_of_second(first[judged], second[judged], self._labels[judged], weights)
             return (1 - share) * first + share * second
 
+        forest = labelling.reweighed(votes, self.class_weights)
         belief = weighed(boosted_answer(problem, booster, self.rows), booster.rows)
-        if booster.quantile is not None:  # the forest knows only means
-            return belief
-        belief = blended(labelling.reweighed(votes, self.class_weights), belief)
+        if booster.quantile is not None:
+            # Quantiles cannot be blended with means. After drift, a mean is corrected more safely.
+            return belief if problem.times is None else forest
+        belief = blended(forest, belief)
         latest = latest_rows(problem)
         if problem.can_measure(latest):
             belief = blended(belief, weighed(Booster(problem, latest, self._seed).answer(self.rows), latest))
@@ -187,13 +188,11 @@ class ForestPrior:
         """
         problem = self._problem
         metric = problem.metric
-        # A label says nothing of a quantile until the metric weighs its error.
-        trust: Floats | float = 1 if problem.times is None or self._is_quantile else 1 - SETTINGS.drift_doubt
+        trust: Floats | float = 1 if problem.times is None else 1 - SETTINGS.drift_doubt
         if problem.classes is None:
             return trust * self._belief + (1 - trust) * self._labels
         sharp = self._belief
-        # A logit ranks the rows already, and a surer model would only blur the ends of that ranking.
-        if metric.on_labels or (metric.balance and not problem.has_learned_columns):
+        if metric.on_labels or metric.balance:
             sharp = sharpened(self._belief, self._weights, 1 if metric.on_labels else SETTINGS.confidence)
         class_sizes = self._labels[: self._original_count].sum(0)
         share_held = size * self.class_weights / (class_sizes @ self.class_weights)
