@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.context import Ints
 from vipcop_remote.core.schema.columns import Column
 from vipcop_remote.data.boosted_trees import BoostedTrees
 from vipcop_remote.data.problem import Problem
@@ -30,8 +30,9 @@ class ColumnRecipe:
         boosted = problem.boosted if len(logits) else None
 
         inputs = own
-        for maker in filter(None, (projection, boosted)):
-            inputs = np.union1d(inputs, np.array(maker.sources, np.int64))
+        for maker in (projection, boosted):
+            if maker:
+                inputs = np.union1d(inputs, np.array(maker.sources, np.int64))
         # Learned columns come from the encodings, and a context that has them holds no plain codes of those.
         is_encoded = set(problem.encodings) - set(sent.tolist())
         return cls(
@@ -41,7 +42,7 @@ class ColumnRecipe:
         )
 
 
-def hash_rows(x: Floats) -> np.ndarray:
+def hash_rows(x: np.ndarray) -> np.ndarray:
     """Equal for rows with the same cells, in single precision."""
     cells = np.nan_to_num(x, nan=np.inf).astype(np.float32)
     return pd.util.hash_pandas_object(pd.DataFrame(cells), index=False).to_numpy()

@@ -82,8 +82,8 @@ class Column:
             positions = np.append(self._category_codes(words, Style.of(values)), np.nan)
             if self.encoding is None:
                 return positions[codes]
-            numbers = [self.encoding[at] for at in np.nan_to_num(positions, nan=-1).astype(int).tolist()]
-            return np.array(numbers)[codes]
+            means = [self.encoding[at] for at in np.nan_to_num(positions, nan=-1).astype(int).tolist()]
+            return np.array(means)[codes]
         if self.kind == "number" and abs(self.offset) >= FLOAT64_WHOLE:
             integers = long_integers(values)
             if integers is not None:

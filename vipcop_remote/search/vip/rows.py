@@ -248,7 +248,8 @@ class RowSearch:
             # A context is judged on later rows, so it leans on recent ones more than the forest does.
             starts.append(self.start(0, 0, kept_back + SETTINGS.recency**2 * lateness(times[self.pool.rows])))
         while len(starts) < max(count, 1):
-            starts.append(self.start(*STARTS[len(starts) % len(STARTS)], extra=kept_back))
+            clean, hard = STARTS[len(starts) % len(STARTS)]
+            starts.append(self.start(clean, hard, kept_back))
         return starts[:count]
 
     def _swaps(self, measured: Measured, count: int) -> list[Ints]:
