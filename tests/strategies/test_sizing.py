@@ -2,7 +2,7 @@ import pytest
 
 from tests.fakes.models import Spy, table
 from tests.strategies.test_routed import intricate
-from vipcop_remote import AutoRows, Budget, VipcopError, dry_run, load, optimize
+from vipcop_remote import AutoRows, Budget, Limits, VipcopError, dry_run, load, optimize
 
 
 class Priced(Spy):
@@ -33,6 +33,31 @@ def test_nothing_is_given_up_where_the_tariff_saves_nothing():
     flat = optimize(x, y, backend=Priced(10**6), max_rows="auto")
     assert len(flat.rows) == 2400
     assert "the size was not cut" in str(flat)
+
+
+class SmallCalls(Spy):
+    """It bills by the cell, and takes few queries."""
+
+    limits = Limits(rows=800, queries=200)
+
+    async def price(self, shape, call):
+        return (shape.rows + shape.queries) * shape.columns
+
+
+def test_where_calls_are_too_small_to_compare_sizes_the_price_is_halved():
+    spy = SmallCalls()
+    result = optimize(*table(3000, noise=1.5), backend=spy, max_rows="auto", budget=Budget(calls=32))
+    assert len(result.rows) == 200
+    assert {len(each.x) for each in spy.requests} == {800, 200}
+
+
+def test_small_calls_still_give_up_a_size_that_is_clearly_worse():
+    def useless_when_small(_, request, answer):
+        return answer if len(request.x) > 200 else answer[::-1]
+
+    backend = SmallCalls(useless_when_small)
+    result = optimize(*table(3000), backend=backend, max_rows="auto", budget=Budget(calls=32))
+    assert len(result.rows) > 200
 
 
 def test_the_baselines_have_the_chosen_size_and_the_budget_holds():
