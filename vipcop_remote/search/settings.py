@@ -44,8 +44,6 @@ class Settings:
     """A row that alone would double a column's variance in the context is disfavoured by this log factor."""
     recency: float = 3
     """In a table with a time order, the last row is favoured over the first by this log factor."""
-    drift_doubt: float = 0.25
-    """There, a query's own label is at least this share of its target, since local models know only the past."""
 
     folds: int = 3
     """Columns look good on the rows that picked them, so a round asks about a fold that did not."""

@@ -67,7 +67,8 @@ class ForestPrior:
         # The small additions keep every row possible.
         self._clean = np.log(self._agreement(self._belief, self._labels) / best + 1e-3)
         self._hard = np.log(1.02 - best if labelling.classes else spread + 0.01)
-        self._outlyingness = outlyingness(x, self._weights, np.random.default_rng(self._seed))
+        stakes = np.minimum(self._forest.importances * len(columns), 1)
+        self._outlyingness = outlyingness(x, self._weights, stakes, np.random.default_rng(self._seed))
         if problem.times is not None:
             self._favour_recent_rows(problem.times[candidates])
         if problem.validation_may_differ:
@@ -153,11 +154,13 @@ class ForestPrior:
         judged = slice(self._candidate_count, None)
         weights = labelling.weights(self.rows[judged], labelling.class_weights(self.rows[judged]))
 
+        clusters = problem.clusters_of(self.rows[judged])
+
         def weighed(answer: Floats, seen: Ints) -> Floats:
             return labelling.reweighed(labelling.matrix(answer), labelling.class_weights(seen))
 
         def blended(first: Floats, second: Floats) -> Floats:
-            share = share_of_second(first[judged], second[judged], self._labels[judged], weights)
+            share = share_of_second(first[judged], second[judged], self._labels[judged], weights, clusters)
             return (1 - share) * first + share * second
 
         forest = labelling.reweighed(votes, self.class_weights)
@@ -188,15 +191,14 @@ class ForestPrior:
         """
         problem = self._problem
         metric = problem.metric
-        trust: Floats | float = 1 if problem.times is None else 1 - SETTINGS.drift_doubt
         if problem.classes is None:
-            return trust * self._belief + (1 - trust) * self._labels
+            return self._belief
         sharp = self._belief
         if metric.on_labels or metric.balance:
             sharp = sharpened(self._belief, self._weights, 1 if metric.on_labels else SETTINGS.confidence)
         class_sizes = self._labels[: self._original_count].sum(0)
         share_held = size * self.class_weights / (class_sizes @ self.class_weights)
-        trust = trust * (1 - np.sqrt(np.minimum(share_held, 1)))[problem.y[self.rows], None]
+        trust = (1 - np.sqrt(np.minimum(share_held, 1)))[problem.y[self.rows], None]
         return trust * sharp + (1 - trust) * self._labels
 
     def _judge_every_label(self, votes: Floats) -> Floats:

@@ -33,7 +33,7 @@ def latest_rows(problem: Problem) -> Ints:
     return rows[:0] if problem.times is None else rows[lateness(problem.times[rows]) >= 3 / 4]
 
 
-def share_of_second(first: Floats, second: Floats, labels: Floats, weights: Floats) -> float:
+def share_of_second(first: Floats, second: Floats, labels: Floats, weights: Floats, clusters: Ints | None) -> float:
     """The blend of two answers about validation rows that is nearest the labels, shrunk to a half.
 
     A booster usually beats a forest. It does not after drift, on groups that it has learned by
@@ -45,7 +45,9 @@ def share_of_second(first: Floats, second: Floats, labels: Floats, weights: Floa
     if spread <= 0:
         return 0.5
     lead = agreements.sum() / spread
-    variance = len(weights) * agreements.var() / spread**2
+    if clusters is not None:
+        agreements = np.bincount(np.unique(clusters, return_inverse=True)[1], agreements)
+    variance = len(agreements) * agreements.var() / spread**2
     return float(np.clip(0.5 + lead / (1 + variance / PRIOR_DEVIATION**2), 0, 1))
 
 
