@@ -16,13 +16,15 @@ from vipcop_remote.search.sampling import stratified, top
 
 MOST_COLUMNS = 150  # of a wide table, by their F-scores; each one more costs as much as the first
 MOST_WORK = 5_000_000  # rows times columns times trees in a round, which is a second or two
-MOST_TREES = 500  # a round grows a tree for each class, so many classes get fewer rounds
-MOST_ROUNDS = 150
+MOST_TOTAL_WORK = 350_000_000  # over all rounds; a large table takes fewer and longer steps
+MOST_TREES = 150  # a round grows a tree for each class, so several classes get fewer rounds
+USEFUL_ROUNDS = 15  # with fewer, boosting is no fair rival, so many classes get more trees
+TREES_OF_MANY_CLASSES = 1500
 FEWEST_ROUNDS = 3
 STOPPING_ROWS = 200  # with fewer, none can be spared to tell when to stop
-MOST_TOTAL_WORK = 350_000_000  # over all rounds; a large table takes fewer and longer steps
 PROBED_ROWS = 200
-LEARNING_RATE = 0.15
+LEARNING_RATE = 0.15  # for `MOST_TREES` rounds
+MOST_LEARNING_RATE = 0.45  # a third of the rounds at this rate lose 0.001 of AUROC
 MOST_BINS = 255  # scikit-learn's limit; a map's coordinates need them all
 
 _THREAD_POOLS = ThreadpoolController()
@@ -74,13 +76,12 @@ class Booster:
             sizes = np.bincount(y)
             can_stop &= bool(sizes[sizes > 0].min() >= 2)  # its split is stratified
         kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
-        wanted_rounds = int(np.clip(MOST_TREES // trees_a_round, FEWEST_ROUNDS, MOST_ROUNDS))
-        rounds = min(wanted_rounds, max(FEWEST_ROUNDS, MOST_TOTAL_WORK // (x.size * trees_a_round)))
+        rounds = _rounds(trees_a_round, x.size)
         self.quantile = None if classes else wanted_quantile(problem.metric, y)
         loss = {} if self.quantile is None else {"loss": "quantile", "quantile": self.quantile}
         self.model = kind(
             **loss,
-            learning_rate=LEARNING_RATE * wanted_rounds / rounds,
+            learning_rate=min(LEARNING_RATE * MOST_TREES / rounds, MOST_LEARNING_RATE),
             max_iter=rounds,
             max_bins=int(np.clip(len(rows) // 40, 16, MOST_BINS)),  # on few rows, finer bins only cost time
             min_samples_leaf=int(np.clip(len(rows) // 10, 1, 20)),
@@ -116,6 +117,13 @@ class Booster:
                 return self.model.decision_function(x).reshape(len(rows), -1)
         logs = np.log(self.answer(rows)[:, classes] + 1 / len(self.rows))  # it never saw a rare class
         return logs - logs.mean(1, keepdims=True)
+
+
+def _rounds(trees_a_round: int, cells: int) -> int:
+    """Few enough that boosting takes less time than the rest of a search's own work."""
+    for_many_classes = min(USEFUL_ROUNDS, TREES_OF_MANY_CLASSES // trees_a_round)
+    wanted = max(MOST_TREES // trees_a_round, for_many_classes)
+    return max(FEWEST_ROUNDS, min(wanted, MOST_TOTAL_WORK // (cells * trees_a_round)))
 
 
 def wanted_quantile(metric: Metric, y: Floats) -> float | None:
