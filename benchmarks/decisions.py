@@ -13,30 +13,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.tables import model, read
+from benchmarks.jobs import CONTEXT, JOBS, split
+from benchmarks.tables import model
 from vipcop_remote import VipcopWarning, optimize
 
-REGRESSIONS = {
-    "california_housing": {},
-    "health_spend": {"group": "person"},
-    "hotel_rates": {"time": "arrival_date"},
-}
-MOST_TEST_ROWS = 12_000
-CONTEXT = {"max_rows": 1000, "max_columns": 100}
+REGRESSIONS = ("california_housing", "health_spend", "hotel_rates")
 TOP_SHARE = 0.02
 COST_OF_A_DEFAULT = 10
-
-
-def split(folder, name, seed, time=None, group=None):
-    x, labels = read(next(folder.rglob(f"{name}.parquet")))
-    y = labels.to_numpy(float) if name in REGRESSIONS else pd.factorize(labels, sort=True)[0]
-    rng = np.random.default_rng(seed)
-    keys = pd.factorize(x[time or group], sort=True)[0] if time or group else np.arange(len(y))
-    if not time:
-        keys = rng.permutation(keys.max() + 1)[keys]
-    is_test = keys > np.quantile(keys, 0.8)
-    test = rng.permutation(np.flatnonzero(is_test))[:MOST_TEST_ROWS]
-    return x[~is_test].reset_index(drop=True), y[~is_test], x.iloc[test], y[test]
 
 
 def coverage(result, x, y):
@@ -49,8 +32,8 @@ def coverage(result, x, y):
 
 def measure_intervals(folder, name, backend, seed):
     """After a search; for 1,000 rows that fit whole; and with time, after calibrating on newer rows."""
-    roles = REGRESSIONS[name]
-    x, y, x_test, y_test = split(folder, name, seed, **roles)
+    roles = JOBS[name]
+    x, y, x_test, y_test = split(folder, name, seed)
     options = {"backend": backend, "task": "regression", "seed": seed, **roles, **CONTEXT}
     result = optimize(x, y, **options)
     yield "searched", coverage(result, x_test, y_test)

@@ -141,3 +141,12 @@ def test_free_text_is_left_out_and_rare_categories_of_many_become_missing():
     common = frame[frame["town"] == 1][:9]
     answers = [result.predict_proba(common.assign(plan=word)) for word in ("basic", "BASIC")]
     assert np.array_equal(*answers)
+
+
+@pytest.mark.parametrize("roles", [{"time": "day"}, {"group": "who"}])
+def test_a_search_asks_about_fresh_training_rows_too(roles):
+    frame, y = panel(2000)
+    spy = Spy()
+    result = optimize(frame, y, backend=spy, keep=["a"], **roles, **SMALL)
+    asked = [set(request.queries[:, 0]) & set(frame["a"][result.row_searched]) for request in spy.requests]
+    assert len({frozenset(rows) for rows in asked if rows}) > 1

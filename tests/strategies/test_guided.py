@@ -143,3 +143,10 @@ def test_nothing_is_searched_where_the_kept_columns_leave_no_choice():
     result = optimize(*table(300, 20), backend=Spy(), max_columns=2, keep=[3, 0])
     assert list(result.columns) == [0, 3]
     assert result.calls <= 3
+
+
+def test_a_wild_cell_that_would_set_a_columns_scale_stays_out():
+    x, y = table(4000)
+    wild = np.arange(0, 4000, 200)
+    x[wild, 0] *= 10_000
+    assert not np.isin(wild, optimize(x, y, max_rows=300, budget=Budget(calls=12)).rows).any()

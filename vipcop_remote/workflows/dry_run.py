@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from vipcop_remote.backend import Limits, Shape
 from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
 from vipcop_remote.scoring.budget import NOTHING, Amount
@@ -40,7 +42,9 @@ async def estimate_model(
     if search.largest and session is not search.scorer.proxy_session:
         rows = min(search.largest.rows, len(problem.original_train))
         sends += f". The final check also tries one context of {replace(search.largest, rows=rows)}"
-    columns = [problem.columns[position].name for position in problem.usable]
+    # The baselines may hold columns that the search itself leaves to the learned ones.
+    positions = np.union1d(problem.usable, problem.without_synthetic().usable)
+    columns = [problem.columns[position].name for position in positions]
     if cost.rows:
         notes = [*notes, _SHRINKING]
     return await cost_estimate(session, most, sends, columns, notes)
