@@ -5,7 +5,7 @@ descent: one call at a time, each with fewer queries, until one is answered. Its
 remembered as the limit, and the other calls go out together again.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from vipcop_remote.core.context import Floats
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.errors import CAUSE, ModelFailed, TimedOut, TooLarge, VipcopError
+from vipcop_remote.scoring.capacity import LARGE_BATCH
 from vipcop_remote.scoring.dispatch import RunState
 from vipcop_remote.scoring.fitting import ABOUT_AS_LARGE, FEWEST_QUERIES, Fit, body_of, context_too_large
 from vipcop_remote.scoring.pending import PendingRequest
@@ -33,6 +34,8 @@ class Trial:
     refusal: TooLarge
     blames_queries: bool
     """Whether the limit is on the number of queries, and not on the body."""
+    then: "Trial | None" = None
+    """The next step, if this one only asks whether the service answers at all."""
 
     @property
     def follows_timeout(self) -> bool:
@@ -71,6 +74,11 @@ class Batch:
     @property
     def is_descending(self) -> bool:
         return self._trial is not None
+
+    @property
+    def follows_refusal(self) -> bool:
+        """Whether it is descending, and not just for timeouts."""
+        return self._trial is not None and not self._trial.follows_timeout
 
     @property
     def is_settled(self) -> bool:
@@ -116,7 +124,9 @@ class Batch:
             if key not in self._open:
                 continue
             if isinstance(outcome, np.ndarray):
-                if trial:
+                if trial and trial.then:
+                    self._trial = trial.then
+                elif trial:
                     await self._learn(trial, call)
                 if call_key == key:
                     self._settle(key, outcome)
@@ -178,6 +188,10 @@ class Batch:
             self._settle(key, TooLarge(f"{problem}{CAUSE}{refusal}", billed=refusal.billed))
             return
         self._trial = Trial(key, _fewer(queries, refusal.billed), refusal, blames_queries)
+        has_far_to_go = self._trial.queries > 2 * LARGE_BATCH
+        if self._trial.follows_timeout and has_far_to_go and not self._answers.has_any():
+            # Each step is billed, and a service that is down would time out on them all.
+            self._trial = replace(self._trial, queries=LARGE_BATCH // 2, then=self._trial)
 
     async def _learn(self, trial: Trial, answered: PendingRequest) -> None:
         self.has_learned = True

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from vipcop_remote.errors import BudgetSpent, InputError, positive_number, whole_number
 
 DEFAULT_CALLS = 32  # for a search that is given no budget
-MOST_DEFAULT_CALLS = 320  # what that may grow to; enough for a whole holdout at 64 queries a call
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class Learned:
         answered_context: The bytes of that body's context.
         answered_queries: The number of its queries.
         refused_context: The bytes of a context that was refused with hardly any queries.
+        from_timeout: Whether the larger calls timed out, and were not refused.
         until: When to find out again.
     """
 
@@ -39,7 +40,15 @@ class Learned:
     answered_context: int | None = None
     answered_queries: int | None = None
     refused_context: int | None = None
+    from_timeout: bool = False
     until: float = 0.0
+
+
+def has_unknown_limits(backend: Backend) -> bool:
+    """Whether it is a service that has not said how many queries or bytes a call may have."""
+    limits = backend.limits
+    is_stated = limits.queries or limits.query_cells or limits.row_pairs or limits.bytes
+    return bool(backend.host) and not is_stated
 
 
 class Capacity:
@@ -77,7 +86,7 @@ class Capacity:
     def learn(self, *, from_timeout: bool = False, **sizes: int | None) -> None:
         """Replace these fields of `learned`."""
         until = time.time() + (TIMEOUTS_BELIEVED_FOR if from_timeout else REFUSALS_BELIEVED_FOR)
-        self._learned = replace(self.learned, until=until, **sizes)
+        self._learned = replace(self.learned, from_timeout=from_timeout, until=until, **sizes)
         self.has_learned = True
         for unit in ("queries", "bytes"):
             if sizes.get(unit):
@@ -91,7 +100,8 @@ class Capacity:
 
     def note_answer(self, shape: Shape) -> None:
         self._most_cells_answered = max(self._most_cells_answered, _cells(shape))
-        self._timeouts_in_a_row = 0
+        if shape.queries > LARGE_BATCH:
+            self._timeouts_in_a_row = 0
 
     def has_answered(self, shape: Shape) -> bool:
         """Whether a call at least this large has been answered."""

@@ -73,6 +73,8 @@ class Session:
         self._cleaner = UploadCleaner(state)
         self._runner = CallRunner(state, self._cleaner)
         self._prices: dict[Shape, int] = {}
+        self._grown_from: int | None = None
+        self._has_warned_of_growth = False
         self.has_learned_limits = False
         """Whether a refusal in this session has shown a limit that was not known."""
         self.may_start_over = False
@@ -150,18 +152,18 @@ class Session:
             answers.append(outcome if isinstance(outcome, VipcopError) else request.decode(outcome))
         return answers
 
+    @property
+    def most_budget(self) -> Budget:
+        """What its own budget can grow to. Timeouts may be a passing fault, so they raise nothing."""
+        is_after_timeouts = self.connection.capacity.learned.from_timeout
+        return self.tracker.budget if is_after_timeouts else self.tracker.ceiling
+
     def raise_default_budget(self, calls: int) -> None:
-        """Let a default budget cover this many calls, and warn if no dry run could have said so."""
+        """Let a default budget cover this many calls, within the ceiling that a dry run quotes."""
         before = self.tracker.budget.calls
-        self.tracker.raise_default(calls)
-        if self.tracker.budget.calls != before and self.connection.capacity.has_learned:
-            warnings.warn(
-                f"{self.backend.name} takes only small calls, so the default budget grows from "
-                f"{before:,} calls to {self.tracker.budget.calls:,}. "
-                "To spend less, stop and give a budget.",
-                VipcopWarning,
-                stacklevel=1,
-            )
+        self.tracker.raise_default(min(calls, self.most_budget.calls or 0))
+        if self.tracker.budget.calls != before:
+            self._grown_from = self._grown_from or before
 
     def resume(self) -> None:
         """Go on after a stop, as a long-lived session must once its service is back."""
@@ -281,10 +283,22 @@ class Session:
         self._state.stop.raise_if_set()
         prices = {key: await self.price(call.shape) for key, call in calls.items()}
         cost = self._runner.cost(prices)
-        if batch.has_learned or batch.is_descending:
+        if batch.has_learned or batch.follows_refusal:
             self.raise_default_budget(self.tracker.calls + cost.calls + round_.held_back.calls)
         self.tracker.require(cost, round_.held_back, seconds_needed)
+        self._warn_of_growth()
         return await self._runner.run(batch, calls, prices, round_)
+
+    def _warn_of_growth(self) -> None:
+        if self._grown_from and not self._has_warned_of_growth:
+            self._has_warned_of_growth = True
+            warnings.warn(
+                f"{self.backend.name} takes only small calls, so the default budget grows from "
+                f"{self._grown_from:,} calls to at most {self.tracker.ceiling.calls:,}. "
+                "To spend less, stop and give a budget.",
+                VipcopWarning,
+                stacklevel=1,
+            )
 
     def _raise_if_sizes_may_change(self) -> None:
         if self.may_start_over and not self.journal.answers.keys_from(1):

@@ -10,6 +10,7 @@ from vipcop_remote.errors import (
     ModelFailed,
     QuotaSpent,
     Stopped,
+    TimedOut,
     TooLarge,
     VipcopError,
 )
@@ -117,10 +118,12 @@ class CircuitBreaker:
             self.answered()
         except BackendError as error:
             # "Too large" shows that the backend works, and a strategy may act on it.
-            if error.billed and not isinstance(error, TooLarge):
+            is_refusal = isinstance(error, TooLarge) and not isinstance(error.__cause__, TimedOut)
+            if error.billed and not is_refusal:
                 self._failed_keys.append(key)
                 self._last_error = error
                 self._only_refusals &= in_search and isinstance(error, ModelFailed)
+                self._only_refusals &= not isinstance(error, TooLarge)
             raise
         finally:
             self._in_flight -= 1
@@ -136,6 +139,8 @@ class CircuitBreaker:
         self._failed_keys = []
 
     def _is_at_the_limit(self) -> bool:
+        if isinstance(self._last_error, TooLarge):
+            return False  # large batches timed out, so a smaller one gets its chance
         if self._has_answered:
             limit = LIMIT_LATER
         elif self._only_refusals:

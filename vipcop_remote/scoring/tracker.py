@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from vipcop_remote.errors import BudgetSpent, Stopped
-from vipcop_remote.scoring.budget import MOST_DEFAULT_CALLS, Amount, Budget, Ledger
+from vipcop_remote.scoring.budget import Amount, Budget, Ledger
 from vipcop_remote.scoring.journal import Journal
 
 
@@ -52,6 +52,8 @@ class BudgetTracker:
     def __init__(self, budget: Budget, shared: list[Ledger], journal: Journal) -> None:
         self.budget = budget
         self.is_default = False
+        self.ceiling = budget
+        """The most that `budget` can grow to. Only a default one grows at all."""
         self._journal = journal
         self._earlier_calls = journal.attempts.count()
         self._earlier_seconds = journal.load(Clock).seconds
@@ -116,12 +118,19 @@ class BudgetTracker:
     def take_as_default(self) -> None:
         """The user gave no cap. This one may grow, where the same work takes more calls."""
         self.is_default = True
-        self.raise_default(self._journal.load(Stretched).default_calls)
+        earlier = self._journal.load(Stretched).default_calls
+        self.size_default(earlier, ceiling=earlier)
+
+    def size_default(self, calls: int, ceiling: int) -> None:
+        """Raise a default budget and its ceiling, before anything is paid."""
+        if self.is_default and self.ceiling.calls:
+            self.ceiling = Budget(max(self.ceiling.calls, calls, ceiling))
+            self.raise_default(calls)
 
     def raise_default(self, calls: int) -> None:
-        """Raise a default budget to this many calls, within its bound. A user's own is never raised."""
-        calls = min(calls, MOST_DEFAULT_CALLS)
-        if self.is_default and calls > (self.budget.calls or calls):
+        """Raise the budget to this many calls, or as near to that as its ceiling allows."""
+        calls = min(calls, self.ceiling.calls or 0)
+        if self.budget.calls and calls > self.budget.calls:
             self.budget = self._own.budget = Budget(calls)
             self._journal.save(Stretched(calls))
 

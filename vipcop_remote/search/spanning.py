@@ -15,19 +15,23 @@ from vipcop_remote.core.context import Ints
 from vipcop_remote.core.schema.columns import categorical_positions
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.problem import Problem
-from vipcop_remote.scoring.budget import MOST_DEFAULT_CALLS, Amount, Budget
+from vipcop_remote.scoring.budget import Amount, Budget
 from vipcop_remote.scoring.fitting import body_of, may_exceed
 from vipcop_remote.scoring.pending import PendingRequest, names_of
 from vipcop_remote.scoring.pricing import search_queries
 from vipcop_remote.scoring.session import Session
+from vipcop_remote.search.default_budget import (
+    ROUND_QUERIES,
+    SPARE_DRAWS,
+    USEFUL_CONTEXTS,
+    calls_in_round,
+    size_default_budget,
+)
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.search.state import Search
 
-ROUND_QUERIES = 500  # the validation rows are as many, and fewer would calibrate poorly
 CALLS_A_PIECE = 32  # a round's queries get one more call for each this many in the budget
-USEFUL_CONTEXTS = 16  # four rounds, which is what a default budget leaves the search
 FEWEST_CONTEXTS = 4  # one round; the holdout is cut before the search gets less
-SPARE_DRAWS = 2  # one more of each baseline, without which few leads become a verdict
 CHECK_SHARE = 2 / 3  # of a budget that is too small for the whole holdout
 CONTEXT_SHARE = 2 / 3  # of a body, where the size of a context is ours to choose
 FEWEST_ROWS = 50  # if even these do not fit, an error serves better than a useless context
@@ -59,11 +63,19 @@ async def context_cost(session: Session, problem: Problem, shape: Shape) -> Amou
 
 async def capped_queries(session: Session, problem: Problem, rows: int, columns: int) -> int | None:
     """The queries that fit one call, if that is fewer than the final check would ask about."""
-    wanted = min(len(problem.validation), Backend.query_rows) + _holdout_size(problem)
+    wanted = _most_check_queries(problem)
     if not wanted:
         return None
     room = await session.room(await _typical(session, problem, Shape(rows, wanted, columns)))
     return room if 0 < room < wanted else None
+
+
+async def prepare_budget(session: Session, problem: Problem, rows: int, columns: int, contexts: int) -> None:
+    """Size a default budget for contexts of this size, of which the check tries `contexts`."""
+    queries = _most_check_queries(problem)
+    if session.tracker.is_default and queries:
+        in_check = await _typical(session, problem, Shape(rows, queries, columns))
+        await size_default_budget(session, in_check, _holdout_size(problem), contexts)
 
 
 async def round_queries(session: Session, problem: Problem, rows: int, columns: int) -> int | None:
@@ -75,7 +87,10 @@ async def round_queries(session: Session, problem: Problem, rows: int, columns: 
     if in_a_call < room:
         return in_a_call
     calls = round(ROUND_QUERIES / room)
-    for budget in _hard_caps(session):
+    budgets = _hard_caps(session)
+    if session.tracker.is_default:  # it allows for these calls, unless it has been kept small
+        calls = min(calls_in_round(room), (budgets.pop(0).calls or 0) // USEFUL_CONTEXTS - 1)
+    for budget in budgets:
         calls = min(calls, budget.calls // CALLS_A_PIECE if budget.calls else calls)
     return room * max(1, calls)
 
@@ -105,7 +120,7 @@ async def share_budget(
 ) -> Spanned | None:
     """Share the budget between the search and its check. None where a context is one call.
 
-    A default budget is raised if need be. A user's is not, and the holdout is cut to fit it.
+    A default budget is raised if need be, up to its ceiling. Past that, the holdout is cut.
 
     Args:
         session: The main model's.
@@ -162,18 +177,14 @@ async def check_cost(search: Search, further_contexts: int, spare_calls: int) ->
 
 
 def _raise_default_budget(session: Session, ask: Amount, check: Amount, check_contexts: int) -> None:
-    """Make a default budget cover a useful search and its check, where each costs this much.
+    """Make a default budget allow for a limit that only a refusal showed.
 
-    No dry run could have allowed for a limit that only a refusal showed. The budget then stays as
-    it is, as long as it covers a short search and the first round of the check.
+    It stays as it is, as long as it covers a short search and the first round of the check.
     """
-    tracker = session.tracker
-    if not tracker.is_default or check.calls == 1:
-        return
-    first_round = check_contexts * check.calls
     learned = session.connection.capacity.learned
+    first_round = check_contexts * check.calls
     short_search = USEFUL_CONTEXTS // 2 * ask.calls + first_round
-    if (learned.bytes or learned.queries) and short_search < (tracker.budget.calls or 0):
+    if not (learned.bytes or learned.queries) or short_search < (session.tracker.budget.calls or 0):
         return
     session.raise_default_budget(USEFUL_CONTEXTS * ask.calls + first_round + SPARE_DRAWS * check.calls)
 
@@ -220,14 +231,17 @@ def _explained(session: Session, ask: Amount, check: Amount) -> str:
     return text
 
 
+def _most_check_queries(problem: Problem) -> int:
+    return min(len(problem.validation), Backend.query_rows) + _holdout_size(problem)
+
+
 def _holdout_size(problem: Problem) -> int:
     return min(len(problem.holdout), Backend.query_rows)
 
 
 def _hard_caps(session: Session) -> list[Budget]:
     """The budgets that cannot grow, and the most that a default one can grow to."""
-    own, *shared = session.tracker.budgets
-    return [Budget(MOST_DEFAULT_CALLS) if session.tracker.is_default else own, *shared]
+    return [session.most_budget, *session.tracker.budgets[1:]]
 
 
 def _share(cost: Amount, budgets: list[Budget]) -> float:

@@ -14,7 +14,7 @@ from vipcop_remote.scoring.scorer import Scorer
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.chance import ChanceWatch
 from vipcop_remote.search.sampling import stratified
-from vipcop_remote.search.spanning import round_queries, share_budget
+from vipcop_remote.search.spanning import prepare_budget, round_queries, share_budget
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.verdicts import ContextSize
 
@@ -91,6 +91,7 @@ async def start_search(
         proxy: A cheaper backend that answers the first rounds, with a budget of its own.
     """
     rows, columns = context_size(problem, max_rows, max_columns)
+    await prepare_budget(session, problem, rows, columns, check_calls)
     queries = session.journal.load(SearchSize).queries or queries
     if not queries:
         sessions = [session, proxy] if proxy else [session]
