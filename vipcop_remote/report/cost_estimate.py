@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from vipcop_remote.data.frames import some
 from vipcop_remote.report.words import counted, duration, printable
 from vipcop_remote.scoring.budget import Amount
+from vipcop_remote.scoring.capacity import has_unknown_limits
 from vipcop_remote.scoring.session import Session
 
 _WITH_NAMES = "with their names, the text of their categories, and the target's name and labels"
@@ -42,6 +43,9 @@ class CostEstimate:
         sends_names: Whether the model gets names and text, and not just numbers.
         tokens_left: What is left of the account's tightest allowance, if the service says.
         cost: The most that would be spent, in the currency of `prices`. None without them.
+        usual_calls: Set where a service has not said how large a call may be: the most that would
+            be spent unless it refuses large calls. If that is `calls` too, a refusal adds calls,
+            as far as the budget allows.
     """
 
     model: str
@@ -58,6 +62,7 @@ class CostEstimate:
     sends_names: bool = False
     tokens_left: int | None = None
     cost: float | None = None
+    usual_calls: int | None = None
 
     @property
     def shortfall(self) -> str | None:
@@ -83,6 +88,10 @@ class CostEstimate:
             cost += f" and {self.tokens:,} tokens"
         if self.cost is not None:
             cost += f", which is {money(self.cost)} at your prices"
+        if self.usual_calls == self.calls:
+            cost += ", unless the service refuses calls this large"
+        elif self.usual_calls:
+            cost += f"; no more than {self.usual_calls:,} unless the service refuses large calls"
         lines = [f"{title:<10}{self.model}", f"Cost:     {cost}"]
         if self.least_seconds:
             lines.append(f"Time:     at least {duration(self.least_seconds)}, at the rate limit")
@@ -126,4 +135,5 @@ async def cost_estimate(
         is_local=backend.is_local,
         sends_names=backend.reads_names,
         tokens_left=await session.allowance(),
+        usual_calls=most.calls if most.calls and has_unknown_limits(backend) else None,
     )
