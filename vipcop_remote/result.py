@@ -17,6 +17,7 @@ from vipcop_remote.report.comparison import describe_findings, entry_table
 from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.report.page import comparison_page, framed, run_page
 from vipcop_remote.report.text import describe
+from vipcop_remote.report.words import counted
 from vipcop_remote.runs.findings import Findings
 from vipcop_remote.runs.folder import SavedRun, from_files, read, to_files
 from vipcop_remote.runs.pickling import from_plain, to_plain
@@ -33,6 +34,7 @@ from vipcop_remote.workflows.live import DEFAULT_MAX_QUEUE, LivePredictor
 from vipcop_remote.workflows.predict import Prediction
 from vipcop_remote.workflows.queries import encode_queries
 from vipcop_remote.workflows.quotes import Price, quoted
+from vipcop_remote.workflows.seen_rows import require_enough_new_rows
 
 ALL_ROWS = slice(None)
 
@@ -284,7 +286,7 @@ class Result:
         """Calibrate quantiles and intervals anew, as after the data have drifted.
 
         Args:
-            X: As for `predict`. The context must not hold these rows.
+            X: As for `predict`. They must be rows that the run has not learned from.
             y: Their labels. Rows without one are not sent.
             budget: Hard caps on predicting them.
 
@@ -292,10 +294,11 @@ class Result:
             A new result, whose other predictions are the same. The run folder is not changed.
 
         Raises:
-            VipcopError: The run is for classification, there are under 10 labels, the context
-                holds the rows, or for any of the reasons of `predict`.
+            VipcopError: The run is for classification, there are under 10 labels, the run has
+                learned from the rows, or for any of the reasons of `predict`.
         """
         labels = await off_loop(numeric_labels, self.summary, X, y)
+        await off_loop(require_enough_new_rows, self.saved, X, labels)
         prediction = await self.prediction(X, warn=True)
         spread = await self._answerer.new_spread(prediction, labels, as_budget(budget))
         return Result(self._saved_with(spread), None, self._connection, self._any_model)
@@ -497,7 +500,7 @@ class Result:
         return describe(self.summary, self.run_dir)
 
     def __repr__(self) -> str:
-        size = f"{len(self.rows):,} rows by {len(self.columns):,} columns"
+        size = f"{counted(len(self.rows), 'row')} by {counted(len(self.columns), 'column')}"
         model = self.summary.model.name
         where = f", in {self.run_dir}" if self.run_dir else ""
         return f"<Result: {size} for {model}, {self.calls:,} calls, {self.stop_reason}{where}>"
