@@ -73,7 +73,7 @@ def break_down(
 
 def _candidates(problem: Problem, holdout: Ints) -> Iterator[list[Slice]]:
     """The slices of each column of categories, and then of each with a few numbers."""
-    positions = problem.usable[problem.usable < problem.original_columns].tolist()
+    positions = problem.without_synthetic().usable.tolist()
     for position in sorted(positions, key=lambda at: problem.columns[at].kind != "category"):
         column = problem.columns[position]
         cells = problem.x[holdout, position]

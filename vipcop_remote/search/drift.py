@@ -61,7 +61,7 @@ class Drift:
 
 def profiles(problem: Problem, chosen: Ints) -> list[Profile]:
     """The profiles of the table's own columns, with the `chosen` ones first, and of its target."""
-    usable = problem.usable[problem.usable < problem.original_columns]
+    usable = problem.without_synthetic().usable
     positions = usable[np.argsort(~np.isin(usable, chosen), kind="stable")]
     rows = problem.labelled[problem.labelled < problem.original_rows]
     rows = np.sort(np.random.default_rng(0).choice(rows, min(len(rows), SAMPLED_ROWS), replace=False))

@@ -11,18 +11,16 @@ from vipcop_remote.core.context import Floats, digest
 from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column
 from vipcop_remote.core.threads import off_loop
 from vipcop_remote.data.frames import as_labels
-from vipcop_remote.data.overlap import rows_in_context
 from vipcop_remote.data.target import parse_numeric_labels
 from vipcop_remote.errors import InputError, VipcopWarning
 from vipcop_remote.report.cost_estimate import CostEstimate
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.scoring.budget import Budget
-from vipcop_remote.search.spread import FEWEST_ROWS, MODEL_LEVELS, Spread, fit_spread, has_quantiles
+from vipcop_remote.search.spread import MODEL_LEVELS, Spread, fit_spread, has_quantiles
 from vipcop_remote.workflows.intervals import HeldOut, require_regression, warn_of_far_levels
 from vipcop_remote.workflows.predict import Prediction
 from vipcop_remote.workflows.saved_model import open_model
 
-MOST_SHARE_IN_CONTEXT = 0.05  # so few cost a 90% interval half a point at most
 NO_QUANTILES = "This model gives no quantiles of its own, so leave out calibrated=False."
 
 
@@ -113,7 +111,6 @@ class Answerer:
         """A spread from the answers for these rows. Those whose label is NaN are not sent."""
         is_labelled = np.abs(y) <= FLOAT32_MAX
         asking = replace(prediction, queries=prediction.queries[is_labelled], levels=MODEL_LEVELS)
-        await off_loop(_require_enough_new_rows, asking, y[is_labelled])
         return await off_loop(fit_spread, y[is_labelled], await self.ask(asking, budget))
 
 
@@ -125,16 +122,3 @@ def numeric_labels(summary: Summary, table: Any, labels: Any) -> Floats:
     for message in messages:
         warnings.warn(message, VipcopWarning, stacklevel=1)
     return numbers
-
-
-def _require_enough_new_rows(prediction: Prediction, y: Floats) -> None:
-    """A model is too good on the rows of its own context, so they would narrow the intervals."""
-    if len(y) < FEWEST_ROWS:
-        raise InputError(f"Intervals need {FEWEST_ROWS} labelled rows, and there are {len(y)}.")
-    context = np.column_stack([prediction.saved.x, prediction.saved.y])
-    held = rows_in_context(context, np.column_stack([prediction.queries, y]))
-    if held > MOST_SHARE_IN_CONTEXT * len(y):
-        raise InputError(
-            f"The context itself holds {held:,} of these {len(y):,} rows, so intervals would be "
-            "too narrow. Use rows that the search never had."
-        )

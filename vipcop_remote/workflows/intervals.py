@@ -181,6 +181,5 @@ def _held_out(summary: Summary) -> Ints:
 
 def quantile_table(spread: Spread, answer: Floats, levels: Sequence[float]) -> pd.DataFrame:
     """A column such as `quantile_0.9` for each distinct level."""
-    distinct = list(dict.fromkeys(levels))
-    names = [f"quantile_{level}" for level in distinct]
-    return pd.DataFrame(spread.quantiles(answer, distinct), columns=names)
+    named = {f"quantile_{level:.15g}": level for level in levels}  # 0.3, and not 0.30000000000000004
+    return pd.DataFrame(spread.quantiles(answer, list(named.values())), columns=list(named))
