@@ -52,6 +52,48 @@ def test_a_default_budget_grows_only_so_far():
     assert f"of the {HOLDOUT} holdout rows" in str(quote)
 
 
+@pytest.mark.parametrize("cap", [128, 16])
+def test_an_unstated_cap_costs_no_more_than_the_dry_run_said(cap):
+    with Gateway(lambda _, queries: queries > cap, 422, f"At most {cap} queries") as service:
+        options = {"backend": service.connect(), "max_rows": 40, "run_dir": "run"}
+        quote = dry_run(X, Y, **options)
+        assert "no more than 32 unless the service refuses" in str(quote)
+        with pytest.warns(VipcopWarning, match=f"grows from 32 calls to at most {quote.calls}"):
+            result = optimize(X, Y, **options)
+        assert dry_run(X, Y, **options).calls == quote.calls < 100
+        assert optimize(X, Y, **options).calls == result.calls
+    assert 32 < result.calls == service.billed + service.refusals <= quote.calls
+    assert len(result.summary.check.comparisons) == 2
+    assert result.summary.check.rows == HOLDOUT or cap < 128
+
+
+def test_a_dry_run_of_few_contexts_allows_for_an_unstated_cap():
+    with Gateway(lambda _, queries: queries > 64) as service:
+        options = {"backend": service.connect(), "max_rows": 40, "strategy": "random"}
+        quote = dry_run(X, Y, budget=Budget(calls=40), **options)
+        optimize(X, Y, budget=Budget(calls=40), **options)
+    assert quote.usual_calls < service.billed <= quote.calls == 40
+
+
+@pytest.mark.parametrize(
+    ("status", "limits"),
+    [(413, "queries=5000"), (504, None)],
+    ids=["a limit that was stated too high", "timeouts"],
+)
+def test_the_default_budget_stays_at_32(status, limits):
+    with Gateway(lambda _, queries: queries > (64 if limits else 256), status) as service:
+        result = optimize(X, Y, backend=service.connect(limits=limits), max_rows=40)
+    assert result.calls <= 32
+    assert len(result.summary.check.comparisons) == 2
+
+
+def test_a_service_that_always_times_out_is_given_up_as_soon_as_any_dead_one():
+    x, y = table(rows=6000)
+    with Gateway(lambda *_: True, 504) as service, pytest.raises(VipcopError, match="504"):
+        optimize(x, y, backend=service.connect(concurrency=1), max_rows=40)
+    assert service.refusals == 4
+
+
 def test_a_users_budget_is_never_raised_and_the_check_is_cut_to_it():
     spy = Spy()
     result = optimize(X, Y, backend=connect(spy, limits="queries=64"), max_rows=40, budget=Budget(calls=16))

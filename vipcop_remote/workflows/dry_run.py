@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from vipcop_remote.backend import Limits, Shape
+from vipcop_remote.backend import Shape
 from vipcop_remote.report.cost_estimate import CostEstimate, cost_estimate
 from vipcop_remote.scoring.budget import NOTHING, Amount
+from vipcop_remote.scoring.capacity import has_unknown_limits
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.check import BASELINES, MOST_DRAWS
 from vipcop_remote.search.plan import Cost
@@ -16,10 +17,7 @@ from vipcop_remote.search.state import Search
 
 _SHRINKING = "If the model refuses a large context for its size, each smaller try is one more call, within the budget."
 _ONLY_TIME = "Only time is capped, so the number of calls is a guess. Cap the calls to be sure of the cost."
-_UNKNOWN_LIMITS = (
-    "This service's limits are unknown. If it takes only small calls, the default budget grows "
-    "so that the final check can be made. Give its limits or a budget to be sure of the cost."
-)
+_UNKNOWN_LIMITS = "This service has not said how large a call may be. Its limits, or a budget, pin the cost down."
 
 
 async def estimate_model(
@@ -62,22 +60,41 @@ async def estimate_search(search: Search, cost: Cost) -> CostEstimate:
     is_capped = any(budget.calls or budget.tokens for budget in session.tracker.budgets)
     if cost.calls is None and not is_capped:
         notes.append(_ONLY_TIME)
-    if session.tracker.is_default and session.backend.host and session.backend.limits == Limits():
-        notes.append(_UNKNOWN_LIMITS)
 
     check_calls = cost.contexts + MOST_DRAWS * len(BASELINES)
     if search.earlier:
         check_calls += search.earlier.calls
     if search.largest:
         check_calls += 1
-    most = await _most_spent(search, session, cost, check_calls)
-    estimate = await estimate_model(session, search, cost, most, notes)
+    estimate = await _estimate_with_ceiling(session, search, cost, check_calls, notes)
     proxy = search.scorer.proxy_session
     if not proxy:
         return estimate
-    most = await _most_spent(search, proxy, cost, check_calls=0)
-    proxy_estimate = await estimate_model(proxy, search, cost, most, [])
+    proxy_estimate = await _estimate_with_ceiling(proxy, search, cost, check_calls=0, notes=[])
     return replace(estimate, search_backend=replace(proxy_estimate, notes=[]))
+
+
+async def _estimate_with_ceiling(
+    session: Session,
+    search: Search,
+    cost: Cost,
+    check_calls: int,
+    notes: list[str],
+) -> CostEstimate:
+    """Where the limits are unknown, a context may take many calls. Only the budget bounds them."""
+    usual = await _most_spent(search, session, cost, check_calls)
+    estimate = await estimate_model(session, search, cost, usual, notes)
+    budgets = [session.tracker.ceiling, *session.tracker.budgets[1:]]
+    calls = min((budget.calls for budget in budgets if budget.calls), default=0)
+    if not has_unknown_limits(session.backend) or not calls:
+        return estimate
+    if calls <= usual.calls:
+        return replace(estimate, usual_calls=None)
+    price = await session.price(Shape(cost.rows or search.rows, len(search.check_queries), search.columns))
+    token_caps = [budget.tokens for budget in budgets if budget.tokens]
+    tokens = min([usual.tokens + (calls - usual.calls) * price, *token_caps])
+    notes = [*estimate.notes, _UNKNOWN_LIMITS]
+    return replace(estimate, calls=calls, tokens=tokens or None, notes=notes)
 
 
 async def _most_spent(search: Search, session: Session, cost: Cost, check_calls: int) -> Amount:
