@@ -83,8 +83,8 @@ class Request:
         quantiles: Levels between 0 and 1, set only if `Backend.has_quantiles`. The prediction
             then has a row for each query: the mean, and then a value for each level.
         names: The text behind the numbers, set only if `Backend.reads_names`.
-        is_draft: True in a search's rounds, and False in its final check and in predictions.
-            See `Backend.has_drafts`.
+        is_draft: Whether a cheaper answer will do, as it does in a search's rounds. It is never
+            so in the final check or in predictions. See `Backend.has_drafts`.
 
     Example:
         >>> Request("regression", np.zeros((5, 2)), np.zeros(5), np.zeros((3, 2))).shape
@@ -384,7 +384,7 @@ class Backend:
         """Delete remembered uploads, and return those that are certainly gone."""
         return uploads
 
-    def require_fit(self, rows: int, columns: int, task: Task, labels: NDArray[Any]) -> None:
+    def require_fit(self, rows: int, columns: int, *_: object) -> None:
         """Refuse a context that is past the model's `limits`. Its classes may be any number."""
         sizes = {"rows": rows, "columns": columns, "cells": rows * columns}
         for unit, size in sizes.items():

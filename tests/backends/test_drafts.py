@@ -8,7 +8,7 @@ import tabicl
 import tabpfn
 
 from tests.fakes.checkpoints import V2_FULL, write_tabpfn_v2
-from tests.fakes.models import table
+from tests.fakes.models import Spy, table
 from vipcop_remote import Budget, Request, VipcopWarning, connect, optimize
 from vipcop_remote.workflows import forecast
 
@@ -41,6 +41,19 @@ def test_only_the_rounds_are_drafts(checkpoint, monkeypatch, caplog, options, in
     assert members[-2:] == [3, 3]  # the final check, and the prediction
     assert members == sorted(members)
     assert in_rounds > 1 or caplog.text.count("Expect the rest to take") == 1
+
+
+def test_a_run_that_began_without_drafts_goes_on_without_them():
+    def run(calls, has_drafts):
+        spy = Spy()
+        spy.has_drafts = has_drafts
+        optimize(*table(600), backend=spy, max_rows=40, budget=Budget(calls=calls), run_dir="run")
+        return spy.requests
+
+    run(12, has_drafts=False)
+    more = run(20, has_drafts=True)
+    assert more
+    assert not any(request.is_draft for request in more)
 
 
 def test_a_long_search_warns_once(checkpoint, monkeypatch):

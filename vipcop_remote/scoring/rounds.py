@@ -22,6 +22,13 @@ class Handover:
     """The proxy's error, unless it just ran out of budget."""
 
 
+@dataclass(frozen=True)
+class Drafts:
+    """Journalled state: whether the rounds ask for drafts, which have keys of their own."""
+
+    asks_for_drafts: bool = False
+
+
 class Rounds:
     """Sends each of a scorer's batches to the right model.
 
@@ -75,7 +82,7 @@ class Rounds:
                 return outcomes
             self._proxy_failure = self._main.journal.load(Handover).scout_failure
             self.leave_proxy()
-        return await ask(self._main, Round(number, self._held_back, is_draft=True))
+        return await ask(self._main, Round(number, self._held_back, _asks_for_drafts(self._main)))
 
     async def answer_for_check(self, ask: AskSession) -> list[Outcome]:
         """A round that makes one of the final check's calls early, and so may use its budget."""
@@ -96,7 +103,7 @@ class Rounds:
         if handover.first_round == number:
             return None
         try:
-            return await ask(proxy, Round(number, is_draft=True))
+            return await ask(proxy, Round(number, is_draft=_asks_for_drafts(proxy)))
         except (Stopped, BackendError) as error:
             if error.reason not in ("budget", "deadline"):
                 if not proxy.journal.answers.has_any():
@@ -104,3 +111,10 @@ class Rounds:
                 handover = replace(handover, scout_failure=str(error))
             self._main.journal.save(replace(handover, first_round=number))
             return None
+
+
+def _asks_for_drafts(session: Session) -> bool:
+    """A run goes on as it began, even on another device, so that a replay finds its answers."""
+    journal = session.journal
+    is_new = not journal.answers.has_any()
+    return journal.freeze(Drafts(session.backend.has_drafts and is_new)).asks_for_drafts

@@ -307,8 +307,7 @@ class Scorer:
             unlabelled = context.rows[~is_labelled[context.rows]]
             if len(unlabelled):
                 raise InputError(f"A context names row {unlabelled[0]:,}, which has no label.")
-            size = (len(context.rows), len(context.columns))
-            self.session.backend.require_fit(*size, problem.task, problem.y[context.rows])
+            self.session.backend.require_fit(len(context.rows), len(context.columns))
 
     def _queries_for_each(self, queries: Any, count: int) -> list[Ints]:
         if queries is None:
@@ -340,7 +339,7 @@ def _answerer(backend: Backend, problem: Problem, round_: Round) -> str:
     identity = backend.identity
     if backend.reads_names:
         identity = digest(identity, problem.target)
-    if backend.has_drafts and round_.is_draft:
+    if round_.is_draft:
         identity = digest(identity, "draft")
     return identity
 

@@ -45,7 +45,7 @@ def require_size(backend: Backend, problem: Problem, max_rows: int, max_columns:
     classes = NONE if problem.classes is None else np.unique(problem.y[problem.train])
     rows = min(max_rows, len(problem.labelled))
     columns = min(max_columns, len(problem.usable))
-    backend.require_fit(rows, columns, problem.task, classes)
+    backend.require_fit(rows, columns)
     kept = len(problem.kept)
     if kept > max_columns:
         raise InputError(f"{kept:,} columns must be kept, and max_columns is {max_columns:,}.")
