@@ -82,6 +82,7 @@ def _use_boosting(summary: Summary, check: Check, boosting: Gain) -> str:
     if check.largest and check.largest_size and check.largest.verdict == "worse":
         return f"{advice} To keep the model, give it {check.largest_size.as_options()}."
     options = 'augment="learned"'
-    if len(summary.predictor.parts) == 1 and 2 * len(summary.rows) <= summary.table_rows:
+    has_room = len(summary.predictor.parts) == 1 and 2 * len(summary.rows) <= summary.table_rows
+    if has_room and summary.strategy != "routed":
         options += ', or strategy="routed" with about 128 calls'
     return f"{advice} To keep the model, try {options}."

@@ -128,7 +128,8 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     found.append(("Spent", spending(summary.spend)))
     if summary.search_model and summary.search_spend:
         found.append(("First on", f"{summary.search_model.name}: {spending(summary.search_spend)}"))
-    found.append(("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()))
+    if summary.stop_reason != "fits" or summary.stop_detail:  # else the verdict has said it
+        found.append(("Stopped", f"{STOPS[summary.stop_reason]}. {summary.stop_detail}".rstrip()))
     return found + [("Note", note) for note in summary.notes]
 
 

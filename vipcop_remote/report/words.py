@@ -26,7 +26,7 @@ def score(value: float) -> str:
 def signed(value: float) -> str:
     if abs(value) >= 1000:
         return f"{value:+,.0f}"
-    return f"{value:+.4f}" if abs(value) < 10 else f"{value:+.1f}"
+    return f"{value:+z.4f}" if abs(value) < 10 else f"{value:+.1f}"
 
 
 def digits_to_tell_apart(values: list[float]) -> int:

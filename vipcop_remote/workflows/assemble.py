@@ -19,7 +19,7 @@ from vipcop_remote.search.driver import SearchOutcome
 from vipcop_remote.search.plan import Plan, Size
 from vipcop_remote.search.spread import Spread, fit_spread
 from vipcop_remote.search.state import Search
-from vipcop_remote.search.verdicts import Gain
+from vipcop_remote.search.verdicts import Check, Gain
 from vipcop_remote.workflows.decision_notes import never_predicted
 from vipcop_remote.workflows.highlights import highlights
 from vipcop_remote.workflows.intervals import DRIFT_NOTE, EXTRA_CALL_NOTE, rows_to_hold_out
@@ -164,13 +164,8 @@ def _notes(search: Search, outcome: SearchOutcome, rows: Ints, manifest: RunMani
         notes.append(_size_note(problem, outcome.plan.sizes, len(rows), tolerance))
 
     notes += _notes_on_predictions(search, outcome)
-    forest = outcome.check.forest if outcome.check else None
-    if forest and _leaves_much_unused(problem, outcome.plan, forest):
-        notes.append(
-            "One context leaves much of this table unused: a local forest on all its rows scores "
-            f"{forest.value:.4g}. The routed strategy spreads the rows over several contexts; give "
-            "it about 128 calls."
-        )
+    if outcome.check:
+        notes += _notes_on_unused_rows(problem, outcome.plan, outcome.check, manifest.settings["strategy"])
     if search.earlier and search.earlier.answer:
         chosen_again = np.isin(search.earlier.rows, rows).sum()
         notes.append(
@@ -220,6 +215,17 @@ def _size_note(problem: Problem, sizes: list[Size], chosen: int, tolerance: floa
         )
     cheapest = f"the cheapest whose {problem.metric.name} is within {within} of the best"
     return f"Of the sizes tried, this is {cheapest}."
+
+
+def _notes_on_unused_rows(problem: Problem, plan: Plan, check: Check, strategy: str) -> list[str]:
+    if not check.forest or not _leaves_much_unused(problem, plan, check.forest):
+        return []
+    forest = f"a local forest on all its rows scores {check.forest.value:.4g}"
+    finding = f"One context leaves much of this table unused: {forest}."
+    has_next_step = any(rival.verdict == "worse" for rival in check.rivals)
+    if has_next_step or strategy == "routed":
+        return [finding]
+    return [f"{finding} The routed strategy spreads the rows over several contexts; give it about 128 calls."]
 
 
 def _leaves_much_unused(problem: Problem, plan: Plan, forest: Gain) -> bool:
