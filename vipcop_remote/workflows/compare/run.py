@@ -103,7 +103,8 @@ class ComparisonRun(Run[Findings]):
         budget = self._budget
         draws = affordable_draws(self._trials, budget, self._options.draws)
         trials = [trial for trial in self._trials if trial.draw < draws]
-        fixed = least_spend([trial for trial in trials if not trial.source], search_calls=0)
+        of_known_cost = [trial for trial in trials if not trial.source and not trial.is_open_ended]
+        fixed = least_spend(of_known_cost, search_calls=0)
         estimates = []
         for model, session in enumerate(self._sessions):
             own = [trial for trial in trials if trial.model == model]
