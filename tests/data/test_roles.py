@@ -136,7 +136,8 @@ def test_free_text_is_left_out_and_rare_categories_of_many_become_missing():
     frame = pd.DataFrame(x).assign(**words, plan=np.resize(["Pro", "basic", "pro"], 6000)).astype({"town": "category"})
     result = optimize(frame, y, strategy="balanced")
     assert "free text, which a model cannot read from codes: 'remark'" in str(result)
-    assert "1,000 commonest categories are used, and the rest count as missing, in 'town'" in str(result)
+    assert "1,000 commonest categories get a code, and unless the column is target-encoded" in str(result)
+    assert "the rest count as missing, in 'town'" in str(result)
     assert "'Pro' and 'pro' in 'plan'" in str(result)
     common = frame[frame["town"] == 1][:9]
     answers = [result.predict_proba(common.assign(plan=word)) for word in ("basic", "BASIC")]

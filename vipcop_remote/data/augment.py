@@ -127,6 +127,7 @@ def _with_mixed_rows(problem: Problem, count: int, rng: np.random.Generator) -> 
         groups=inherited(problem.groups),
         times=inherited(problem.times),
         copies=inherited(problem.copies),
+        all_categories={at: (whole, inherited(codes)) for at, (whole, codes) in problem.all_categories.items()},
     )
 
 

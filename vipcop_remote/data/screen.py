@@ -56,12 +56,12 @@ def screen(
     capped = np.array([column.distinct > len(column.categories) for column in columns])
     offsets = np.array([column.offset for column in columns])
     leaks = _leaks(x, y, classes is not None, offsets)
-    only_commonest = f"Only the {MOST_CATEGORIES:,} commonest categories are used"
+    only_commonest = f"Only the {MOST_CATEGORIES:,} commonest categories get a code"
     findings = {
         "Left out as empty or constant:": ~varied & ~withheld & ~kept & ~unnamed,
         "Left out as row ids:": ids,
         "Left out as free text, which a model cannot read from codes:": free_text,
-        f"{only_commonest}, and the rest count as missing, in": usable & capped,
+        f"{only_commonest}, and unless the column is target-encoded the rest count as missing, in": usable & capped,
         "Kept, though it gives the target away and may be a leak:": usable & leaks,
     }
     notes = []

@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from vipcop_remote.core.context import Floats, Ints
 from vipcop_remote.core.metrics import Metric
+from vipcop_remote.data.encoding import with_encodings
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.search.f_scores import explained_variance
 from vipcop_remote.search.sampling import stratified, top
@@ -54,6 +55,8 @@ class Booster:
 
     def __init__(self, problem: Problem, rows: Ints, seed: int) -> None:
         rng = np.random.default_rng(seed)
+        if not problem.encodings:  # a search with synthetic items has none, and its rival must not be the weaker
+            problem = with_encodings(problem.without_synthetic(), rng.spawn(1)[0])
         self.problem = problem
         original = replace(problem.without_synthetic(), train=rows)
         columns = problem.encoded(original.usable)

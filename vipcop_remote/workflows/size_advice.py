@@ -25,7 +25,7 @@ async def size_advice(search: Search, max_rows: int, largest: ContextSize | None
     advice = _what_needs_no_search(search, max_rows)
     if size != size.within(DEFAULT_SIZE):
         advice += await _price_of(session, size, against=size.within(DEFAULT_SIZE))
-    if search.everything_fits or size == table:
+    if search.everything_fits or size == table or search.problem.has_learned_columns:
         return advice
 
     how = f"With {table.as_options()}, no search is needed."
