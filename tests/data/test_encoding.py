@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from tests.fakes.models import Spy
-from vipcop_remote import Budget, VipcopWarning, load, optimize
+from vipcop_remote import Augment, Budget, VipcopWarning, load, optimize
 from vipcop_remote.data.building import build_problem
 from vipcop_remote.data.encoding import with_encodings
 from vipcop_remote.data.splitting import split
@@ -69,6 +69,7 @@ def test_the_table_speaks_through_a_column_of_many_categories(classes):
     assert "mean target" in str(result)
     assert list(frame.columns[result.columns]) == result.column_names
     assert len(result.column_values) == frame.shape[1]
+    assert list(load("run").context_table()["shop"]) == list(frame["shop"][result.rows])
 
     new, labels = shops(500, seed=1, classes=classes)
     evaluation = load("run").evaluate(new, labels)
@@ -93,12 +94,22 @@ def test_codes_are_sent_where_the_model_does_better_on_them():
     frame, y = shops(count=12)
     result = optimize(frame, y, backend=Spy(reads_only_codes), **SMALL)
     assert result.summary.check.delivered is None
-    assert result.context_table()["shop"].str.startswith("shop").all()
+    assert "mean target" not in str(result)
 
 
 def test_a_kept_column_is_sent_as_it_is():
     frame, y = shops()
-    assert optimize(frame, y, keep=["shop"], **SMALL).context_table()["shop"].str.startswith("shop").all()
+    assert "mean target" not in str(optimize(frame, y, keep=["shop"], **SMALL))
+
+
+def test_a_table_that_is_sent_whole_says_that_encodings_were_not_tried():
+    assert "sent as plain codes: 'shop'" in str(optimize(*shops(500)))
+
+
+def test_boosting_has_the_encodings_even_where_the_search_has_synthetic_rows_instead():
+    frame, y = shops(12_000, 1500)
+    result = optimize(frame, y, augment=Augment(rows=10_000), max_rows=100, budget=Budget(calls=3))
+    assert result.summary.check.boosting.value > 0.9
 
 
 def test_an_unseen_category_counts_as_missing_and_is_named():

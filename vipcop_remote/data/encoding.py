@@ -10,6 +10,7 @@ comes from all the training rows. No validation or holdout label enters one.
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from vipcop_remote.core.context import Floats, Ints
@@ -50,12 +51,30 @@ def with_encodings(problem: Problem, rng: np.random.Generator) -> Problem:
     return replace(problem, x=x, columns=[*problem.columns, *twins], encodings=encodings)
 
 
+def categories_behind(problem: Problem, rows: Ints, sent: Ints) -> dict[str, pd.Series]:
+    """For each twin among these columns, these rows' categories, by the column's name."""
+    wholes = map(problem.whole_column, problem.sources(sent[sent >= problem.width]))
+    return {column.name: column.decode(codes[rows]) for column, codes in wholes}
+
+
 def encoding_notes(problem: Problem, sent: Ints) -> list[str]:
     """What a report says if some of these columns are twins."""
     names = [problem.columns[at].name for at in sent if at >= problem.width]
+    if not len(problem.validation):
+        return _notes_on_a_whole_table(problem)
     if not names:
         return []
     return [f"Sent as each category's mean target, which the whole table gives, and not as a code: {some(names)}."]
+
+
+def _notes_on_a_whole_table(problem: Problem) -> list[str]:
+    """With no search, the model was never asked whether it prefers encodings."""
+    columns = [problem.columns[at] for at in problem.usable]
+    names = [each.name for each in columns if each.distinct > max(MANY_CATEGORIES, np.sqrt(len(problem.train)))]
+    if not names:
+        return []
+    advice = "A search with a lower max_rows tries their target encodings, which may do better."
+    return [f"These have many categories, and are sent as plain codes: {some(names)}. {advice}"]
 
 
 def _has_many_categories(column: Column) -> bool:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,7 +13,7 @@ from vipcop_remote.core.context import Floats, digest
 from vipcop_remote.core.metrics import Labels
 from vipcop_remote.core.schema.columns import encode
 from vipcop_remote.errors import InputError, RunFolderError
-from vipcop_remote.runs.manifest import COLUMN_VALUES, CONTEXT, ROW_VALUES, SEARCH, SUMMARY
+from vipcop_remote.runs.manifest import COLUMN_VALUES, CONTEXT, ENCODED, ROW_VALUES, SEARCH, SUMMARY
 from vipcop_remote.runs.records import build_record, parse_fields, read_record, record_bytes
 from vipcop_remote.runs.summary import Summary
 from vipcop_remote.runs.swapping import current
@@ -40,6 +40,8 @@ class SavedRun:
     ids: pd.Series | None
     row_hashes: np.ndarray | None = None
     """One for each of the table's rows, if the predictor has columns that were fitted to their labels."""
+    categories: dict[str, pd.Series] = field(default_factory=dict)
+    """The chosen rows' own cells, in each column where `x` holds their target encoding."""
 
     @property
     def classes(self) -> Labels | None:
@@ -59,7 +61,8 @@ class SavedRun:
         if self.ids is not None and summary.roles.id not in summary.column_names:
             table[summary.roles.id] = self.ids.reindex(summary.rows).array
         for position, column in enumerate(summary.predictor.columns):
-            table[column.name] = column.decode(self.x[:, position])
+            own = self.categories.get(column.name)
+            table[column.name] = column.decode(self.x[:, position]) if own is None else own
         target = summary.target
         while target in table:
             target += "_"
@@ -77,7 +80,10 @@ class HasSavedRun(Protocol):
 
 def to_files(saved: SavedRun) -> dict[str, bytes]:
     """The content of each file, by name. A run folder holds these, and so does a pickle."""
+    names = saved.summary.column_names
+    encoded = pd.DataFrame({name: saved.x[:, names.index(name)] for name in saved.categories})
     return {
+        **({ENCODED: encoded.to_parquet(index=False)} if saved.categories else {}),
         CONTEXT: saved.context_table().to_parquet(index=False),
         ROW_VALUES: _row_table(saved).to_parquet(index=False),
         COLUMN_VALUES: _column_table(saved).to_parquet(index=False),
@@ -154,7 +160,12 @@ def _with_tables(summary: Summary, read_table: Callable[[str], pd.DataFrame]) ->
     context = read_table(CONTEXT)
     rows = read_table(ROW_VALUES)
     columns = read_table(COLUMN_VALUES)
-    x, _ = encode(summary.predictor.columns, context[summary.column_names])
+    cells = context[summary.column_names]
+    encoded = [each.name for each in summary.predictor.inputs if each.encoding and each.name in summary.column_names]
+    if encoded:
+        cells = cells.copy()
+        cells[encoded] = read_table(ENCODED)[encoded]
+    x, _ = encode(summary.predictor.columns, cells)
     labels = context.iloc[:, -1]
     classes = summary.classes
     y = labels.to_numpy(float) if classes is None else pd.Index(classes).get_indexer(labels)
@@ -180,4 +191,5 @@ def _with_tables(summary: Summary, read_table: Callable[[str], pd.DataFrame]) ->
         column_searched=columns["searched"].to_numpy() if "searched" in columns else None,
         ids=rows["id"][: summary.table_rows] if "id" in rows else None,
         row_hashes=rows["hash"].to_numpy() if "hash" in rows else None,
+        categories={name: context[name] for name in encoded},
     )

@@ -18,7 +18,8 @@ REPORT = "report.html"
 CONTEXT = "context.parquet"
 ROW_VALUES = "row_values.parquet"
 COLUMN_VALUES = "column_values.parquet"
-TABLES = (CONTEXT, ROW_VALUES, COLUMN_VALUES)
+ENCODED = "encoded.parquet"
+TABLES = (CONTEXT, ENCODED, ROW_VALUES, COLUMN_VALUES)
 
 
 @dataclass(frozen=True)
