@@ -12,7 +12,7 @@ from vipcop_remote.core.schema.columns import FLOAT32_MAX, Column, as_words
 from vipcop_remote.core.schema.text import MISSING
 from vipcop_remote.data.building import groups_of
 from vipcop_remote.data.frames import are_positions, as_frame, as_labels, some
-from vipcop_remote.data.overlap import copies_in, rows_in_context
+from vipcop_remote.data.overlap import copies_in
 from vipcop_remote.data.target import codes_among, parse_numeric_labels
 from vipcop_remote.data.warning import warn_every_time
 from vipcop_remote.errors import InputError
@@ -24,7 +24,7 @@ from vipcop_remote.search.calibration import as_delivered
 from vipcop_remote.search.drift import Drift, drifted
 from vipcop_remote.search.subgroups import FEWEST_GROUPS, QUICK_RESAMPLES, SubgroupScorer
 from vipcop_remote.search.verdicts import RESAMPLES, Subgroup, interval_of, resampled
-from vipcop_remote.workflows.queries import encode_queries
+from vipcop_remote.workflows.seen_rows import rows_seen
 from vipcop_remote.workflows.slicing import slices_by
 
 # With fewer, a bootstrap has too little to draw from, and its interval comes out too narrow.
@@ -132,7 +132,7 @@ class Evaluator:
         if not known.all():
             self._notes.append(f"Rows left out for a missing label: {(~known).sum():,}.")
 
-        self._note_rows_in_context(saved, table)
+        self._note_rows_seen(saved, table)
         frame = as_frame(table)
         # Copies of a row may well differ in their id, or in another column that no model gets.
         is_feature = ~frame.columns.isin(list(summary.roles.withheld))
@@ -199,15 +199,12 @@ class Evaluator:
             independent_rows = np.sqrt(len(frame) * len(np.unique(self._groups)))
         return drifted(summary.profiles, frame, independent_rows)
 
-    def _note_rows_in_context(self, saved: SavedRun, table: Any) -> None:
-        cells = encode_queries(saved.summary, table, warn=False)[self.rows]
-        context = np.column_stack([saved.x, saved.y])
-        held = rows_in_context(context, np.column_stack([cells, self._y]))
-        if held:
+    def _note_rows_seen(self, saved: SavedRun, table: Any) -> None:
+        count, finding = rows_seen(saved, table, self.rows, self._y)
+        if count:
             self._notes.append(
-                f"The context itself holds {held:,} of these {len(self.rows):,} rows, with their "
-                "labels, so the figure flatters the model. Evaluate on rows that the search never "
-                "had."
+                f"{finding}, with their labels, so the figure flatters the model. "
+                "Evaluate on rows that the search never had."
             )
 
     def _choose_groups(self, declared: Ints | None, copied: Ints | None) -> Ints | None:
