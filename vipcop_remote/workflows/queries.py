@@ -1,7 +1,6 @@
 """New rows as the numbers that a saved context's model takes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,9 +56,13 @@ def _lost_values(columns: Sequence[Column], frame: pd.DataFrame, x: Floats) -> I
         if column.kind != "category" and not column.empty:
             continue
         cells = x[:, position]
-        if column.encoding:
-            cells = replace(column, encoding=None).encode(frame.iloc[:, position])
-        _, words = distinct_words(frame.iloc[np.flatnonzero(np.isnan(cells)), position])
+        may_be_lost = cells == column.encoding[-1] if column.encoding else np.isnan(cells)
+        if not may_be_lost.any():
+            continue
+        values = frame.iloc[:, position].iloc[np.flatnonzero(may_be_lost)]
+        if column.encoding:  # a known category may have the same number as an unseen one
+            values = values.iloc[np.flatnonzero(column.category_positions(values) < 0)]
+        _, words = distinct_words(values)
         lost = [word[:_QUOTED_LENGTH] for word in words if word]
         if not lost:
             continue

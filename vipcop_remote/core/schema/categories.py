@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -34,36 +35,48 @@ def normalize(word: str) -> str:
     return word.casefold().removesuffix(".") if len(word) > _LONGEST_CODE else word
 
 
+class CategoryIndex:
+    """Looks words up among known categories. Keep it, since there may be tens of thousands of them.
+
+    Args:
+        known: The categories.
+        apart: Further categories, which have no position and must not get another's.
+    """
+
+    def __init__(self, known: Sequence[str], apart: Sequence[str] = ()) -> None:
+        self._known = known
+        self._apart = apart
+        self._exact = {word: position for position, word in enumerate(known)}
+
+    def positions(self, words: Sequence[str], decimal: str | None = None) -> Ints:
+        """Each word's position, or -1. `decimal` is the words' decimal mark, if it is known.
+
+        A word with no exact match takes the position of the known word that `normalize` makes equal
+        to it, if there is just one. So where "007" and "7" are both known, "7.0" is neither.
+        """
+        positions = np.array([self._exact.get(word, -1) for word in words], np.int64)
+        unmatched = np.flatnonzero(positions < 0).tolist()
+        others = [words[at] for at in unmatched]
+        if decimal == ",":
+            others = [re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", word) for word in others]
+        positions[unmatched] = [self._alike.get(normalize(word), -1) for word in others]
+        return positions
+
+    @cached_property
+    def _alike(self) -> dict[str, int]:
+        keys = [normalize(word) for word in self._known]
+        counts = Counter([*keys, *map(normalize, self._apart)])
+        return {key: position for position, key in enumerate(keys) if counts[key] == 1}
+
+
 def positions_among(
     words: Sequence[str],
     known: Sequence[str],
     *,
-    apart: Iterable[str] = (),
     decimal: str | None = None,
 ) -> Ints:
-    """Each word's position in `known`, or -1.
-
-    A word with no exact match takes the position of the known word that `normalize` makes equal
-    to it, if there is just one. So where "007" and "7" are both known, "7.0" is neither.
-
-    Args:
-        words: The words to look up.
-        known: The categories.
-        apart: Further categories, which have no position and must not get another's.
-        decimal: The decimal mark of `words`, if it is known.
-    """
-    exact = {word: position for position, word in enumerate(known)}
-    positions = np.array([exact.get(word, -1) for word in words], np.int64)
-    unmatched = np.flatnonzero(positions < 0).tolist()
-    if unmatched:
-        keys = [normalize(word) for word in known]
-        counts = Counter([*keys, *map(normalize, apart)])
-        alike = {key: position for position, key in enumerate(keys) if counts[key] == 1}
-        others = [words[at] for at in unmatched]
-        if decimal == ",":
-            others = [re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", word) for word in others]
-        positions[unmatched] = [alike.get(normalize(word), -1) for word in others]
-    return positions
+    """Each word's position in `known`, or -1, for a single look. See `CategoryIndex`."""
+    return CategoryIndex(known).positions(words, decimal)
 
 
 def find_variants(words: Iterable[str]) -> tuple[str, str] | None:

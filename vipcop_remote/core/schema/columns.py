@@ -4,13 +4,14 @@ import re
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from vipcop_remote.core.context import Floats
-from vipcop_remote.core.schema.categories import normalize, positions_among
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.core.schema.categories import CategoryIndex, normalize
 from vipcop_remote.core.schema.dates import (
     Zone,
     parse_dates,
@@ -78,12 +79,7 @@ class Column:
         if self.empty and not is_numeric:
             return np.full(len(values), np.nan)
         if self.kind == "category":
-            codes, words = distinct_words(values)
-            positions = np.append(self._category_codes(words, Style.of(values)), np.nan)
-            if self.encoding is None:
-                return positions[codes]
-            means = [self.encoding[at] for at in np.nan_to_num(positions, nan=-1).astype(int).tolist()]
-            return np.array(means)[codes]
+            return self._category_numbers[self.category_positions(values)]
         if self.kind == "number" and abs(self.offset) >= FLOAT64_WHOLE:
             integers = long_integers(values)
             if integers is not None:
@@ -95,6 +91,16 @@ class Column:
             )
         numbers = self.parse(values)
         return numbers - self.offset if self.offset else numbers
+
+    def category_positions(self, values: pd.Series) -> Ints:
+        """Each cell's position in `categories`, or -1."""
+        codes, words = distinct_words(values)
+        if self.rare_twins is None and self.distinct > len(self.categories):
+            # An old run did not record its rare categories, so any inexact match may be one.
+            positions = pd.Index(self.categories).get_indexer(words)
+        else:
+            positions = self._category_index.positions(words, Style.of(values).decimal)
+        return np.append(positions, -1)[codes]
 
     def decode(self, numbers: Floats) -> pd.Series:
         """Values that people can read, and that `encode` turns back into the same numbers."""
@@ -173,14 +179,16 @@ class Column:
             return [*stated, *trained, *like_trained]
         return [*trained, *stated, *like_trained]
 
-    def _category_codes(self, words: list[str], style: Style) -> Floats:
-        if self.rare_twins is None and self.distinct > len(self.categories):
-            # An old run did not record its rare categories, so any inexact match may be one.
-            positions = pd.Index(self.categories).get_indexer(words)
-        else:
-            rare = self.rare_twins or ()
-            positions = positions_among(words, self.categories, apart=rare, decimal=style.decimal)
-        return np.where(positions < 0, np.nan, positions)
+    @cached_property
+    def _category_index(self) -> CategoryIndex:
+        return CategoryIndex(self.categories, apart=self.rare_twins or ())
+
+    @cached_property
+    def _category_numbers(self) -> Floats:
+        """The number for each category, and last for a missing or unseen one."""
+        if self.encoding is None:
+            return np.append(np.arange(len(self.categories)), np.nan)
+        return np.array(self.encoding)
 
     def _parse_durations(self, words: list[str]) -> Floats:
         if self.spelling is None and any(map(_TWO_PARTS.fullmatch, words)):
