@@ -75,17 +75,27 @@ class BoostedTrees:
         )
 
     def _leaf_values(self, x: Floats, roots: Ints) -> Floats:
-        column, value, gaps_go_left, left, right = self._arrays
+        """Every row goes down every tree at once, a level at a time."""
+        is_split, slot, value, children = self._arrays
+        # Each cell stands twice: with a missing value as one that goes left, and as one that goes right.
+        cells = np.stack([np.fmax(x, -np.inf), np.fmin(x, np.inf)], axis=-1).ravel()
         node = np.tile(roots, len(x))
-        moving = np.flatnonzero(column[node] >= 0)
+        moving = np.flatnonzero(is_split.take(node))
+        row_start = moving // len(roots) * (2 * x.shape[1])
+        at = node.take(moving)
         while len(moving):
-            at = node[moving]
-            cells = x[moving // len(roots), column[at]]
-            goes_left = np.where(np.isnan(cells), gaps_go_left[at], cells <= value[at])
-            node[moving] = np.where(goes_left, left[at], right[at])
-            moving = moving[column[node[moving]] >= 0]
-        return value[node]
+            goes_right = cells.take(row_start + slot.take(at)) > value.take(at)
+            at = children.take(2 * at + goes_right)
+            node[moving] = at
+            further = np.flatnonzero(is_split.take(at))
+            moving = moving.take(further)
+            row_start = row_start.take(further)
+            at = at.take(further)
+        return value.take(node)
 
     @cached_property
     def _arrays(self) -> list[np.ndarray]:
-        return [np.array(each) for each in (self.column, self.value, self.gaps_go_left, self.left, self.right)]
+        """For each node: whether it splits, its place among a row's cells, its value, and two children."""
+        column = np.array(self.column)
+        slot = 2 * column + ~np.array(self.gaps_go_left)
+        return [column >= 0, slot, np.array(self.value), np.column_stack([self.left, self.right]).ravel()]
