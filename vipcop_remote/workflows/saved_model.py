@@ -32,8 +32,7 @@ ROWS_ON_THE_LOOP = 10_000  # fewer are routed and combined in less time than a t
 
 def require_fit(saved: SavedRun, backend: Backend) -> None:
     for part in saved.summary.predictor.parts:
-        labels = saved.y[part.rows]
-        backend.require_fit(len(part.rows), len(part.columns), saved.summary.task, labels)
+        backend.require_fit(len(part.rows), len(part.columns))
 
 
 def no_answers(saved: SavedRun) -> Floats:
