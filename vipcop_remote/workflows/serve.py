@@ -38,7 +38,7 @@ class Service:
         shape = request.shape
         classes = len(np.unique(request.y)) if request.task == "classification" else None
         try:
-            backend.require_fit(shape.rows, shape.columns, request.task, request.y)
+            backend.require_fit(shape.rows, shape.columns)
         except InputError as error:
             raise TooLarge(str(error)) from error
         if request.quantiles and not backend.has_quantiles:
