@@ -302,6 +302,12 @@ async def test_quantiles_and_intervals_are_the_batchs_and_share_a_call(model, ma
         mean, interval = await asyncio.gather(live.predict(ROWS[0]), live.predict_interval(ROWS[:9]))
         assert live.calls == calls + 1
         assert (await live.predict_interval([])).shape == (0, 2)
+        record = await live.predict_table(ROWS[0], quantiles=[0.1, 0.9])
+        assert live.calls == calls + 2
+        frame = await live.predict_table(FRAME[3:9], quantiles=[0.1, 0.9])
+    batch = await result.apredict_table(FRAME[:9], quantiles=[0.1, 0.9])
+    assert record == pytest.approx(batch.iloc[0].to_dict())
+    pd.testing.assert_frame_equal(frame, batch[3:])
     assert np.allclose(quantiles, await result.apredict_quantiles(FRAME[:20]))
     assert np.allclose(interval, await result.apredict_interval(FRAME[:9]))
     assert mean == pytest.approx((await result.apredict(FRAME[:1]))[0])

@@ -130,16 +130,27 @@ class LivePredictor:
         answer = await self._answer(rows)
         return _like(rows, calibration.probabilities(answer) if calibrated else answer.copy())
 
-    async def predict_table(self, rows: Any) -> pd.DataFrame | dict[str, Any]:
-        """The prediction and the probabilities, for the price of one.
+    async def predict_table(
+        self,
+        rows: Any,
+        *,
+        quantiles: Sequence[float] | None = None,
+    ) -> pd.DataFrame | dict[str, Any]:
+        """The prediction with the probabilities, or with these `quantiles`, for the price of one.
 
         Returns:
             The frame of `Result.predict_table`, or for a dict, its one row as a dict.
         """
-        answer = await self._answer(rows)
+        further = {}
+        if quantiles is None:
+            answer = await self._answer(rows)
+        else:
+            levels = intervals.checked_levels(quantiles)
+            spread, answer = await self._spread_and_answer(rows, levels)
+            further = intervals.quantile_table(spread, answer, levels).to_dict("list")
         if is_one_row(rows):
-            return self._record(answer)
-        table = self._predictor.table(answer, self.classes)
+            return self._record(answer) | {name: values[0] for name, values in further.items()}
+        table = self._predictor.table(answer, self.classes).assign(**further)
         return table.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else table
 
     async def predict_quantiles(
