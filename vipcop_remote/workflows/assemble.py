@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vipcop_remote.core.context import Floats, Ints
-from vipcop_remote.data.encoding import encoding_notes
+from vipcop_remote.data.encoding import categories_behind, encoding_notes
 from vipcop_remote.data.problem import Problem
 from vipcop_remote.data.recipe import ColumnRecipe, hashes_of_inputs
 from vipcop_remote.runs.folder import SavedRun
@@ -109,6 +109,7 @@ def assemble(
         column_errors=for_each_column(plan.column_errors, np.nan),
         column_searched=column_seen,
         ids=problem.ids,
+        categories=categories_behind(problem, rows, sent),
         row_hashes=hashes_of_inputs(problem, summary.predictor.inputs),
     )
 
