@@ -36,5 +36,6 @@ def test_a_search_keeps_its_state_under_the_names_that_old_journals_have():
     with closing(sqlite3.connect("run/journal.sqlite")) as database:
         names = set(database.execute("SELECT part, name FROM facts"))
     main = "started queries planned_calls seconds round_seconds first_round scout_failure finished_on"
-    assert {name for part, name in names if part == ""} == set(main.split())
-    assert {name for part, name in names if part == "scout"} == {"seconds", "round_seconds"}
+    newer = "rival_rows rival_columns asks_for_drafts"  # an old journal does without these
+    assert {name for part, name in names if part == ""} == {*main.split(), *newer.split()}
+    assert {name for part, name in names if part == "scout"} == {"seconds", "round_seconds", "asks_for_drafts"}
