@@ -40,6 +40,8 @@ from vipcop_remote.runs.old_split import old_split
 from vipcop_remote.runs.settings import search_settings
 from vipcop_remote.runs.source import Source
 from vipcop_remote.scoring.budget import DEFAULT_CALLS, Budget
+from vipcop_remote.scoring.cache import cache_folder
+from vipcop_remote.scoring.cached_runs import trim_cached_runs
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.progress import Progress
@@ -294,6 +296,8 @@ class SearchRun(Run[SavedRun]):
         for model in manifest.models:
             if self.folder and model.recipe:
                 mark_named(manifest.run_id, model.recipe)
+        if self.folder and self.folder.parent == cache_folder("runs") and not before:
+            await off_loop(trim_cached_runs, SUMMARY)
         saved = await self._replay(journal, manifest, before, MOST_STARTS)
         if saved is None:
             log.info("This run cannot be replayed, so it goes on from its best context.")
