@@ -384,7 +384,7 @@ class Backend:
         """Delete remembered uploads, and return those that are certainly gone."""
         return uploads
 
-    def require_fit(self, rows: int, columns: int, *_: object) -> None:
+    def require_fit(self, rows: int, columns: int) -> None:
         """Refuse a context that is past the model's `limits`. Its classes may be any number."""
         sizes = {"rows": rows, "columns": columns, "cells": rows * columns}
         for unit, size in sizes.items():
