@@ -67,6 +67,22 @@ def test_an_unstated_cap_costs_no_more_than_the_dry_run_said(cap):
     assert result.summary.check.rows == HOLDOUT or cap < 128
 
 
+def test_a_resume_knows_the_limit_though_the_cache_has_forgotten_it(monkeypatch, tmp_path):
+    with Gateway(lambda _, queries: queries > 64) as service:
+
+        def search():
+            options = {"max_rows": 40, "strategy": "random", "budget": Budget(calls=40)}
+            return optimize(X, Y, backend=service.connect(), run_dir="run", **options)
+
+        service.quota = 10
+        assert search().stop_reason == "quota"
+        monkeypatch.setenv("VIPCOP_CACHE_DIR", str(tmp_path / "another"))
+        service.quota = None
+        service.refusals = 0
+        assert search().summary.check.rows == HOLDOUT
+    assert service.refusals == 0
+
+
 def test_a_dry_run_of_few_contexts_allows_for_an_unstated_cap():
     with Gateway(lambda _, queries: queries > 64) as service:
         options = {"backend": service.connect(), "max_rows": 40, "strategy": "random"}

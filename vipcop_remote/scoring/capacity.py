@@ -11,6 +11,7 @@ import orjson
 from vipcop_remote.backend import Backend, Limits, Shape
 from vipcop_remote.core.context import digest
 from vipcop_remote.scoring.cache import HOUR, cache_folder
+from vipcop_remote.scoring.journal import Journal
 
 log = logging.getLogger("vipcop_remote")
 
@@ -44,6 +45,13 @@ class Learned:
     until: float = 0.0
 
 
+@dataclass(frozen=True)
+class PlannedLimits:
+    """Journalled state: the `Learned` that a search was sized for, as JSON."""
+
+    planned_limits: bytes = b""
+
+
 def has_unknown_limits(backend: Backend) -> bool:
     """Whether it is a service that has not said how many queries or bytes a call may have."""
     limits = backend.limits
@@ -61,8 +69,6 @@ class Capacity:
 
     def __init__(self, stated: Limits) -> None:
         self._reads_cache = not (stated.queries or stated.bytes)
-        self.has_learned = False
-        """Whether it has found a limit itself, which an earlier dry run could not have known."""
         self._path: Path | None = None
         self._learned = Learned()
         self._most_cells_answered = 0
@@ -83,11 +89,23 @@ class Capacity:
                 if all((size or 1) > 0 for size in vars(found).values()):
                     self._learned = found
 
+    def keep_with(self, journal: Journal) -> None:
+        """Record what is known in a search's journal, or take it from there.
+
+        A resume may come when the cache has forgotten. It must still ask what it asked before.
+        """
+        learned = self.learned
+        recorded = journal.load(PlannedLimits).planned_limits
+        if learned.queries or learned.bytes:
+            journal.save(PlannedLimits(orjson.dumps(asdict(learned))))
+        elif recorded and self._reads_cache:
+            until = time.time() + TIMEOUTS_BELIEVED_FOR
+            self._learned = replace(Learned(**orjson.loads(recorded)), until=until)
+
     def learn(self, *, from_timeout: bool = False, **sizes: int | None) -> None:
         """Replace these fields of `learned`."""
         until = time.time() + (TIMEOUTS_BELIEVED_FOR if from_timeout else REFUSALS_BELIEVED_FOR)
         self._learned = replace(self.learned, from_timeout=from_timeout, until=until, **sizes)
-        self.has_learned = True
         for unit in ("queries", "bytes"):
             if sizes.get(unit):
                 log.info(f"Larger calls failed, so calls now keep to about {sizes[unit]:,} {unit}.")

@@ -346,6 +346,7 @@ class SearchRun(Run[SavedRun]):
         session = await stack.enter_async_context(opening)
         if self._has_default_budget:
             session.tracker.take_as_default()
+        connection.capacity.keep_with(journal)
 
         rows = self._max_rows
         columns = min(self._max_columns, len(problem.usable))
