@@ -288,7 +288,7 @@ class Features:
         return kind(**self._options(name))
 
     def _fitted(self, name):
-        """It finds the finished run in the folder. A pickle of it remembers no answer."""
+        """It finds the finished run in the folder, and does not search again."""
         return self._estimator(name).set_params(run_dir=self._run(name)).fit(*self._table(name))
 
 
