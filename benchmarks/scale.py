@@ -26,6 +26,7 @@ class Instant(Backend):
         return odds / odds.sum(1, keepdims=True)
 
 
+CATEGORIES = (300, 5000, 50_000, 200_000)
 LONG = {"strategy": "vipcop", "budget": Budget(calls=5610), "backend": Instant()}
 CASES = {
     "100,000 by 50": (100_000, 50, 2, {}),
@@ -33,6 +34,8 @@ CASES = {
     "10,000,000 by 20": (10_000_000, 20, 2, {}),
     "2,000 by 20,000": (2000, 20_000, 2, {}),
     "100 classes": (100_000, 50, 100, {}),
+    "1,000 classes": (100_000, 5, 1000, {}),
+    "1,000,000 by 50, with categories": (1_000_000, 50, 2, {}),
     "a 10,000-row context": (200_000, 50, 2, {"max_rows": 10_000, "backend": Instant()}),
     "routed on 1,000,000": (1_000_000, 50, 2, {"strategy": "routed", "budget": Budget(calls=128)}),
     "vipcop on 1,000,000": (1_000_000, 50, 2, {**LONG, "budget": Budget(calls=650)}),
@@ -57,20 +60,35 @@ async def timed(x, y, options):
     return result, seconds, longest
 
 
-def run(name):
-    rows, columns, classes, options = CASES[name]
+def make_table(rows, columns, classes, categories):
+    """The last columns are text, one for each count in `categories`, and each adds to the signal."""
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((rows, columns))
+    x = rng.standard_normal((rows, columns - len(categories)))
     signal = x[:, 0] + x[:, 1] * x[:, 2] + np.sin(3 * x[:, 3]) + 0.3 * rng.standard_normal(rows)
-    y = np.digitize(signal, np.quantile(signal, np.linspace(0, 1, classes + 1)[1:-1]))
+    if categories:
+        x = pd.DataFrame(x, copy=False).add_prefix("x")
+    for count in categories:
+        codes = rng.integers(count, size=rows)
+        x[f"one of {count}"] = pd.array([f"kind {code}" for code in range(count)]).take(codes)
+        signal += rng.standard_normal(count)[codes]
+    return x, np.digitize(signal, np.quantile(signal, np.linspace(0, 1, classes + 1)[1:-1]))
+
+
+def run(name):
+    *shape, options = CASES[name]
+    x, y = make_table(*shape, CATEGORIES if "categories" in name else ())
+    if "classes" in name:  # so many whole numbers would be taken for amounts
+        options = {**options, "task": "classification"}
     with tempfile.TemporaryDirectory() as folder:
         options = {**options, "run_dir": folder}
+        began = time.process_time()
         result, seconds, longest = asyncio.run(timed(x, y, options))
         found = {
             "seconds": seconds,
+            "CPU seconds": time.process_time() - began,
             "own ms a call": 1000 * (seconds - result.summary.spend.model_seconds) / result.calls,
             "loop held, ms": 1000 * longest,
-            "table MB": x.nbytes / 1e6,
+            "table MB": pd.DataFrame(x, copy=False).memory_usage(deep=True).sum() / 1e6,
             "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
         }
         if "journal" in name:  # another budget, or the saved result would be returned as it is

@@ -31,11 +31,24 @@ def _ranked(scores: Floats, counts: Floats, among: NDArray[np.bool_]) -> tuple[F
     return scores[rows], counts.take(rows, 1)
 
 
-def _below(ranked: Floats, counts: Floats, cuts: Floats, *sides: Side) -> list[Floats]:
-    """For each sample, how many `ranked` scores lie below each cut. "right" counts ties too."""
-    totals = np.zeros((len(counts), len(ranked) + 1))
-    np.cumsum(counts, 1, out=totals[:, 1:])
-    return [totals.take(ranked.searchsorted(cuts, side), 1) for side in sides]
+def _below(scores: Floats, counts: Floats, among: NDArray[np.bool_], cuts: Floats, *sides: Side) -> list[Floats]:
+    """For each sample, how many of some rows score below each cut. "right" counts ties too.
+
+    The rows between two cuts are summed where they lie, which is quicker than sorting their counts.
+    """
+    rows = np.flatnonzero(among)[np.argsort(scores[among])]
+    ends = [scores[rows].searchsorted(cuts, side) for side in sides]
+    is_end = np.zeros(len(rows) + 1, bool)
+    is_end[np.concatenate(ends)] = True
+    stretch_of_rank = is_end.cumsum()
+    unused = stretch_of_rank[-1] + 1
+    stretch = np.full(len(scores), unused)
+    stretch[rows] = stretch_of_rank[:-1]
+
+    totals = np.empty((len(counts), unused + 1))
+    for total, sample in zip(totals, counts, strict=True):
+        np.bincount(stretch, sample, unused + 1).cumsum(out=total)
+    return [totals.take(stretch_of_rank[end] - 1, 1) for end in ends]
 
 
 def _area_under_roc(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
@@ -44,9 +57,8 @@ def _area_under_roc(positive: NDArray[np.bool_], scores: Floats, counts: Floats)
         wins = (np.sign(scores[positive] - scores[:, None]) + 1) / 2 * ~positive[:, None]
         return np.vecdot(positives, counts @ wins) / (positives.sum(1) * (counts @ ~positive))
     cuts, positives = _ranked(scores, counts, positive)
-    others, negatives = _ranked(scores, counts, ~positive)
-    beaten = np.add(*_below(others, negatives, cuts, "left", "right")) / 2
-    return np.vecdot(positives, beaten) / (positives.sum(1) * negatives.sum(1))
+    beaten = np.add(*_below(scores, counts, ~positive, cuts, "left", "right")) / 2
+    return np.vecdot(positives, beaten) / (positives.sum(1) * (counts @ ~positive))
 
 
 def _average_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floats) -> Floats:
@@ -56,9 +68,8 @@ def _average_precision(positive: NDArray[np.bool_], scores: Floats, counts: Floa
         precision = positives @ flagged[positive] / np.maximum(counts @ flagged, 1)
         return np.vecdot(positives, precision) / positives.sum(1)
     cuts, positives = _ranked(-scores, counts, positive)
-    others, negatives = _ranked(-scores, counts, ~positive)
-    (true_positives,) = _below(cuts, positives, cuts, "right")
-    (false_positives,) = _below(others, negatives, cuts, "right")
+    true_positives = positives.cumsum(1).take(cuts.searchsorted(cuts, "right") - 1, 1)
+    (false_positives,) = _below(-scores, counts, ~positive, cuts, "right")
     precision = true_positives / np.maximum(true_positives + false_positives, 1)
     return np.vecdot(positives, precision) / positives.sum(1)
 
