@@ -173,6 +173,8 @@ def _fit(log_ratios: Floats, y: Ints, prior: Floats) -> _Fit:
     # Steps are in rough standard errors, without which rare classes take many times as many.
     scale = (1 + np.append(len(y), observed[1:]) / ROW_INFORMATION) ** -0.5
 
+    buffer = np.empty_like(by_class)  # with many classes, new arrays would cost more than the sums
+
     def parameters_at(step: Floats) -> Floats:
         parameters = start + step * scale
         # A shift of every class changes nothing but the penalty.
@@ -181,9 +183,11 @@ def _fit(log_ratios: Floats, y: Ints, prior: Floats) -> _Fit:
 
     def loss_and_gradient(step: Floats) -> tuple[float, Floats]:
         parameters = parameters_at(step)
-        logits = parameters[0] * by_class + (prior + parameters[1:])[:, None]
+        logits = np.multiply(parameters[0], by_class, out=buffer)
+        logits += (prior + parameters[1:])[:, None]
         peak = logits.max(0)
-        probabilities = np.exp(logits - peak)
+        logits -= peak
+        probabilities = np.exp(logits, out=buffer)
         total = probabilities.sum(0)
         probabilities /= total
 

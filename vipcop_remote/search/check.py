@@ -165,13 +165,17 @@ class FinalCheck:
         name = uniform if self._tried[uniform] else "chosen"
         contexts = [context for context, _ in self._tried[name]]
         answers = [answer for _, answer in self._tried[name]]
+        # This is the check's last step, and with many classes it needs the memory.
+        self._tried.clear()
+        self._delivered.clear()
         regression.update(
             contexts, self._search.validation, answers, uniform=name == "random", columns=name == "random"
         )
 
     def _remember(self, name: str, plan: Plan, answers: PlanAnswers) -> None:
         if len(plan.contexts) == 1:
-            self._tried[name].append((plan.contexts[0], answers.raw_validation))
+            # A copy, since a view would keep the holdout's answers in memory too.
+            self._tried[name].append((plan.contexts[0], answers.raw_validation.copy()))
 
     def _needs_more_draws(self, name: str) -> bool:
         if name == self._delivered_rival or not self._scores[name]:

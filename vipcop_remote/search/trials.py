@@ -1,5 +1,6 @@
 """Trying plans out: one call for each context answers both the validation rows and the holdout."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,10 +59,11 @@ async def try_out(search: Search, plans: list[Plan]) -> list[PlanAnswers | Vipco
         for plan, route in zip(plans, routes, strict=True)
         for index, positions in route.items()
     ]
-    outcomes = iter(await search.outcomes(pairs, search.check_levels))
+    # Each is let go once it is combined, since an answer of 1,000 classes takes 70 MB.
+    outcomes = deque(await search.outcomes(pairs, search.check_levels))
     results = []
     for plan, route in zip(plans, routes, strict=True):
-        plan_outcomes = [next(outcomes) for _ in route]
+        plan_outcomes = [outcomes.popleft() for _ in route]
         results.append(await off_loop(_combine, search, plan, route, plan_outcomes))
     return results
 

@@ -49,13 +49,12 @@ class ColumnBins:
         deviations = labels - self.mean_label
         squares = (deviations**2).sum(1)
         self.label_variance = float(np.average(squares, weights=weights))
-        self._deviations = self._weights[:, None] * deviations
 
         self._place_bins(rng.permutation(self.rows)[:EDGE_ROWS])
         self._sums = np.zeros((self._bin_count, len(problem.usable), labels.shape[1]), np.float32)
         self._sizes = np.zeros(self._sums.shape[:2], np.float32)
         self.relevance = np.zeros(len(problem.usable))
-        terms = np.column_stack([self._deviations, self._weights, self._weights**2 * squares])
+        terms = np.column_stack([self._weights[:, None] * deviations, self._weights, self._weights**2 * squares])
         for block in _blocks(np.arange(len(problem.usable)), len(self.rows)):
             self._summarise(block, terms.astype(np.float32))
 
@@ -69,7 +68,8 @@ class ColumnBins:
         places = np.minimum(np.searchsorted(self.rows, queries), len(self.rows) - 1)
         is_sampled = self.rows[places] == queries
         own_weight = (is_sampled * self._weights[places]).astype(np.float32)
-        own_part = (is_sampled * (self._deviations[places] * slopes).sum(1)).astype(np.float32)
+        deviations = self._labelling.of(self.rows[places]) - self.mean_label
+        own_part = (is_sampled * (self._weights[places, None] * deviations * slopes).sum(1)).astype(np.float32)
 
         parts = []
         for block in _blocks(columns, len(queries)):

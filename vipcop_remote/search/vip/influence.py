@@ -1,5 +1,6 @@
 """The regression's shared terms: what a row does to the answers for its neighbours."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,23 +47,24 @@ class SharedTerms:
         labels = weights[:, None] * self.labelling.of(rows).astype(np.float32)
         return Tally(by_leaf @ weights, by_leaf @ labels)
 
-    def update(self, influence: "Influence", contexts: list[Ints], answers: Floats) -> Floats:
+    def update(self, influence: "Influence", contexts: list[Ints], answers: list[Floats]) -> Iterator[Floats]:
         """Learn from the rows of some contexts, and their answers for the same queries.
 
         Returns:
-            For each context, the predicted difference of its answer from their mean.
+            For each context, the predicted difference of its answer from their mean. They come one
+            at a time, since with many classes each is large.
         """
+        mean = np.mean(answers, 0)
         rows, members = memberships(contexts)
         members -= members.mean(0)
         varied = members.any(0)
         tallies = (self.tally(rows[varied], each[varied]) for each in members)
         changes = [influence.change_by_term(tally) for tally in tallies]
 
-        mean = answers.mean(0)
         for change, answer in zip(changes, answers, strict=True):
             self._add_products(change.reshape(mean.size, -1), (answer - mean).ravel())
         self.coefficients = self._solve()
-        return np.array([np.einsum("qct,t->qc", change, self.coefficients) for change in changes])
+        return (np.einsum("qct,t->qc", change, self.coefficients) for change in changes)
 
     def _add_products(self, terms: np.ndarray, observed: Floats) -> None:
         for start in range(0, len(terms), CELLS_AT_ONCE):

@@ -5,6 +5,7 @@ reaches, from its leaves up. A sum over a row's neighbours is then a sum over re
 compares every pair of rows.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -124,7 +125,8 @@ class Neighbourhoods:
         weights = coefficients.astype(np.float32)[self._term_of_region] * row_weights
         return self._regions @ (weights[:, None] * (self._regions.T @ by_leaf.astype(np.float32)))
 
-    def smooth_each(self, by_leaf: np.ndarray, row_weights: np.ndarray) -> list[np.ndarray]:
+    def smooth_each(self, by_leaf: np.ndarray, row_weights: np.ndarray) -> Iterator[np.ndarray]:
         """What `smooth` gives for each term alone."""
-        totals = row_weights[:, None] * (self._regions.T @ by_leaf.astype(np.float32))
-        return [term @ own for term, own in zip(self._terms, np.split(totals, self._term_ends), strict=True)]
+        by_leaf = by_leaf.astype(np.float32, copy=False)
+        for term, weights in zip(self._terms, np.split(row_weights, self._term_ends), strict=True):
+            yield term @ (weights[:, None] * (term.T @ by_leaf))

@@ -171,7 +171,8 @@ class VipRegression:
             scoring = QueryScores(self._problem, queries, mean, SLOPE_WIDTH * np.sqrt(variance))
             scores = np.array([scoring.scores(answer) for answer in matrices])
             slopes = scoring.slopes(mean)
-            left = scores - scores.mean(0) - (terms.update(influence, held, matrices) * slopes).sum(2)
+            explained = [(change * slopes).sum(1) for change in terms.update(influence, held, list(matrices))]
+            left = scores - scores.mean(0) - np.array(explained)
             if columns:
                 self.columns.update(
                     [self._problem.sources(each.columns) for each in contexts], queries, left, slopes, mean

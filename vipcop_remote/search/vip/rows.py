@@ -201,7 +201,7 @@ class RowSearch:
         alike = [at for at in answered if np.array_equal(candidates[at].columns, self.best.columns)]
         if len(alike) > 1:
             rows = [self.pool.rows[candidates[at].rows] for at in alike]
-            self.terms.update(influence, rows, np.array([answered[at] for at in alike]))
+            self.terms.update(influence, rows, [answered[at] for at in alike])
 
         self.measured = Measured(batch, answered[winner], influence, loss, error)
         (self._latest,) = influence.effects(self.pool.rows, [batch.slopes(answered[winner])])
