@@ -111,7 +111,7 @@ def test_a_search_backend_limits_the_size_unless_there_is_no_search():
 
 
 def test_an_option_that_asks_for_a_search_gets_one():
-    assert dry_run(X, Y, backend=Metered(10**6), augment="columns").calls == 32
+    assert dry_run(X, Y, backend=Metered(10**6), augment="columns").usual_calls == 32
 
 
 @pytest.mark.parametrize("options", [{}, {"max_rows": 200}])
