@@ -1,7 +1,7 @@
 """From the options of a comparison to its trials, each with its cost."""
 
 import math
-from dataclasses import is_dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from vipcop_remote.errors import InputError
 from vipcop_remote.options import CompareOptions
 from vipcop_remote.runs.findings import LARGEST
 from vipcop_remote.runs.records import to_json
+from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.pricing import same_price_rows
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.search.check import BASELINES
@@ -70,18 +71,34 @@ def prepare_tables(options: CompareOptions, table: Any, labels: Any) -> dict[int
     return tables
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """Journalled state, for each model: what follows from its prices and limits. 0 is unset.
+
+    What is known of a service's limits keeps changing, and a resume must ask what it asked before.
+    """
+
+    round_queries: int = 0
+    largest_rows: int = 0
+
+
 async def plan_trials(
     options: CompareOptions,
     tables: dict[int, Noisy],
     sessions: list[Session],
+    journal: Journal | None = None,
 ) -> list[Trial]:
-    """Every trial. The `sessions`, one for each model, are asked only for prices."""
+    """Every trial. The `sessions`, one for each model, are asked only for prices.
+
+    Sizes that `freeze_sizes` has put in the `journal` stay as they are.
+    """
+    sizes = [journal.load(Sizes, model) if journal else Sizes() for model in range(len(sessions))]
     trials: list[Trial] = []
     for seed, data in tables.items():
-        split = await _split(options, seed, data, sessions)
+        split = await _split(options, seed, data, sessions, sizes[0].round_queries)
         own = []
         for model, session in enumerate(sessions):
-            own += await _trials_of_model(options, split, model, session)
+            own += await _trials_of_model(options, split, model, session, sizes[model])
         trials += own + _transfers(own, sessions)
     for trial in trials:
         session = sessions[trial.model]
@@ -95,6 +112,14 @@ async def plan_trials(
     return trials
 
 
+def freeze_sizes(journal: Journal, trials: list[Trial]) -> None:
+    """Record the sizes of these trials, unless an earlier start has recorded its own."""
+    for model in {trial.model for trial in trials}:
+        own = [trial for trial in trials if trial.model == model and not trial.source]
+        largest = [trial.cost.rows or 0 for trial in own if trial.label == LARGEST]
+        journal.freeze(Sizes(own[0].split.queries, max(largest, default=0)), model)
+
+
 def _are_alike(first: Strategy, second: Strategy) -> bool:
     """Options are compared as JSON, since `==` on arrays has no single answer."""
     if type(first) is not type(second) or not is_dataclass(first):
@@ -102,10 +127,10 @@ def _are_alike(first: Strategy, second: Strategy) -> bool:
     return to_json(options_of(first)) == to_json(options_of(second))
 
 
-async def _split(options: CompareOptions, seed: int, data: Noisy, sessions: list[Session]) -> Split:
+async def _split(options: CompareOptions, seed: int, data: Noisy, sessions: list[Session], queries: int) -> Split:
     problem = data.problem
     rows, columns = context_size(problem, options.max_rows, options.max_columns)
-    queries = min([await query_count(session, problem, rows, columns) for session in sessions])
+    queries = queries or min([await query_count(session, problem, rows, columns) for session in sessions])
     holdout_size = queries if options.test is None else len(problem.holdout)
     rng = np.random.default_rng(0)
     holdout = stratified(problem.holdout, max(holdout_size, 1), problem.strata, rng)
@@ -119,13 +144,14 @@ async def _trials_of_model(
     split: Split,
     model: int,
     session: Session,
+    sizes: Sizes,
 ) -> list[Trial]:
     strategies = labelled_strategies(options)
     search = await Trial(model, "", strategies["random"], split).start(session)
     if search.everything_fits:
         strategies = {"whole table": strategies["balanced"]}
     elif options.largest and not search.all_rows_fit:
-        rows = await _largest_rows(search, session)
+        rows = sizes.largest_rows or await _largest_rows(search, session)
         if rows > WORTH_TRYING * search.rows:
             strategies[LARGEST] = Full(rows)
     draws = {"random": options.draws, "balanced": min(options.draws, BALANCED_DRAWS)}

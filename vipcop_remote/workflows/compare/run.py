@@ -21,18 +21,19 @@ from vipcop_remote.scoring.budget import Amount, Budget, Ledger
 from vipcop_remote.scoring.connection import connect
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.progress import Progress
-from vipcop_remote.scoring.session import Session, open_session
+from vipcop_remote.scoring.session import LimitsLearned, Session, open_session
 from vipcop_remote.scoring.tracker import Clock
 from vipcop_remote.scoring.versions import latest_version, warn_if_outdated
 from vipcop_remote.workflows.compare.conclude import conclude
 from vipcop_remote.workflows.compare.latency import to_time_alone
 from vipcop_remote.workflows.compare.money import prices_by_model
 from vipcop_remote.workflows.compare.planning import (
+    freeze_sizes,
     labelled_strategies,
     plan_trials,
     prepare_tables,
 )
-from vipcop_remote.workflows.compare.shares import affordable_draws, least_spend, share
+from vipcop_remote.workflows.compare.shares import affordable_draws, most_spend, share
 from vipcop_remote.workflows.compare.trial import Trial
 from vipcop_remote.workflows.dry_run import estimate_model
 from vipcop_remote.workflows.lifecycle import Run
@@ -42,6 +43,7 @@ from vipcop_remote.workflows.saving import ComparisonStore
 log = logging.getLogger("vipcop_remote")
 
 NO_TIME = 1e-9  # seconds; a budget cannot have none
+MOST_PLANS = 8  # each follows a refusal that showed a lower limit, and costs at most one call
 
 
 @dataclass(frozen=True)
@@ -100,21 +102,12 @@ class ComparisonRun(Run[Findings]):
         return ComparisonStore(folder)
 
     async def _estimate(self, stack: AsyncExitStack) -> list[CostEstimate]:
-        budget = self._budget
-        draws = affordable_draws(self._trials, budget, self._options.draws)
+        draws = affordable_draws(self._trials, self._budget, self._options.draws)
         trials = [trial for trial in self._trials if trial.draw < draws]
-        of_known_cost = [trial for trial in trials if not trial.source and not trial.is_open_ended]
-        fixed = least_spend(of_known_cost, search_calls=0)
         estimates = []
         for model, session in enumerate(self._sessions):
             own = [trial for trial in trials if trial.model == model]
-            calls = 0
-            tokens = 0
-            for trial in own:
-                spend = least_spend([trial], share(trial, trials, budget, fixed).calls or 0)
-                calls += spend.calls
-                tokens += spend.tokens
-            most = Amount(calls, min(tokens, budget.tokens or tokens))
+            most = most_spend(own, trials, self._budget)
             largest = max((trial.cost for trial in own), key=lambda cost: cost.rows or 0)
             search = await own[0].start(session)
             estimates.append(await estimate_model(session, search, largest, most, []))
@@ -131,20 +124,29 @@ class ComparisonRun(Run[Findings]):
         for model, backend in enumerate(self._backends):
             version = journal.part(str(model)).answers.required_version()
             warn_if_outdated(backend, self._problem.task, version)
-        self._settle_draws(journal)
+        if before:
+            await self._plan(journal)
+        self._keep_affordable_draws(journal)
 
         new_calls = await self._run_trials(journal)
         spent = journal.attempts.spent_in_all_parts()
         findings = await conclude(self._options, self._trials, self._sessions, spent, new_calls)
         return self._store(self.folder).keep_best(findings) if self.folder else findings
 
-    def _settle_draws(self, journal: Journal) -> None:
+    async def _plan(self, journal: Journal) -> None:
+        self._trials = await plan_trials(self._options, self._tables, self._sessions, journal)
+
+    def _keep_affordable_draws(self, journal: Journal) -> None:
         affordable = affordable_draws(self._trials, self._budget, self._options.draws)
-        draws = journal.freeze(Draws(affordable)).draws
+        draws = journal.load(Draws).draws or affordable
         if draws < affordable:
             message = "This comparison began with %d random draws, and keeps to that number."
             log.warning(message, draws)
         self._trials = [trial for trial in self._trials if trial.draw < draws]
+
+    def _freeze_plan(self, journal: Journal) -> None:
+        journal.freeze(Draws(1 + max(trial.draw for trial in self._trials)))
+        freeze_sizes(journal, self._trials)
 
     async def _run_trials(self, journal: Journal) -> int:
         """Run them in stages, and return the number of new calls.
@@ -159,15 +161,15 @@ class ComparisonRun(Run[Findings]):
             budget = replace(budget, seconds=max(budget.seconds - earlier_seconds, NO_TIME))
         total = Ledger(budget, "The comparison's", earlier.calls, earlier.tokens)
 
-        trials = self._trials
-        timed = to_time_alone(trials)
-        fixed = [trial for trial in trials if not trial.is_open_ended and not trial.source]
-        baselines = [trial for trial in fixed if trial not in timed]
-        searches = [trial for trial in trials if trial.is_open_ended]
         began = time.monotonic()
         try:
-            for trial in timed:
-                await self._run_stage("Baselines", [trial], journal, total)
+            await self._time_models(journal, total)
+            self._freeze_plan(journal)
+            trials = self._trials
+            timed = to_time_alone(trials)
+            fixed = [trial for trial in trials if not trial.is_open_ended and not trial.source]
+            baselines = [trial for trial in fixed if trial not in timed]
+            searches = [trial for trial in trials if trial.is_open_ended]
             await self._run_stage("Baselines", baselines, journal, total)
             await self._run_stage("Searching", searches, journal, total)
             transfers = [trial for trial in trials if trial.source and trial.source.plan]
@@ -181,6 +183,29 @@ class ComparisonRun(Run[Findings]):
             if total.calls > earlier.calls:
                 journal.save(Clock(earlier_seconds + time.monotonic() - began))
         return total.calls - earlier.calls
+
+    async def _time_models(self, journal: Journal, total: Ledger) -> None:
+        """Run the first trials one at a time. They also find any limit that a service has not stated."""
+        for plans_left in reversed(range(MOST_PLANS)):
+            try:
+                for trial in to_time_alone(self._trials):
+                    trial.may_start_over = plans_left > 0
+                    await self._run_stage("Baselines", [trial], journal, total)
+                return
+            except LimitsLearned:
+                await self._plan_again(journal)
+
+    async def _plan_again(self, journal: Journal) -> None:
+        """With no budget, a comparison spends no more than its dry run said."""
+        quoted_calls = most_spend(self._trials, self._trials, self._budget).calls
+        await self._plan(journal)
+        self._keep_affordable_draws(journal)
+        calls = most_spend(self._trials, self._trials, self._budget).calls
+        if self._budget == Budget() and calls > quoted_calls:
+            raise InputError(
+                f"A model takes only small calls, so this comparison would take {calls:,} calls and "
+                f"not {quoted_calls:,}. Nothing more was paid. To go on, give it a budget."
+            )
 
     async def _run_stage(
         self,

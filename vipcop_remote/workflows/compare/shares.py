@@ -28,6 +28,15 @@ def least_spend(trials: Sequence[Trial], search_calls: int) -> Amount:
     return Amount(total_calls, total_tokens)
 
 
+def most_spend(some: Sequence[Trial], trials: Sequence[Trial], budget: Budget) -> Amount:
+    """What `some` of a comparison's trials spend if nothing fails, and each uses its whole share."""
+    of_known_cost = [trial for trial in trials if not trial.source and not trial.is_open_ended]
+    fixed = least_spend(of_known_cost, search_calls=0)
+    spends = [least_spend([trial], share(trial, trials, budget, fixed).calls or 0) for trial in some]
+    tokens = sum(spend.tokens for spend in spends)
+    return Amount(sum(spend.calls for spend in spends), min(tokens, budget.tokens or tokens))
+
+
 def affordable_draws(trials: Sequence[Trial], budget: Budget, wanted: int) -> int:
     """The most random draws that leave the searches a useful budget, and at least one.
 

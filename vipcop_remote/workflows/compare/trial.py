@@ -11,12 +11,12 @@ from vipcop_remote.data.problem import Problem
 from vipcop_remote.errors import BackendError, Stopped, StopReason, VipcopError
 from vipcop_remote.scoring.budget import Budget, Ledger
 from vipcop_remote.scoring.journal import Journal
-from vipcop_remote.scoring.session import Session
+from vipcop_remote.scoring.session import LimitsLearned, Session
 from vipcop_remote.scoring.tracker import Spend
 from vipcop_remote.search.driver import SearchOutcome, run_strategy
 from vipcop_remote.search.judge import Judge
 from vipcop_remote.search.plan import Cost, Plan
-from vipcop_remote.search.start import start_search
+from vipcop_remote.search.start import SearchSize, start_search
 from vipcop_remote.search.state import Search
 from vipcop_remote.search.strategy import Strategy
 from vipcop_remote.search.trials import try_out
@@ -63,6 +63,8 @@ class Trial:
     """The calls that one context takes in a round of its search."""
     calls_in_check: int = 1
     """The same on the holdout."""
+    may_start_over: bool = False
+    """Whether to raise `LimitsLearned` if a refusal shows a limit that its plan did not allow for."""
     reason: StopReason = "finished"
     plan: Plan | None = None
     raw_value: float = np.nan
@@ -117,10 +119,14 @@ class Trial:
         """A failure is recorded and not raised, so that the other trials go on."""
         async with model.open_child(journal.part(self.part), share, within=total) as session:
             session.add_listener(on_answer)
+            session.may_start_over = self.may_start_over
             try:
                 await self._measure(await self.start(session))
             except (Stopped, BackendError) as failure:
                 self.failure = failure
+            except LimitsLearned:
+                session.journal.save(SearchSize())
+                raise
             self.spend = session.tracker.spend()
 
     async def _measure(self, search: Search) -> None:
