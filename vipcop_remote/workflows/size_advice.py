@@ -29,6 +29,8 @@ async def size_advice(search: Search, max_rows: int, largest: ContextSize | None
         return advice
 
     how = f"With {table.as_options()}, no search is needed."
+    if search.problem.encodings:
+        how += " It would have no target encodings, which can be worth more than the further rows."
     if largest == table:
         price = f"a context of all {table.rows:,} rows costs the same, or nearly"
         return [*advice, f"The whole table fits {model}, and {price}. {how}"]
