@@ -1,7 +1,9 @@
 """A real Dask cluster of two processes."""
 
+import asyncio
 import os
 import signal
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +49,7 @@ async def test_each_worker_loads_once_and_shared_queries_are_sent_once(client):
         await scorer.score([Context(range(at, at + 50), range(4)) for at in range(12)])
 
     def requests(dask_worker):
-        models = [each.result()[0] for each in dask_worker.vipcop_models.values()]
+        models = [each.model.result() for each in dask_worker.vipcop_models.values()]
         return [len(model.requests) for model in models if hasattr(model, "requests")]
 
     served = list(client.run(requests).values())
@@ -92,3 +94,24 @@ def test_mistakes_are_named(client):
     ):
         with pytest.raises(VipcopError, match=message):
             connect(model, cluster=cluster)
+
+
+ENDINGS = []
+
+
+class TellsItsEnd(Spy):
+    @asynccontextmanager
+    async def open(self, task, call):
+        try:
+            yield self
+        except BaseException as ending:
+            ENDINGS.append(type(ending))
+            raise
+
+
+def test_a_worker_closes_its_model_before_its_loop_sweeps_up_generators():
+    """The sweep closes nested blocks in any order, and prints a traceback."""
+    on_loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, **on_loopback) as cluster:
+        optimize(X, Y, backend=connect(TellsItsEnd(), cluster=cluster), max_rows=50, budget=Budget(calls=3))
+    assert ENDINGS == [asyncio.CancelledError]

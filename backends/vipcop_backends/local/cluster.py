@@ -185,24 +185,40 @@ class _Opaque:
         self.request = request
 
 
+class _HeldOpen:
+    """A backend that stays open until `holder` is cancelled, as every task is when a worker ends."""
+
+    def __init__(self, pickled: bytes, task: Task) -> None:
+        self.model: asyncio.Future[Backend] = asyncio.get_running_loop().create_future()
+        self.holder = asyncio.create_task(self._hold(pickled, task))
+
+    async def _hold(self, pickled: bytes, task: Task) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                opening = pickle.loads(pickled).open(task, cast(Call, None))
+                self.model.set_result(await stack.enter_async_context(opening))
+            except Exception as error:
+                self.model.set_exception(error)
+                return
+            await asyncio.Event().wait()
+
+    def close(self) -> None:
+        """A model that is still loading first reaches those who wait for it."""
+        self.model.add_done_callback(lambda _: self.holder.cancel())
+
+
 async def _on_worker(pickled: bytes, task: Task) -> Backend:
     """The opened backend. Each worker keeps its last few, so it loads a model once."""
     from distributed import get_worker
 
-    async def load() -> tuple[Backend, AsyncExitStack]:
-        stack = AsyncExitStack()  # it is kept with the model, which so stays open
-        opening = pickle.loads(pickled).open(task, cast(Call, None))
-        return await stack.enter_async_context(opening), stack
-
     models = get_worker().__dict__.setdefault("vipcop_models", {})
     key = digest(np.frombuffer(pickled, np.uint8), task)
-    loading = models.pop(key, None) or asyncio.ensure_future(load())
-    models[key] = loading  # the latest to be used comes last
+    held = models.pop(key, None) or _HeldOpen(pickled, task)
+    models[key] = held  # the latest to be used comes last
     if len(models) > CACHED_MODELS:
-        del models[next(iter(models))]
+        models.pop(next(iter(models))).close()
     try:
-        model, _ = await asyncio.shield(loading)
-        return model
+        return await asyncio.shield(held.model)
     except Exception:
         models.pop(key, None)
         raise
