@@ -114,4 +114,4 @@ def test_a_worker_closes_its_model_before_its_loop_sweeps_up_generators():
     on_loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, processes=False, **on_loopback) as cluster:
         optimize(X, Y, backend=connect(TellsItsEnd(), cluster=cluster), max_rows=50, budget=Budget(calls=3))
-    assert ENDINGS == [asyncio.CancelledError]
+    assert [asyncio.CancelledError] == ENDINGS
