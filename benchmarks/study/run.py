@@ -28,10 +28,9 @@ from vipcop_remote.scoring.budget import Ledger
 from vipcop_remote.scoring.journal import Journal
 from vipcop_remote.scoring.session import open_backend, open_session
 from vipcop_remote.search import verdicts
-from vipcop_remote.search.booster import boost
-from vipcop_remote.search.calibration import as_delivered, calibrate
 from vipcop_remote.strategies.registry import choose_strategy
 from vipcop_remote.workflows.compare.aggregate import Aggregator
+from vipcop_remote.workflows.compare.boosting import boosted_answers
 from vipcop_remote.workflows.compare.planning import plan_trials, prepare_tables
 
 SEARCHES = ["guided:32", "vipcop:128", "paper:645"]
@@ -72,10 +71,7 @@ async def measure(design: CompareOptions, tables: dict, connection, method: str)
     problem = data.problem
     began = time.perf_counter()
     if name == "boosting":
-        answer = boost(problem, problem.original_train, np.concatenate([problem.validation, problem.holdout]), seed)
-        on_validation, answer = np.split(answer, [len(problem.validation)])
-        calibration = calibrate(problem, problem.original_train, (problem.validation, on_validation))
-        answer = as_delivered(problem.metric, calibration, answer)
+        answer = boosted_answers(problem, problem.validation, problem.holdout, seed)
         value = problem.metric(problem.y[problem.holdout], answer)
         return {"raw": value, "delivered": value, "calls": 0, "seconds": time.perf_counter() - began}
     strategy = strategy_named(name)

@@ -2,20 +2,25 @@
 
 import numpy as np
 
-from vipcop_remote.core.context import Floats
-from vipcop_remote.search.booster import boost
+from vipcop_remote.core.context import Floats, Ints
+from vipcop_remote.data.problem import Problem
+from vipcop_remote.search.booster import Booster
 from vipcop_remote.search.calibration import as_delivered, calibrate
 from vipcop_remote.search.sampling import stratified
 from vipcop_remote.workflows.compare.trial import Split
 
 
-def boosted_answers(split: Split) -> Floats:
-    """Its answers for the holdout, calibrated as a context's are, on as many validation rows."""
-    problem = split.problem
+def boosted_answers(problem: Problem, validation: Ints, holdout: Ints, seed: int) -> Floats:
+    """Its answers for the holdout, calibrated as a context's are, on these validation rows."""
     train = problem.original_train
+    booster = Booster(problem, train, seed)
+    calibration = calibrate(problem, train, (validation, booster.answer(validation)))
+    return as_delivered(problem.metric, calibration, booster.answer(holdout))
+
+
+def boosted_for(split: Split) -> Floats:
+    """The same, on as many validation rows as the split's contexts get."""
+    problem = split.problem
     rng = np.random.default_rng(split.seed)
     validation = stratified(problem.validation, split.queries, problem.strata, rng)
-    answer = boost(problem, train, np.concatenate([validation, split.holdout]), split.seed)
-    on_validation, on_holdout = np.split(answer, [len(validation)])
-    calibration = calibrate(problem, train, (validation, on_validation))
-    return as_delivered(problem.metric, calibration, on_holdout)
+    return boosted_answers(problem, validation, split.holdout, split.seed)

@@ -10,7 +10,7 @@ from vipcop_remote.runs.findings import LARGEST, Findings, Model
 from vipcop_remote.scoring.budget import Amount
 from vipcop_remote.scoring.session import Session
 from vipcop_remote.workflows.compare.aggregate import Aggregator, Key
-from vipcop_remote.workflows.compare.boosting import boosted_answers
+from vipcop_remote.workflows.compare.boosting import boosted_for
 from vipcop_remote.workflows.compare.money import monthly_use, prices_by_model
 from vipcop_remote.workflows.compare.shares import USEFUL_CALLS
 from vipcop_remote.workflows.compare.trial import Split, Trial
@@ -78,7 +78,7 @@ async def conclude(
 
 
 async def _boosting_scores(split: Split) -> Floats:
-    answer = await off_loop(boosted_answers, split)
+    answer = await off_loop(boosted_for, split)
     return await off_loop(split.judge.score, answer)
 
 
