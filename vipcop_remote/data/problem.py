@@ -116,10 +116,13 @@ class Problem:
         return self.boosted is not None
 
     @property
+    def first_logit(self) -> int:
+        """Where a booster's logits begin. They run up to `width`."""
+        return self.width - (len(self.boosted.roots) if self.boosted else 0)
+
+    @property
     def original_columns(self) -> int:
-        projections = len(self.projection.weights) if self.projection else 0
-        logits = len(self.boosted.roots) if self.boosted else 0
-        return self.width - projections - logits
+        return self.first_logit - (len(self.projection.weights) if self.projection else 0)
 
     @property
     def labelled(self) -> Ints:

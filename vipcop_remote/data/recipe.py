@@ -24,8 +24,8 @@ class ColumnRecipe:
     def of(cls, problem: Problem, sent: Ints) -> "ColumnRecipe":
         """`sent` are positions in the problem: of own columns or their twins, and of made ones."""
         columns = problem.sources(sent)
-        first_boosted = problem.width - (len(problem.boosted.roots) if problem.boosted else 0)
-        own, projected, logits = np.split(columns, columns.searchsorted([problem.original_columns, first_boosted]))
+        cuts = columns.searchsorted([problem.original_columns, problem.first_logit])
+        own, projected, logits = np.split(columns, cuts)
         projection = problem.projection if len(projected) else None
         boosted = problem.boosted if len(logits) else None
 
@@ -38,7 +38,7 @@ class ColumnRecipe:
         return cls(
             inputs=[problem.encodings[at].column if at in is_encoded else problem.columns[at] for at in inputs],
             projection=projection.only(projected - problem.original_columns, inputs) if projection else None,
-            boosted=boosted.only(logits - first_boosted, inputs) if boosted else None,
+            boosted=boosted.only(logits - problem.first_logit, inputs) if boosted else None,
         )
 
 

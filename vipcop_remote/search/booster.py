@@ -112,10 +112,10 @@ class Booster:
 
     def logits(self, rows: Ints, classes: Ints | None) -> Floats:
         """Its raw scores: a column for each of more than two `classes`, and otherwise one column."""
-        x = self.problem.cells(rows, self.columns)
         if classes is None:
             return self.answer(rows)[:, None]
         if np.array_equal(classes, self.model.classes_):
+            x = self.problem.cells(rows, self.columns)
             with _on_one_thread():
                 return self.model.decision_function(x).reshape(len(rows), -1)
         logs = np.log(self.answer(rows)[:, classes] + 1 / len(self.rows))  # it never saw a rare class
@@ -145,8 +145,3 @@ def wanted_quantile(metric: Metric, y: Floats) -> float | None:
     if not (too_high > 0 and too_low > 0 and np.isclose(uneven, too_high, rtol=0.01, atol=0)):
         return None
     return float(np.clip(too_low / (too_low + too_high), 0.01, 0.99))
-
-
-def boost(problem: Problem, rows_to_fit: Ints, rows_to_predict: Ints, seed: int) -> Floats:
-    """The answers of a `Booster` that has learned from `rows_to_fit`."""
-    return Booster(problem, rows_to_fit, seed).answer(rows_to_predict)

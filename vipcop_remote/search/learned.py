@@ -69,12 +69,11 @@ def _out_of_fold(problem: Problem, folds: Folds, learn: Callable[[Ints | None], 
     """`learn` takes the rows to learn from, or None for all the training rows."""
     cells = learn(None)(np.arange(len(problem.x)))
     typical = np.median(cells[problem.train], axis=0)
-    classes = len(np.unique(problem.y[problem.train]))
     for fold in np.unique(folds.of_row):
         rows = problem.train[folds.of_row == fold]
         known = problem.train[folds.sources(fold)]
         # The first fold in time has no past, and a tiny table's may have one label.
-        can_learn = len(np.unique(problem.y[known])) >= min(2, classes)
+        can_learn = len(np.unique(problem.y[known])) >= 2
         cells[rows] = learn(known)(rows) if can_learn else typical
     return cells
 

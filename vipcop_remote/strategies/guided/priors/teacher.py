@@ -21,7 +21,7 @@ def boosted_answer(problem: Problem, booster: Booster, rows: Ints) -> Floats:
     """The booster's answer. Where its logits are columns, it is the one that the model sees there."""
     if not problem.boosted or (problem.classes is not None and len(booster.model.classes_) < len(problem.classes)):
         return booster.answer(rows)
-    logits = problem.cells(rows, np.arange(problem.width - len(problem.boosted.roots), problem.width))
+    logits = problem.cells(rows, np.arange(problem.first_logit, problem.width))
     if problem.classes is None:
         return logits[:, 0]
     return softmax(logits, 1) if logits.shape[1] > 1 else expit(logits * [-1, 1])
